@@ -1,0 +1,31 @@
+PYTHON ?= python3
+# A prefix for the commands that start Ray, such as a network sandbox.
+RAY_WRAPPER ?=
+BIN := .venv/bin
+
+.PHONY: demo install test lint constraints
+
+demo: install
+	$(RAY_WRAPPER) $(BIN)/rayca sweep tune_configs/quickstart.yaml --out runs/quickstart
+	$(BIN)/rayca report runs/quickstart
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "rayca needs Python 3.11 or later: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+test: lint
+	OMP_NUM_THREADS=1 $(RAY_WRAPPER) $(BIN)/pytest -q
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Pin what is installed now. A local suffix such as +cpu names a build, not a version.
+constraints:
+	$(BIN)/pip freeze --exclude-editable | sed 's/+.*//' > constraints.txt

@@ -1,0 +1,3 @@
+from rayca.cli.app import main
+
+main()

@@ -1,0 +1,169 @@
+"""The functions that users import. Each loads the layers it needs when it is called."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from rayca.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from rayca.core import Episodes
+    from rayca.data.columns import Columns
+    from rayca.data.table import Source
+    from rayca.experiment.config import FitConfig
+    from rayca.experiment.fitted import Fit
+    from rayca.experiment.sweep import Observer, Runner
+    from rayca.policies.policy import Policy
+    from rayca.store import Location
+
+
+def read(source: Source, **columns: Any) -> Episodes:
+    """Read a file or DataFrame. `columns` are the column flags: `obs=["a", "b"]`, `action="dose"` and so on."""
+    from rayca.data import reader
+    from rayca.data.columns import Columns
+    from rayca.experiment.config import validated
+
+    return reader.read(None, source, validated(Columns, columns, "the columns")).episodes
+
+
+def collect(
+    task: str,
+    *,
+    episodes: int | None = None,
+    steps: int | None = None,
+    expert: str | None = None,
+    horizon: int | None = None,
+    seed: int = 0,
+    out: Location | None = None,
+) -> pd.DataFrame:
+    """Return a trial (random actions) or, with `expert`, a log, and write it to `out` if that is given."""
+    from rayca.data import writer
+    from rayca.experiment import collect as collecting
+    from rayca.experiment import config
+    from rayca.tasks import make_task
+
+    if (episodes is None) == (steps is None):
+        raise InputError("the size of the data is not clear.\nGive either --episodes or --steps.")
+    config.check_ranges(seed=seed, episodes=episodes, steps=steps, horizon=horizon)
+    if out is not None:
+        writer.check_table_path(out)
+    data = collecting.collect(
+        make_task(task), episodes=episodes, steps=steps, expert=expert, horizon=horizon, seed=seed
+    )
+    frame = writer.to_frame(data)
+    if out is not None:
+        writer.write_table(frame, out)
+    return frame
+
+
+def fit(
+    log: Source | Episodes | None = None,
+    trial: Source | Episodes | None = None,
+    *,
+    unconfounded: bool = False,
+    seed: int = 0,
+    out: Location | None = None,
+    **options: Any,
+) -> Fit:
+    """Fit a model and plan a policy, and leave them with `report.html` in `out` if that is given.
+
+    `options` are the column flags (`action="dose"`), `method`, and the keys of `--set` (`states=16`).
+    """
+    from rayca import store
+    from rayca.data import reader
+    from rayca.experiment import fit as fitting
+    from rayca.experiment.config import check_ranges
+
+    check_ranges(seed=seed)
+    columns, config = _columns_and_config(options)
+    if out is not None:
+        store.check_folder(out)
+    reading = reader.read(log, trial, columns)
+    fitting.check_latent(reading)
+    fitted = fitting.fit(reading.episodes.marked(confounded=False) if unconfounded else reading.episodes, config, seed)
+    if out is not None:
+        from rayca.report.pages import fit_page
+
+        page = fit_page(fitted.summary)
+        fitted.save(out)
+        store.write_atomically(store.join(out, "report.html"), page)
+    return fitted
+
+
+def load(path: Location) -> Any:
+    """Open a fit's folder as a `Fit`, its `policy.zip` as a policy, or its `model.zip` as a model."""
+    from rayca.experiment import fitted
+
+    return fitted.load(path)
+
+
+def evaluate(
+    fitted: Fit | Policy | Location, task: str, *, episodes: int = 1000, horizon: int | None = None, seed: int = 0
+) -> dict[str, float]:
+    """Score a fit, or a policy alone, in the true task."""
+    from rayca.experiment import evaluate as evaluating
+    from rayca.experiment.config import check_ranges
+    from rayca.experiment.fitted import model_and_policy
+    from rayca.tasks import make_task
+
+    check_ranges(seed=seed, episodes=episodes, horizon=horizon)
+    return evaluating.evaluate(make_task(task), *model_and_policy(fitted), episodes, seed, horizon)
+
+
+def sweep(
+    config: Location | Mapping[str, Any],
+    out: Location,
+    *,
+    address: str | None = None,
+    serial: bool = False,
+    observer: Observer | None = None,
+    **overrides: Any,
+) -> dict[str, Any]:
+    """Do the runs of a grid that `out` does not hold yet: with Ray Tune or, if `serial`, in this process."""
+    from rayca.experiment import sweep as sweeping
+    from rayca.experiment.grid import load_grid
+
+    grid = load_grid(config, overrides)
+    runner: Runner = sweeping.run_serially if serial else partial(_run_on_ray, address=address)
+    return sweeping.sweep(grid, out, runner, observer or sweeping.Observer())
+
+
+def compare(*folders: Location) -> pd.DataFrame:
+    """Return the paired Wilcoxon tests of one or more sweeps, a row for each."""
+    import pandas as pd
+
+    from rayca.report.study import Study
+
+    return pd.DataFrame(Study.load(folders).comparisons)
+
+
+def write_report(*folders: Location, out: Location | None = None) -> dict[str, Any]:
+    """Write the page of one or more sweeps, by default to `report.html` in the first, and return its tests."""
+    from rayca import store
+    from rayca.report.pages import sweep_page
+    from rayca.report.study import Study
+
+    study = Study.load(folders)
+    path = str(out or store.join(folders[0], "report.html"))
+    store.write_atomically(path, sweep_page(study))
+    return {"comparisons": study.comparisons, "warnings": study.warnings, "report": path}
+
+
+def _run_on_ray(*arguments: Any, address: str | None) -> str | None:
+    """Ray is imported only once there is something left to run."""
+    from rayca.distributed.tune import run_on_ray
+
+    return run_on_ray(*arguments, address=address)
+
+
+def _columns_and_config(options: Mapping[str, Any]) -> tuple[Columns, FitConfig]:
+    from rayca.data.columns import Columns
+    from rayca.experiment.config import FitConfig, validated
+
+    columns = {key: value for key, value in options.items() if key in Columns.model_fields}
+    settings = {key: value for key, value in options.items() if key not in columns}
+    return validated(Columns, columns, "the columns"), validated(FitConfig, settings, "the settings")

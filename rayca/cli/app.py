@@ -1,0 +1,144 @@
+"""The `rayca` command. Each command imports what it needs when it runs, so that `--help` is quick."""
+
+import shlex
+import sys
+from contextlib import closing
+from typing import Annotated, Any
+
+from typer import Argument, Exit, Option, Typer
+
+from rayca import api
+from rayca.cli.options import Horizon, Json, Seed, Settings, parse_settings, with_column_flags
+from rayca.errors import InputError
+
+app = Typer(
+    help="Turn logged decisions into a policy that works in the real system.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+
+
+@app.command()
+def collect(
+    task: Annotated[str, Argument(help="A built-in task, such as door, tiger or gridworld.")],
+    out: Annotated[str, Option(metavar="FILE", help="A .csv or .parquet file.")],
+    episodes: Annotated[int | None, Option(help="How many episodes.")] = None,
+    steps: Annotated[int | None, Option(help="Or how many decisions.")] = None,
+    expert: Annotated[str | None, Option(help="Who acts, seeing the hidden state. Without it, chance does.")] = None,
+    horizon: Horizon = None,
+    seed: Seed = 0,
+    json: Json = False,
+) -> None:
+    """Write a trial or a log from a task."""
+    from rayca.cli import printing
+
+    frame = api.collect(task, episodes=episodes, steps=steps, expert=expert, horizon=horizon, seed=seed, out=out)
+    result = {"rows": len(frame), "episodes": int(frame["episode"].nunique()), "warnings": []}
+    if json:
+        printing.print_json(result)
+    else:
+        printing.say(f"Wrote {result['episodes']:,} episodes ({result['rows']:,} rows) to {out}")
+
+
+@app.command()
+@with_column_flags
+def fit(
+    columns: dict[str, Any],
+    out: Annotated[str, Option(metavar="DIR", help="Where the model, the policy and the report go.")],
+    log: Annotated[
+        str | None, Option(metavar="FILE", help="Decisions that may rest on more than the file holds.")
+    ] = None,
+    trial: Annotated[
+        str | None, Option(metavar="FILE", help="Decisions made at random, or from the file's columns.")
+    ] = None,
+    unconfounded: Annotated[
+        bool, Option("--unconfounded", help="The log's decisions rest on its columns alone.")
+    ] = False,
+    method: Annotated[str | None, Option(help="augmented, no-obs or naive.")] = None,
+    settings: Settings = None,
+    seed: Seed = 0,
+    json: Json = False,
+) -> None:
+    """Fit a model and a policy to a log and a trial."""
+    from rayca.cli import printing
+
+    options = columns | parse_settings(settings, api.fit) | ({"method": method} if method else {})
+    fitted = api.fit(log, trial, unconfounded=unconfounded, seed=seed, out=out, **options)
+    if json:
+        printing.print_json(fitted.summary)
+    else:
+        printing.print_fit(fitted.summary, out)
+
+
+@app.command()
+def evaluate(
+    folder: Annotated[str, Argument(metavar="DIR", help="The --out folder of a fit.")],
+    task: Annotated[str, Option(help="The true task to act in.")],
+    episodes: Annotated[int, Option(help="How many episodes to average.")] = 1000,
+    horizon: Horizon = None,
+    seed: Seed = 0,
+    json: Json = False,
+) -> None:
+    """Score a fit in the true task."""
+    from rayca.cli import printing
+
+    metrics = api.evaluate(folder, task, episodes=episodes, horizon=horizon, seed=seed)
+    if json:
+        printing.print_json(metrics)
+    else:
+        printing.print_table(
+            ["metric", f"in the true {task}"], [(name, f"{value:.4g}") for name, value in metrics.items()]
+        )
+
+
+@app.command()
+def sweep(
+    config: Annotated[str, Argument(help="A YAML file; see tune_configs/.")],
+    out: Annotated[str, Option(metavar="DIR", help="Where results go. Runs that are already there are kept.")],
+    address: Annotated[str | None, Option(help="A Ray cluster to join, in place of the embedded one.")] = None,
+    serial: Annotated[bool, Option("--serial", help="Run in this process, without Ray.")] = False,
+    settings: Settings = None,
+    json: Json = False,
+) -> None:
+    """Run a grid of experiments with Ray Tune."""
+    from rayca.cli import printing
+    from rayca.cli.progress import ProgressBar
+
+    with closing(ProgressBar()) as bar:
+        result = api.sweep(
+            config, out, address=address, serial=serial, observer=bar, **parse_settings(settings, api.sweep)
+        )
+    if json:
+        printing.print_json(result)
+    else:
+        printing.warn([*result["warnings"], *(f"{name} failed: {error}" for name, error in result["errors"].items())])
+        printing.say("{done} of {runs} runs are done ({reused} reused, {failed} failed).".format(**result))
+        printing.say(f"Next: rayca report {shlex.quote(out)}")
+    if result["failed"]:
+        raise Exit(1)
+
+
+@app.command()
+def report(
+    folders: Annotated[list[str], Argument(metavar="DIR...", help="The --out folders of sweeps.")],
+    out: Annotated[str | None, Option(metavar="FILE", help="The page, if not report.html in the first folder.")] = None,
+    json: Json = False,
+) -> None:
+    """Write learning curves and paired tests as one HTML page."""
+    from rayca.cli import printing
+
+    result = api.write_report(*folders, out=out)
+    if json:
+        printing.print_json(result)
+    else:
+        printing.print_comparisons(result)
+
+
+def main() -> None:
+    try:
+        app(prog_name="rayca")
+    except InputError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)

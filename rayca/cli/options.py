@@ -1,0 +1,67 @@
+"""The flags that several commands share."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any
+
+from typer import Option
+
+from rayca.errors import InputError, quoted
+
+Json = Annotated[bool, Option("--json", help="Print one JSON object and nothing else.")]
+Seed = Annotated[int, Option(help="Fixes every random choice.")]
+Settings = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting; may be repeated.")]
+Horizon = Annotated[int | None, Option(help="Decisions in an episode, if not the task's own number.")]
+
+_COLUMN_FLAGS = {
+    "episode": "Column that groups rows into episodes.",
+    "time": "Column that orders an episode's rows.",
+    "obs": "Columns seen before each decision, as A,B.",
+    "action": "Columns of what was done, as A,B.",
+    "reward": "Column of the reward that followed.",
+    "terminated": "Column that marks an episode's natural end.",
+    "truncated": "Column that marks an episode being cut off.",
+    "domain": "Column that names the site.",
+    "action_kind": "discrete or continuous, in place of the inferred kind.",
+    "encoding": "Text encoding of the files, if not UTF-8.",
+    "decimal": "Decimal mark of the files: . or ,",
+}
+
+
+def with_column_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Replace a command's `columns` parameter by the column flags."""
+    flags: dict[str, tuple[Any, Any]] = {
+        name: (Annotated[str | None, Option(help=text)], None) for name, text in _COLUMN_FLAGS.items()
+    }
+    flags["one_step"] = Annotated[bool, Option("--one-step", help="Take each row as an episode.")], False
+
+    @functools.wraps(command)
+    def wrapper(**arguments: Any) -> None:
+        command(columns={name: value for name in flags if (value := arguments.pop(name)) is not None}, **arguments)
+
+    kept = [each for name, each in inspect.signature(command, eval_str=True).parameters.items() if name != "columns"]
+    added = [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
+        for name, (annotation, default) in flags.items()
+    ]
+    wrapper.__signature__ = inspect.Signature([*kept, *added])  # type: ignore[attr-defined]
+    wrapper.__annotations__ = {each.name: each.annotation for each in (*kept, *added)}
+    return wrapper
+
+
+def parse_settings(pairs: list[str] | None, function: Callable[..., Any]) -> dict[str, Any]:
+    """Read each value as YAML, as a config file would. `function` is the one that will take them."""
+    from rayca.experiment.yaml_file import parse
+
+    settings = {}
+    for pair in pairs or ():
+        key, equals, value = (part.strip() for part in pair.partition("="))
+        if not (key and equals and value):
+            raise InputError(f"--set {quoted(pair)}: this is not KEY=VALUE.\nWrite it like --set states=16.")
+        if key in inspect.signature(function).parameters:
+            raise InputError(f"--set {quoted(pair)}: {quoted(key)} is not a setting.\nSee --help for its own flag.")
+        settings[key] = parse(value, f"--set {quoted(key)}")
+    return settings

@@ -1,0 +1,70 @@
+"""What the commands print. Users' text is never read as markup."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from rich.console import Console
+from rich.table import Table
+
+from rayca.errors import printable
+from rayca.report import wording
+
+
+def say(text: str) -> None:
+    print(printable(text))
+
+
+def warn(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        print(f"warning: {printable(warning)}", file=sys.stderr)
+
+
+def print_json(result: dict[str, Any]) -> None:
+    print(json.dumps(result, indent=2, allow_nan=False))
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], left: int = 1) -> None:
+    """The first `left` columns are text, and the others numbers."""
+    table = Table(box=None, pad_edge=False)
+    for position, name in enumerate(header):
+        table.add_column(printable(name), justify="left" if position < left else "right", overflow="fold")
+    for row in rows:
+        table.add_row(*map(printable, row))
+    Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 200).print(table)
+
+
+def print_fit(summary: dict[str, Any], out: str) -> None:
+    say(wording.what_was_read(summary))
+    say("")
+    methods, rows = wording.side_by_side(summary)
+    print_table([f"total {summary['data']['reward']}", *methods], rows)
+    say("")
+    for method in methods:
+        say(f"{method}: {wording.METHOD_MEANINGS[method]}")
+    say(wording.SOURCE)
+    say("")
+    warn(summary["warnings"])
+    say(wording.answer(summary))
+    say(f"The model, the policy and report.html are in {out}")
+
+
+def print_comparisons(result: dict[str, Any]) -> None:
+    from rayca.report.study import cell_name, outcome
+
+    rows = [
+        [
+            *(test["metric"], cell_name(test["cell"]), test["method"], test["baseline"], outcome(test)),
+            *(str(test["n"]), wording.number(test["mean_difference"]), f"{test['p_holm']:.2g}"),
+        ]
+        for test in result["comparisons"]
+    ]
+    if rows:
+        print_table(
+            ["metric", "cell", "method", "baseline", "outcome", "pairs", "difference", "p (Holm)"], rows, left=5
+        )
+    warn(result["warnings"])
+    say(f"Report: {result['report']}")

@@ -1,0 +1,208 @@
+"""The types that every layer shares."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+import zlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Label = str | int | float | bool
+Rng = np.random.Generator
+
+UNSEEN = -1.0
+"""The code of a label that a column does not have. NaN, by contrast, means not recorded."""
+
+# A leading zero marks a code, such as 007, which is not the number 7.
+_PLAIN_NUMBER = re.compile(r"[+-]?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]{1,2})?")
+
+
+def stream(seed: int, stage: str, block: int = 0) -> Rng:
+    """Return the random stream of one block of one stage, whatever the method or order of work."""
+    return np.random.default_rng([seed, zlib.crc32(stage.encode()), block])
+
+
+def as_label(cell: object) -> Label:
+    """Return a cell as a label: the texts `1` and `1.0` and the float 1.0 are all the number 1."""
+    value = cell.item() if isinstance(cell, np.generic) else cell
+    if not isinstance(value, int | float):
+        text = str(value).strip()
+        if not _PLAIN_NUMBER.fullmatch(text) or len(text) > 40:
+            return text
+        value = int(text) if text.lstrip("+-").isdigit() else float(text)
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def label_key(cell: object) -> str:
+    """Return the text by which two spellings of one label are recognised as the same."""
+    text = str(as_label(cell))
+    return text.lower() if text.lower() in ("true", "false") else text
+
+
+@dataclass(frozen=True)
+class Column:
+    """One of the user's columns. Arrays hold its numbers or, if it has labels, their positions."""
+
+    name: str
+    labels: tuple[Label, ...] | None = None
+
+    @cached_property
+    def _codes(self) -> dict[str, float]:
+        return {label_key(label): float(code) for code, label in enumerate(self.labels or ())}
+
+    def encode(self, cell: Any) -> float:
+        """Return the array value of a cell in the user's terms."""
+        return float(cell) if self.labels is None else self._codes.get(label_key(cell), UNSEEN)
+
+    def decode(self, value: float) -> Label:
+        """Return an array value in the user's terms."""
+        return float(value) if self.labels is None else self.labels[int(value)]
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The user's names and labels for what the arrays hold."""
+
+    observations: tuple[Column, ...]
+    actions: tuple[Column, ...]
+    reward: str | None = "reward"
+    domain: Column | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Episodes:
+    """Ragged episodes, laid end to end: each has T actions and rewards, and T + 1 observations.
+
+    An observation that was not recorded, as the last one often is not, is NaN.
+    """
+
+    schema: Schema
+    lengths: Array  # (episodes,)
+    observations: Array  # (steps + episodes, observation columns)
+    actions: Array  # (steps, action columns)
+    rewards: Array  # (steps,)
+    terminated: Array  # (episodes,): ended by itself, and was not cut off
+    confounded: Array  # (episodes,): the actions may rest on something unrecorded
+    domains: Array  # (episodes,): position in the domain's labels
+    warnings: tuple[str, ...] = ()
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    def __repr__(self) -> str:
+        return f"Episodes({len(self)} episodes, {len(self.actions)} steps, {self.schema})"
+
+    @cached_property
+    def first_steps(self) -> Array:
+        """Where each episode starts in `actions` and `rewards`."""
+        return np.cumsum(self.lengths) - self.lengths
+
+    @cached_property
+    def first_rows(self) -> Array:
+        """Where each episode starts in `observations`."""
+        return self.first_steps + np.arange(len(self))
+
+    @cached_property
+    def episode_of_step(self) -> Array:
+        return np.repeat(np.arange(len(self)), self.lengths)
+
+    @cached_property
+    def row_of_step(self) -> Array:
+        """The row of `observations` seen before each action; the next row is what followed."""
+        return np.arange(len(self.actions)) + self.episode_of_step
+
+    @property
+    def returns(self) -> Array:
+        return np.bincount(self.episode_of_step, self.rewards, len(self))
+
+    def select(self, which: Array | slice) -> Episodes:
+        """Return the episodes picked by a mask, a slice or positions, in that order."""
+        lengths = self.lengths[which]
+        steps = ragged_range(self.first_steps[which], lengths)
+        return replace(
+            self,
+            lengths=lengths,
+            observations=self.observations[ragged_range(self.first_rows[which], lengths + 1)],
+            actions=self.actions[steps],
+            rewards=self.rewards[steps],
+            terminated=self.terminated[which],
+            confounded=self.confounded[which],
+            domains=self.domains[which],
+        )
+
+    def marked(self, *, confounded: bool) -> Episodes:
+        return replace(self, confounded=np.full(len(self), confounded))
+
+    def fingerprint(self) -> str:
+        """Return a hash of the contents."""
+        digest = hashlib.sha256(repr(self.schema).encode())
+        for name in _EPISODE_ARRAYS:
+            digest.update(np.ascontiguousarray(getattr(self, name), dtype=float).data)
+        return digest.hexdigest()[:16]
+
+
+_EPISODE_ARRAYS = ("lengths", "observations", "actions", "rewards", "terminated", "confounded", "domains")
+
+
+def concatenate(parts: Sequence[Episodes]) -> Episodes:
+    """Join sets of episodes that have one schema."""
+    arrays = {name: np.concatenate([getattr(part, name) for part in parts]) for name in _EPISODE_ARRAYS}
+    return Episodes(parts[0].schema, warnings=sum((part.warnings for part in parts), ()), **arrays)
+
+
+def ragged_range(starts: Array, lengths: Array) -> Array:
+    """Return `range(start, start + length)` for each pair, joined."""
+    return np.repeat(starts - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum())
+
+
+class Step(NamedTuple):
+    """What a batch of actions led to."""
+
+    state: Array
+    observation: Array
+    reward: Array
+    terminated: Array
+
+
+class Simulator(Protocol):
+    """A task or a fitted model, stepped in batches. The first axis of every array is the batch."""
+
+    @property
+    def schema(self) -> Schema: ...
+
+    @property
+    def horizon(self) -> int: ...
+
+    def reset(self, count: int, rng: Rng) -> tuple[Array, Array]:
+        """Return the first states and observations of `count` episodes."""
+
+    def step(self, state: Array, action: Array, rng: Rng) -> Step: ...
+
+
+class Filter(Protocol):
+    """Turns a history into the features that a policy acts on, in batches."""
+
+    @property
+    def schema(self) -> Schema: ...
+
+    def start(self, observation: Array) -> Array:
+        """Return the memory after the first observation."""
+
+    def update(self, memory: Array, action: Array, observation: Array, reward: Array) -> Array:
+        """Return the memory after one more decision that did not end the episode."""
+
+    def features(self, memory: Array) -> Array: ...
+
+    def unfamiliar(self, observation: Array) -> Array:
+        """Return, shaped like `observation`, which values lie outside the fitted data."""
+
+
+Behaviour = Callable[[Array, Array, Array, Rng], Array]
+"""Picks actions from (hidden state, observation, last reward, generator). Only experts use the state."""

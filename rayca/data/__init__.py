@@ -1,0 +1,1 @@
+"""Tables in and out: users' files to `Episodes` and back."""

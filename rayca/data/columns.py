@@ -1,0 +1,110 @@
+"""Which of a table's columns play which role."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from rayca.errors import InputError, choices, quoted
+
+_DEFAULT_NAMES = {
+    "episode": "episode",
+    "time": "t",
+    "obs": r"obs|obs_.*",
+    "action": r"action|action_\d+",
+    "reward": "reward",
+    "terminated": "terminated",
+    "truncated": "truncated",
+    "domain": "domain",
+}
+
+
+class Columns(BaseModel):
+    """How to read a table. A role left unset takes the column with its default name, where there is one.
+
+    Several names are a list, or one text with commas. An empty text means that no column has the role.
+    """
+
+    model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
+
+    episode: str | None = None
+    time: str | None = None
+    obs: str | tuple[str, ...] | None = None
+    action: str | tuple[str, ...] | None = None
+    reward: str | None = None
+    terminated: str | None = None
+    truncated: str | None = None
+    domain: str | None = None
+    one_step: bool = False
+    action_kind: Literal["discrete", "continuous"] | None = None
+    encoding: str = "utf-8"
+    decimal: Literal[".", ","] | None = None
+
+    def names_an_action(self, cells: Sequence[str]) -> bool:
+        """Tell a header from a title above it."""
+        wanted = _wanted(self, "action", cells)
+        return any(_plain(name) in map(_plain, cells) for name in wanted)
+
+
+@dataclass(frozen=True)
+class Roles:
+    """The names, as one table spells them, of the columns in each role."""
+
+    episode: tuple[str, ...]
+    time: tuple[str, ...]
+    obs: tuple[str, ...]
+    action: tuple[str, ...]
+    reward: tuple[str, ...]
+    terminated: tuple[str, ...]
+    truncated: tuple[str, ...]
+    domain: tuple[str, ...]
+
+    @property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys(name for names in vars(self).values() for name in names))
+
+
+def find_roles(columns: Columns, header: Sequence[str], file: str) -> Roles:
+    """Match the roles to a header, ignoring letter case and spaces around names."""
+    named = {
+        role: tuple(_find(name, role, header, file) for name in _wanted(columns, role, header))
+        for role in _DEFAULT_NAMES
+        if getattr(columns, role) is not None
+    }
+    taken = [name for role, names in named.items() if role not in ("domain", "time") for name in names]
+    if twice := [name for name in taken if taken.count(name) > 1]:
+        raise InputError(f"{file}, column {quoted(twice[0])}: it is named twice.\nGive each column one role.")
+    free = [name for name in header if name not in taken]
+    for role in _DEFAULT_NAMES.keys() - named.keys():
+        named[role] = tuple(_find(name, role, header, file) for name in _wanted(columns, role, free))
+    if not named["action"]:
+        raise InputError(f'{file}: there is no column "action".\nName one with --action. {choices("action", header)}')
+    return Roles(**named)
+
+
+def _wanted(columns: Columns, role: str, header: Sequence[str]) -> list[str]:
+    given = getattr(columns, role)
+    if given is None:
+        matches = [name for name in header if re.fullmatch(_DEFAULT_NAMES[role], _plain(name), re.DOTALL)]
+        return sorted(matches, key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(9), _plain(name)))
+    if isinstance(given, str):
+        whole = role not in ("obs", "action") or _plain(given) in map(_plain, header)
+        given = [given] if whole else given.split(",")
+    return [name for name in given if name.strip()]
+
+
+def _find(name: str, role: str, header: Sequence[str], file: str) -> str:
+    matches = [each for each in header if each == name] or [each for each in header if _plain(each) == _plain(name)]
+    if not matches:
+        raise InputError(f"{file}: there is no column {quoted(name)} for --{role}.\n{choices(name, header)}")
+    if len(matches) > 1:
+        raise InputError(f"{file}: {len(matches)} columns are called {quoted(name)}.\nRename all but one.")
+    return matches[0]
+
+
+def _plain(name: str) -> str:
+    return " ".join(name.split()).casefold()

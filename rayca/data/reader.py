@@ -1,0 +1,186 @@
+"""The one reader: users' tables to `Episodes`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from rayca.core import Array, Column, Episodes, Schema, concatenate
+from rayca.data.cells import Cells
+from rayca.data.columns import Columns
+from rayca.data.labels import encode_labels
+from rayca.data.table import Source, Table, load_table
+from rayca.data.timeline import Timeline, find_timeline
+from rayca.data.writer import columns_of, to_frame
+from rayca.errors import InputError, quoted
+
+_MAX_DISCRETE_NUMBERS = 20
+_FILL = "Fill the cell or remove that episode."
+
+
+@dataclass(frozen=True, eq=False)
+class _Part:
+    table: Table
+    cells: dict[str, Cells]
+    timeline: Timeline
+    confounded: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Reading:
+    """Episodes, with what must be known of the tables that they came from."""
+
+    episodes: Episodes
+    tables: tuple[Table, ...]
+    step_rows: Array  # the row of its file that each decision stands on
+    one_series: bool  # some table has times but no episodes
+
+
+def read(log: Source | Episodes | None, trial: Source | Episodes | None, columns: Columns) -> Reading:
+    """Read a log and a trial together, so that they share their labels. The log is marked confounded."""
+    given = [(source, name) for source, name in ((log, "log"), (trial, "trial")) if source is not None]
+    if not given:
+        raise InputError("there is no data.\nPass --log, --trial or both.")
+    parts = [_load(source, columns, name) for source, name in given]
+    _check_same_roles(parts)
+    notes = [note for source, _ in given if isinstance(source, Episodes) for note in source.warnings]
+    roles = parts[0].table.roles
+    kind = columns.action_kind or _declared_kind(given[0][0])
+    observed = [_observation(_across(parts, "obs", at), notes) for at in range(len(roles.obs))]
+    acted = [part.timeline.acted for part in parts]
+    taken = [_action(_across(parts, "action", at), acted, kind, notes) for at in range(len(roles.action))]
+    everywhere = [np.ones(len(rows), dtype=bool) for rows in acted]
+    sites = [_filled_labels(_across(parts, "domain", 0), everywhere, notes) for _ in roles.domain]
+    schema = Schema(
+        tuple(column for column, _ in observed),
+        tuple(column for column, _ in taken),
+        reward=roles.reward[0] if roles.reward else None,
+        domain=sites[0][0] if sites else None,
+    )
+    episodes = [
+        _assemble(schema, part, *([values[at] for _, values in group] for group in (observed, taken, sites)))
+        for at, part in enumerate(parts)
+    ]
+    tables = tuple(part.table for part in parts)
+    return Reading(
+        replace(concatenate(episodes), warnings=tuple(dict.fromkeys(notes))),
+        tables,
+        np.concatenate([part.table.frame.index.to_numpy()[_decision_rows(part.timeline)] for part in parts]),
+        one_series=not columns.one_step and any(table.roles.time and not table.roles.episode for table in tables),
+    )
+
+
+def _load(source: Source | Episodes, columns: Columns, name: str) -> _Part:
+    if isinstance(source, Episodes):
+        source, columns = to_frame(source), columns_of(source.schema)
+    table = load_table(source, columns, f"the {name}")
+    cells = {column: Cells(table, column) for column in table.roles.names}
+    return _Part(table, cells, find_timeline(table, cells, columns.one_step), confounded=name == "log")
+
+
+def _declared_kind(source: Source | Episodes) -> str | None:
+    """Episodes have been read before, and keep the kind that their actions were given."""
+    if not isinstance(source, Episodes):
+        return None
+    kinds = {"continuous" if column.labels is None else "discrete" for column in source.schema.actions}
+    return kinds.pop() if len(kinds) == 1 else None
+
+
+def _check_same_roles(parts: Sequence[_Part]) -> None:
+    for role in ("obs", "action", "reward", "domain"):
+        for one, other in zip(parts, reversed(parts), strict=True):
+            present = [name.casefold() for name in getattr(other.table.roles, role)]
+            if absent := [name for name in getattr(one.table.roles, role) if name.casefold() not in present]:
+                raise InputError(
+                    f"{other.table.file}: there is no column {quoted(absent[0])}, which {one.table.file} has.\n"
+                    f"Add it, or say which columns to use with --{role}."
+                )
+
+
+def _across(parts: Sequence[_Part], role: str, position: int) -> list[Cells]:
+    return [part.cells[getattr(part.table.roles, role)[position]] for part in parts]
+
+
+def _observation(parts: Sequence[Cells], notes: list[str]) -> tuple[Column, list[Array]]:
+    _refuse_identifier(parts)
+    numeric = all(cells.is_numeric for cells in parts)
+    for cells in parts:
+        if (gaps := cells.gaps if numeric else cells.empty).any():
+            where = cells.table.where(int(gaps.argmax()), cells.name)
+            notes.append(f"{where}: {gaps.sum():,} cells of the column, from here on, count as not recorded.")
+    if not numeric:
+        return encode_labels(parts, [~cells.empty for cells in parts], notes)
+    cure = "Correct it, or leave the cell empty if nothing was recorded."
+    return Column(parts[0].name), [cells.finite(~cells.gaps, cure) for cells in parts]
+
+
+def _refuse_identifier(parts: Sequence[Cells]) -> None:
+    """An identifier never repeats, and is text, or whole numbers that rise or lie close together."""
+    cells = max(parts, key=lambda each: len(each.series))
+    if len(cells.series) < 50 or not cells.series.iloc[:1000].astype(str).is_unique:
+        return
+    if cells.is_numeric:
+        values = cells.numbers
+        if not np.isfinite(values).all() or (values % 1).any():
+            return
+        if np.ptp(values) > 20 * len(values) and (np.diff(values) <= 0).any():
+            return
+    if len(cells.factorised[1]) == len(cells.series):
+        raise InputError(
+            f"{cells.table.file}, column {quoted(cells.name)}: every row has its own value, as an identifier does.\n"
+            "A policy can learn nothing from it: leave it out of --obs."
+        )
+
+
+def _action(
+    parts: Sequence[Cells], acted: Sequence[Array], kind: str | None, notes: list[str]
+) -> tuple[Column, list[Array]]:
+    pairs = list(zip(parts, acted, strict=True))
+    if kind == "discrete" or (kind is None and not all(_only_numbers(*pair) for pair in pairs)):
+        return _filled_labels(parts, acted, notes)
+    values = [cells.finite(rows, _FILL) for cells, rows in pairs]
+    if kind is None:
+        distinct = np.unique(np.concatenate([each[rows] for each, rows in zip(values, acted, strict=True)]))
+        if len(distinct) <= _MAX_DISCRETE_NUMBERS:
+            return encode_labels(parts, acted, notes)
+    return Column(parts[0].name), values
+
+
+def _only_numbers(cells: Cells, rows: Array) -> bool:
+    """Doses of 5, 10 and "none" are labels, but "NA" among them is a fault."""
+    called_none = not cells.typed and any(str(cell).strip().lower() == "none" for cell in cells.factorised[1])
+    return cells.is_numeric and not (called_none and (cells.gaps & rows).any())
+
+
+def _filled_labels(parts: Sequence[Cells], rows: Sequence[Array], notes: list[str]) -> tuple[Column, list[Array]]:
+    for cells, needed in zip(parts, rows, strict=True):
+        cells.require(needed & cells.empty, "{} needs a value", _FILL)
+    return encode_labels(parts, rows, notes)
+
+
+def _decision_rows(timeline: Timeline) -> Array:
+    return timeline.order[timeline.acted[timeline.order]]
+
+
+def _assemble(schema: Schema, part: _Part, observed: list[Array], taken: list[Array], sites: list[Array]) -> Episodes:
+    line, count = part.timeline, len(part.timeline.starts)
+    steps = _decision_rows(line)
+    # Every episode gets a row for its final observation, whether or not the table has one.
+    shifts = np.cumsum(line.lengths + 1) - (line.lengths + 1) - line.starts
+    places = np.arange(len(line.order)) + np.repeat(shifts, np.diff(line.starts, append=len(line.order)))
+    observations = np.full((len(steps) + count, len(observed)), np.nan)
+    for column, values in enumerate(observed):
+        observations[places, column] = values[line.order]
+    rewards = [part.cells[name].finite(line.acted, _FILL, words=True)[steps] for name in part.table.roles.reward]
+    return Episodes(
+        schema,
+        line.lengths,
+        observations,
+        np.column_stack([values[steps] for values in taken]),
+        rewards[0] if rewards else np.zeros(len(steps)),
+        line.terminated,
+        np.full(count, part.confounded),
+        sites[0][line.order[line.starts]].astype(np.int64) if sites else np.zeros(count, dtype=np.int64),
+    )

@@ -1,0 +1,51 @@
+"""Carrying arrays from one schema to another that has the same column names."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from rayca.core import Array, Column, Episodes, Schema, as_label
+from rayca.errors import InputError, choices, quoted
+
+
+class Translation:
+    """Maps rows over the `source` columns to rows over the `target` columns, by name and label."""
+
+    def __init__(self, source: Sequence[Column], target: Sequence[Column], source_name: str) -> None:
+        by_name = {column.name.casefold(): position for position, column in enumerate(source)}
+        for column in target:
+            if column.name.casefold() not in by_name:
+                present = [each.name for each in source]
+                raise InputError(f"{source_name} has no column {quoted(column.name)}.\n{choices(column.name, present)}")
+        self._source, self._target = source, target
+        self._positions = [by_name[column.name.casefold()] for column in target]
+
+    def __call__(self, rows: Array) -> Array:
+        if self._source == self._target:
+            return rows
+        translated = np.empty((len(rows), len(self._target)))
+        for at, (position, column) in enumerate(zip(self._positions, self._target, strict=True)):
+            translated[:, at] = _recode(rows[:, position], self._source[position], column)
+        return translated
+
+
+def _recode(values: Array, source: Column, target: Column) -> Array:
+    if source.labels == target.labels:
+        return values
+    distinct, positions = np.unique(values, return_inverse=True)
+    labels = [None if np.isnan(value) else as_label(source.decode(value)) for value in distinct]
+    readable = [label is not None and (target.labels is not None or not isinstance(label, str)) for label in labels]
+    return np.array([target.encode(label) if ok else np.nan for label, ok in zip(labels, readable, strict=True)])[
+        positions
+    ]
+
+
+def translate(episodes: Episodes, schema: Schema, source_name: str) -> Episodes:
+    """Return the episodes' observations and actions in another schema."""
+    return replace(
+        episodes,
+        schema=replace(schema, domain=episodes.schema.domain),
+        observations=Translation(episodes.schema.observations, schema.observations, source_name)(episodes.observations),
+        actions=Translation(episodes.schema.actions, schema.actions, source_name)(episodes.actions),
+    )

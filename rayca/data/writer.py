@@ -1,0 +1,96 @@
+"""`Episodes` back to a table that the reader accepts."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rayca.core import Array, Column, Episodes, Schema
+from rayca.data.columns import Columns
+from rayca.errors import InputError, printable
+from rayca.store import Location, write_atomically
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def columns_of(schema: Schema) -> Columns:
+    """Return the roles of the columns that `to_frame` writes."""
+    obs, action = (tuple(column.name for column in group) for group in (schema.observations, schema.actions))
+    reward, domain = schema.reward or "", schema.domain.name if schema.domain else ""
+    taken = {*obs, *action, reward, domain}
+    episode, time, terminated, truncated = (
+        unused_name(name, taken) for name in ("episode", "t", "terminated", "truncated")
+    )
+    return Columns(
+        episode=episode,
+        time=time,
+        obs=obs,
+        action=action,
+        reward=reward,
+        terminated=terminated,
+        truncated=truncated,
+        domain=domain,
+    )
+
+
+def unused_name(name: str, taken: set[str]) -> str:
+    return unused_name(name + "_", taken) if name in taken else name
+
+
+def to_frame(episodes: Episodes) -> pd.DataFrame:
+    """Return a row for each decision, and one for each final observation that was recorded."""
+    schema, names = episodes.schema, columns_of(episodes.schema)
+    episode = np.repeat(np.arange(len(episodes)), episodes.lengths + 1)
+    time = np.arange(len(episode)) - episodes.first_rows[episode]
+    steps = np.full((len(episode), len(schema.actions) + 1), np.nan)
+    steps[episodes.row_of_step] = np.column_stack([episodes.actions, episodes.rewards])
+    last = time == episodes.lengths[episode] - 1
+    table: dict[Any, Any] = {names.episode: episode, names.time: time}
+    if schema.domain:
+        table[schema.domain.name] = decoded(schema.domain, episodes.domains[episode].astype(float))
+    for column, values in zip(schema.observations + schema.actions, [*episodes.observations.T, *steps.T], strict=False):
+        table[column.name] = decoded(column, values)
+    if schema.reward:
+        table[schema.reward] = steps[:, -1]
+    table[names.terminated] = last & episodes.terminated[episode]
+    table[names.truncated] = last & ~episodes.terminated[episode]
+    recorded = (time < episodes.lengths[episode]) | ~np.isnan(episodes.observations).all(axis=1)
+    return pd.DataFrame(table)[recorded].reset_index(drop=True)
+
+
+def decoded(column: Column, values: Array) -> Any:
+    """Return a column of arrays in the user's terms."""
+    if column.labels is None:
+        return values
+    mixed = len({isinstance(label, str | bool) for label in column.labels}) > 1
+    labels = pd.array([str(label) if mixed else label for label in column.labels])
+    return labels.take(np.nan_to_num(values, nan=-1).astype(np.int64), allow_fill=True)
+
+
+def check_table_path(path: Location) -> None:
+    if Path(path).suffix.lower() not in (".csv", ".parquet"):
+        raise InputError(
+            f"{printable(str(path))}: the name does not say which format to write.\nEnd it in .csv or .parquet."
+        )
+
+
+def write_table(frame: pd.DataFrame, path: Location) -> None:
+    """Write CSV or Parquet, by the file's extension."""
+    check_table_path(path)
+    if Path(path).suffix.lower() == ".parquet":
+        write_atomically(path, frame.to_parquet(index=False))
+    else:
+        write_atomically(path, without_formulas(frame).to_csv(index=False).encode())
+
+
+def without_formulas(frame: pd.DataFrame) -> pd.DataFrame:
+    """Put a space before text that a spreadsheet would run as a formula. The reader drops it again."""
+
+    def plain(cell: Any) -> Any:
+        return " " + cell if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell
+
+    texts = [name for name in frame if not pd.api.types.is_numeric_dtype(frame[name])]
+    return frame.assign(**{str(name): frame[name].astype("category").map(plain) for name in texts}).rename(
+        columns=plain
+    )

@@ -1,0 +1,74 @@
+"""The settings of one fit, and of one run in a sweep."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from numbers import Integral
+from typing import Any, Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from rayca.errors import InputError, choices, printable, quoted
+
+LatentMethod = Literal["augmented", "no-obs", "naive"]
+MAX_EPISODES = 10_000_000
+MAX_STEPS = 100_000_000
+MAX_HORIZON = 100_000
+_RANGES = {"seed": (0, 2**63 - 1), "episodes": (1, MAX_EPISODES), "steps": (1, MAX_STEPS), "horizon": (1, MAX_HORIZON)}
+
+Config = TypeVar("Config", bound=BaseModel)
+
+
+class FitConfig(BaseModel):
+    """What `--set` can change. A key left at None is chosen by the preset or from the data."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    method: LatentMethod | None = None
+    preset: Literal["single"] | None = None
+    horizon: int | None = Field(None, ge=1, le=MAX_HORIZON)
+    discount: float | None = Field(None, gt=0, le=1)
+    states: int | None = Field(None, ge=1, le=1024)
+    updates: int | None = Field(None, ge=1)
+    bins: int = Field(12, ge=2, le=256)
+    beliefs: int = Field(200, ge=1, le=5000)
+
+
+class RunConfig(FitConfig):
+    """Everything that decides one row of a sweep's results."""
+
+    task: str | None = None
+    seed: int = Field(0, ge=0, lt=2**63)
+    expert: str | None = None
+    log_episodes: int | None = Field(None, ge=0, le=MAX_EPISODES)
+    trial_episodes: int | None = Field(None, ge=0, le=MAX_EPISODES)
+    episode_steps: int | None = Field(None, ge=1, le=MAX_HORIZON)
+    test_episodes: int = Field(1000, ge=2, le=MAX_EPISODES)
+    holdout: float = Field(0.25, gt=0, lt=1)
+
+
+def validated(config: type[Config], values: Mapping[str, Any], where: str) -> Config:
+    """Build a config, or explain the first mistake in it."""
+    try:
+        return config.model_validate(dict(values))
+    except ValidationError as error:
+        first = error.errors()[0]
+        key = str(first["loc"][0])
+        if first["type"] == "extra_forbidden":
+            inner = str(first["loc"][-1])
+            known = config.model_fields if inner == key else ()
+            cure = choices(inner, known) if known else f"Remove it from {quoted(key)}."
+            raise InputError(f"{where}: there is no key {quoted(inner)}.\n{cure}") from None
+        raise InputError(
+            f"{where}, key {quoted(key)}: {quoted(first['input'])} will not do.\n{printable(first['msg'])}."
+        ) from None
+
+
+def check_ranges(**arguments: int | None) -> None:
+    """Check the whole numbers that commands take beside a config."""
+    for name, value in arguments.items():
+        low, high = _RANGES[name]
+        if value is not None and not (isinstance(value, Integral) and low <= value <= high):
+            raise InputError(
+                f"--{name}: {quoted(value)} is out of range.\nGive a whole number from {low:,} to {high:,}."
+            )

@@ -1,0 +1,117 @@
+"""A sweep's config, and the runs that it stands for."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from rayca.core import Episodes
+from rayca.data.columns import Columns
+from rayca.data.reader import read
+from rayca.errors import InputError, printable, quoted
+from rayca.experiment.config import RunConfig, validated
+from rayca.experiment.fit import check_latent
+from rayca.experiment.run import Run, check
+from rayca.experiment.yaml_file import merged, read_config
+
+MAX_RUNS = 200_000
+
+
+class _Seeds(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    first: int = Field(0, ge=0)
+    count: int = Field(1, ge=1, le=MAX_RUNS)
+
+
+class _Sweep(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    task: str | None = None
+    data: dict[str, Any] | None = None
+    settings: dict[str, Any] | None = None
+    grid: dict[str, Any] | None = None
+    seeds: Any = None
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    runs: list[Run]
+    data: Episodes | None
+
+
+def load_grid(config: str | os.PathLike[str] | Mapping[str, Any], overrides: Mapping[str, Any]) -> Grid:
+    """Expand a config into runs, having checked every one of them."""
+    where = "the config" if isinstance(config, Mapping) else printable(str(config))
+    keys = dict(config) if isinstance(config, Mapping) else read_config(Path(config))
+    sweep = validated(_Sweep, merged(keys, _as_config(overrides)), where)
+    settings, seeds = sweep.settings or {}, _seeds(sweep.seeds, where)
+    axes = {key: _as_list(values) for key, values in (sweep.grid or {}).items()}
+    _check_shape(settings, axes, len(seeds), where)
+    data = _read_data(sweep.data, where) if sweep.data else None
+    cells = []
+    for values in product(*axes.values()):
+        cell = validated(RunConfig, {"task": sweep.task, **settings, **dict(zip(axes, values, strict=True))}, where)
+        cells.append(cell.model_copy(update={"method": cell.method or "augmented"}))
+        if (cell.task is None) == (data is None):
+            raise InputError(f"{where}: a sweep needs either task or data.\nGive one of the two.")
+        try:
+            check(cells[-1], data)
+        except InputError as error:
+            raise InputError(f"{where}: {error}") from None
+    fingerprint = data.fingerprint() if data else None
+    runs = [Run(cell.model_copy(update={"seed": seed}), fingerprint) for seed in seeds for cell in cells]
+    return Grid(list(dict.fromkeys(runs)), data)
+
+
+def _as_config(overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """Place `--set` keys: a list goes in the grid, a value in the settings, and `a.b` in section `a`."""
+    config: dict[str, Any] = {}
+    for key, value in overrides.items():
+        section, _, inner = key.partition(".")
+        if key == "seeds":
+            config[key] = {"count": value} if isinstance(value, int) else value
+        elif inner:
+            config.setdefault(section, {})[inner] = value
+        else:
+            config.setdefault("grid" if isinstance(value, list | tuple | range) else "settings", {})[key] = value
+    return config
+
+
+def _as_list(values: Any) -> list[Any]:
+    return list(values) if isinstance(values, list | tuple | range) else [values]
+
+
+def _seeds(given: Any, where: str) -> Sequence[int]:
+    if isinstance(given, list | tuple | range):
+        return [validated(RunConfig, {"seed": seed}, where).seed for seed in given]
+    seeds = validated(
+        _Seeds, given if isinstance(given, Mapping) else {"count": 1 if given is None else given}, f"{where}, seeds"
+    )
+    return range(seeds.first, seeds.first + seeds.count)
+
+
+def _check_shape(settings: Mapping[str, Any], axes: Mapping[str, list[Any]], seeds: int, where: str) -> None:
+    if "seed" in settings or "seed" in axes:
+        raise InputError(f'{where}: "seed" is not a setting.\nWrite seeds: {{first: 1000, count: 20}}.')
+    if both := settings.keys() & axes.keys():
+        raise InputError(f"{where}: {quoted(min(both))} is in both settings and grid.\nKeep one.")
+    runs = seeds * math.prod(map(len, axes.values()))
+    if not 1 <= runs <= MAX_RUNS:
+        cure = "Split it into several sweeps." if runs else "Give every list at least one value."
+        raise InputError(f"{where}: the grid has {runs:,} runs, and a sweep takes from 1 to {MAX_RUNS:,}.\n{cure}")
+
+
+def _read_data(keys: Mapping[str, Any], where: str) -> Episodes:
+    columns = dict(keys)
+    log, trial = columns.pop("log", None), columns.pop("trial", None)
+    reading = read(log, trial, validated(Columns, columns, f"{where}, data"))
+    check_latent(reading)
+    return reading.episodes

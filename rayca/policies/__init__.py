@@ -1,0 +1,1 @@
+"""Policies, and the planners and learners that produce them."""

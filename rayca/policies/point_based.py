@@ -1,0 +1,120 @@
+"""Point-based value iteration over a finite horizon (Pineau, Gordon and Thrun, 2003)."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+
+from rayca.core import Array, Rng
+from rayca.policies.policy import Policy
+from rayca.tabular.pomdp import Pomdp
+
+MAX_DEPTH = 100
+_MAX_SYMBOLS = 256
+_EXPLORERS = 64
+_BLOCK_CELLS = 2**21
+
+
+@dataclass(frozen=True, eq=False)
+class AlphaVectors:
+    """A value function for each number of steps left: the upper surface of a set of linear functions."""
+
+    vectors: Array  # (vectors, Z)
+    actions: Array  # (vectors, action columns)
+    bounds: Array  # the vectors for k steps left are bounds[k - 1] : bounds[k]
+
+    def choose(self, features: Array, steps_left: int) -> Array:
+        depth = min(steps_left, len(self.bounds) - 1)
+        stage = slice(self.bounds[depth - 1], self.bounds[depth])
+        return self.actions[stage][(features @ self.vectors[stage].T).argmax(axis=1)]
+
+
+def plan(model: Pomdp, rng: Rng, *, discount: float = 1.0, beliefs: int = 200) -> Policy:
+    """Return a policy planned at sampled beliefs. The last decision keeps every action, and is exact."""
+    stages = [(model.reward, np.arange(len(model.reward)))]
+    if model.horizon > 1:
+        points, emission = _sample_beliefs(model, beliefs, discount, rng), _joint_emission(model, rng)
+        backup = _Backup(model, points, discount * emission)
+        for _ in range(min(model.horizon, MAX_DEPTH) - 1):
+            stages.append(backup(stages[-1][0]))
+    vectors, actions = map(np.concatenate, zip(*stages, strict=True))
+    bounds = np.cumsum([0, *(len(stage) for stage, _ in stages)])
+    return Policy(model, AlphaVectors(vectors, model.alphabet.actions[actions], bounds), model.horizon)
+
+
+class _Backup:
+    """One step of value iteration at fixed beliefs."""
+
+    def __init__(self, model: Pomdp, points: Array, emission: Array) -> None:
+        self.model, self.points, self.emission = model, points, emission.astype(np.float32)
+        self.predicted = (points @ model.transition).astype(np.float32).reshape(-1, points.shape[1])
+
+    def __call__(self, vectors: Array) -> tuple[Array, Array]:
+        model, states = self.model, vectors.shape[1]
+        vectors = vectors.astype(np.float32)
+        contrast = (vectors - vectors.mean(axis=0)).T  # the same choices, with less round-off
+        future = np.empty_like(self.predicted)
+        block = max(1, _BLOCK_CELLS // (len(self.emission) * max(vectors.shape)))
+        for first in range(0, len(future), block):
+            joint = self.predicted[first : first + block, None] * self.emission
+            best = (joint.reshape(-1, states) @ contrast).argmax(axis=1).reshape(joint.shape[:2])
+            future[first : first + block] = np.einsum("psz,sz->pz", vectors[best], self.emission)
+        candidates = model.reward[:, None] + future.reshape(-1, *self.points.shape) @ model.transition.swapaxes(1, 2)
+        actions = np.einsum("apz,pz->ap", candidates, self.points).argmax(axis=0)
+        chosen = candidates[actions, np.arange(len(actions))]
+        _, kept = np.unique(chosen.astype(np.float32).view(f"V{4 * states}").ravel(), return_index=True)
+        return chosen[kept], actions[kept]
+
+
+def _joint_emission(model: Pomdp, rng: Rng) -> Array:
+    """Return the chance, in each state, of each symbol with which an episode goes on: (symbols, Z).
+
+    Where there are too many symbols to list, a sample stands for them all, weighted by importance.
+    """
+    alphabet = model.alphabet
+    channels = [range(*alphabet.offsets[c : c + 2]) for c in range(len(alphabet.observations) + 1)]
+    if np.prod([float(len(rows)) for rows in channels]) <= _MAX_SYMBOLS:
+        emission = model.likelihoods(np.array(list(product(*channels))))
+        emission = emission[emission.max(axis=1) > 1e-5]
+    else:
+        states = np.resize(np.arange(len(model.initial)), max(_MAX_SYMBOLS, len(model.initial)))
+        observation, reward, _ = model.emit(states, rng)
+        emission = model.likelihoods(alphabet.symbols(observation, reward, np.nan))
+        emission /= emission.sum(axis=1, keepdims=True)
+    return emission / emission.sum(axis=0) * model.survival
+
+
+def _sample_beliefs(model: Pomdp, count: int, discount: float, rng: Rng) -> Array:
+    """Return spread-out beliefs, met by acting partly at random and partly as if the state were to be revealed.
+
+    Random walks alone seldom reach a distant goal; the goal-directed ones alone never gather information.
+    """
+    depth = min(model.horizon, MAX_DEPTH)
+    values = model.reward
+    for _ in range(depth - 1):
+        values = model.reward + discount * model.transition @ (values.max(axis=0) * model.survival)
+    state, observation = model.reset(_EXPLORERS, rng)
+    visited = [model.start(observation)]
+    randomness = np.linspace(0, 1, _EXPLORERS)
+    for _ in range(depth - 1):
+        greedy = (visited[-1] @ values.T).argmax(axis=1)
+        index = np.where(rng.random(_EXPLORERS) < randomness, rng.integers(len(values), size=_EXPLORERS), greedy)
+        action = model.alphabet.actions[index]
+        state, observation, reward, ended = model.step(state, action, rng)
+        belief = model.update(visited[-1], action, observation, reward)
+        if ended.any():
+            state[ended], observation = model.reset(ended.sum(), rng)
+            belief[ended] = model.start(observation)
+        visited.append(belief)
+    return _farthest_points(np.concatenate(visited), count)
+
+
+def _farthest_points(points: Array, count: int) -> Array:
+    roots = np.sqrt(points)  # Hellinger distance tells apart near-certain beliefs, where decisions change
+    chosen, overlap = [0], roots @ roots[0]
+    while len(chosen) < count and overlap.min() < 1 - 1e-6:
+        chosen.append(int(overlap.argmin()))
+        overlap = np.maximum(overlap, roots @ roots[chosen[-1]])
+    return points[chosen]

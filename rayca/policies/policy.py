@@ -1,0 +1,112 @@
+"""A policy: a filter that keeps the history, and a rule that acts on its features."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from rayca.core import Array, Column, Filter, Label, Rng, Schema
+from rayca.errors import InputError, quoted
+
+
+class Rule(Protocol):
+    def choose(self, features: Array, steps_left: int) -> Array:
+        """Return an action for each row of features, shape (N, action columns)."""
+
+
+@dataclass(frozen=True, eq=False)
+class Policy:
+    """Acts from raw observations, with no data, task or Ray. Start each episode with `session()`."""
+
+    filter: Filter
+    rule: Rule
+    horizon: int
+
+    @property
+    def schema(self) -> Schema:
+        return self.filter.schema
+
+    def session(self) -> Session:
+        """Begin one episode."""
+        return Session(self)
+
+
+class Actor:
+    """A policy running a batch of episodes, on arrays. It is a `Behaviour` that ignores the state."""
+
+    def __init__(self, policy: Policy, horizon: int | None = None) -> None:
+        self.policy, self.steps_left = policy, horizon or policy.horizon
+        self._last: tuple[Array, Array] | None = None
+
+    def __call__(self, state: Array, observation: Array, reward: Array, rng: Rng) -> Array:
+        return self.act(observation, reward)
+
+    def act(self, observation: Array, reward: Array) -> Array:
+        history = self.policy.filter
+        memory = history.update(*self._last, observation, reward) if self._last else history.start(observation)
+        # Past the horizon nobody knows when the episode will end, so look as far ahead as possible.
+        steps_left = self.steps_left if self.steps_left > 0 else self.policy.horizon
+        action = self.policy.rule.choose(history.features(memory), steps_left)
+        self._last, self.steps_left = (memory, action), self.steps_left - 1
+        return action
+
+
+class Session:
+    """One episode of a policy, in the user's own labels."""
+
+    def __init__(self, policy: Policy) -> None:
+        self._policy, self._actor = policy, Actor(policy)
+        self._warned = False
+
+    def act(self, observation: Any = None, reward: float | None = None) -> Label | dict[str, Label]:
+        """Return the next action, given what is seen now and the reward of the previous action.
+
+        `observation` is a mapping from column name to value, a sequence in the columns' order or, with
+        one column, the value itself. None means not recorded. With several action columns the result
+        is a dict by column name.
+        """
+        schema = self._policy.schema
+        cells = _in_column_order(observation, schema.observations)
+        encoded = np.array([[_encode(*pair) for pair in zip(schema.observations, cells, strict=True)]], dtype=float)
+        self._warn_once(cells, self._policy.filter.unfamiliar(encoded)[0])
+        action = self._actor.act(encoded, np.array([_encode(Column("reward"), reward)]))[0]
+        labels = {column.name: column.decode(value) for column, value in zip(schema.actions, action, strict=True)}
+        return labels if len(labels) > 1 else labels[schema.actions[0].name]
+
+    def _warn_once(self, cells: Sequence[Any], unfamiliar: Array) -> None:
+        if unfamiliar.any() and not self._warned:
+            self._warned, first = True, int(unfamiliar.argmax())
+            name = self._policy.schema.observations[first].name
+            message = f"{quoted(cells[first])} in {quoted(name)} was never seen in fitting, so the action is a guess."
+            warnings.warn(message, stacklevel=3)
+
+
+def _in_column_order(observation: Any, columns: Sequence[Column]) -> list[Any]:
+    names = [column.name for column in columns]
+    wanted = f"This policy observes: {', '.join(map(quoted, names)) or 'nothing'}."
+    if observation is None:
+        return [None] * len(names)
+    if isinstance(observation, Mapping) or hasattr(observation, "keys"):  # a pandas row is no Mapping
+        if absent := [name for name in names if name not in observation]:
+            raise InputError(f"the observation has no {quoted(absent[0])}.\n{wanted}")
+        return [observation[name] for name in names]
+    cells = list(observation) if np.ndim(observation) else [observation]
+    if len(cells) != len(names):
+        raise InputError(f"the observation has {len(cells)} values, not {len(names)}.\n{wanted}")
+    return cells
+
+
+def _encode(column: Column, cell: Any) -> float:
+    if cell is None or str(cell) in ("", "nan", "<NA>"):
+        return np.nan
+    try:
+        value = column.encode(cell)
+    except (TypeError, ValueError):
+        value = np.inf
+    if np.isinf(value):
+        raise InputError(f"{quoted(column.name)}: {quoted(cell)} is not a finite number.\nPass one, or None.")
+    return value

@@ -1,0 +1,1 @@
+"""Statistics, figures and pages, made from stored results alone."""

@@ -1,0 +1,50 @@
+"""Self-contained HTML pages."""
+
+from __future__ import annotations
+
+import base64
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from rayca.report import wording
+from rayca.report.curves import MAX_PANELS, learning_curves
+from rayca.report.statistics import mean_interval
+from rayca.report.study import METRICS, Study, cell_name, outcome
+
+
+def render(template: str, **values: Any) -> bytes:
+    environment = Environment(
+        loader=PackageLoader("rayca.report"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+    )
+    environment.filters.update(
+        number=wording.number,
+        cell=cell_name,
+        outcome=outcome,
+        png=lambda image: "data:image/png;base64," + base64.b64encode(image).decode(),
+    )
+    return environment.get_template(template).render(values).encode()
+
+
+def sweep_page(study: Study) -> bytes:
+    sections = [
+        {
+            "metric": METRICS[metric],
+            "figure": learning_curves(study, metric),
+            "means": [
+                (cell, _means(study, rows, metric)) for cell, rows in study.cells() if rows[metric].notna().any()
+            ],
+            "tests": [test for test in study.comparisons if test["metric"] == metric],
+        }
+        for metric in study.metrics
+    ]
+    return render("sweep.html", study=study, sections=sections, max_panels=MAX_PANELS)
+
+
+def _means(study: Study, rows: Any, metric: str) -> list[tuple[float, float, float] | None]:
+    scores = [rows.loc[rows["method"] == method, metric].dropna().to_numpy() for method in study.methods]
+    return [mean_interval(values) if len(values) else None for values in scores]
+
+
+def fit_page(summary: dict[str, Any]) -> bytes:
+    return render("fit.html", summary=summary, wording=wording)

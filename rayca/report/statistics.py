@@ -1,0 +1,55 @@
+"""Paired tests and intervals over seeds."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+from scipy import stats
+
+from rayca.core import Array
+
+MAX_EXACT_PAIRS = 20
+
+
+def wilcoxon(first: Array, second: Array, alternative: Literal["two-sided", "greater"] = "two-sided") -> float:
+    """Return the p-value of the signed-rank test, with zeros ranked as Pratt does.
+
+    Up to 20 pairs it is exact even with ties, where scipy would have to list all 2^n signs.
+    """
+    differences = _snapped(first - second, 1e-12 * max(np.abs(first).max(), np.abs(second).max()))
+    if not differences.any():
+        return 1.0
+    if len(differences) > MAX_EXACT_PAIRS:
+        test = stats.wilcoxon(
+            differences, zero_method="pratt", correction=True, alternative=alternative, method="approx"
+        )
+        return float(test.pvalue)
+    ranks = np.rint(2 * stats.rankdata(np.abs(differences))).astype(int)  # doubled, since tied ranks are halves
+    chances = np.ones(1)
+    for rank in ranks[differences != 0]:
+        chances = (np.pad(chances, (0, rank)) + np.pad(chances, (rank, 0))) / 2
+    observed = ranks[differences > 0].sum()
+    above, below = chances[observed:].sum(), chances[: observed + 1].sum()
+    return float(above if alternative == "greater" else min(1.0, 2 * min(above, below)))
+
+
+def _snapped(differences: Array, tolerance: float) -> Array:
+    """Make differences that are equal up to round-off exactly equal, and those near zero zero."""
+    sizes = np.sort(np.append(np.abs(differences), 0.0))
+    distinct = sizes[np.append(True, np.diff(sizes) > tolerance)]
+    return np.sign(differences) * distinct[np.searchsorted(distinct, np.abs(differences), side="right") - 1]
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    """Return the p-values adjusted for their number, by Holm's step-down method."""
+    order = np.argsort(p_values, kind="stable")
+    adjusted = np.empty(len(order))
+    adjusted[order] = np.maximum.accumulate(np.take(p_values, order) * np.arange(len(order), 0, -1))
+    return [float(p) for p in np.minimum(adjusted, 1)]
+
+
+def mean_interval(values: Array) -> tuple[float, float, float]:
+    """Return the mean and its 95% percentile-bootstrap interval."""
+    means = np.random.default_rng(0).choice(np.sort(values), (2000, len(values))).mean(axis=1)
+    low, high = np.quantile(means, [0.025, 0.975])
+    return float(values.mean()), float(low), float(high)

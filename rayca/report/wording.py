@@ -1,0 +1,57 @@
+"""A fit's summary in words and rows, for the terminal and the page alike."""
+
+from __future__ import annotations
+
+from typing import Any
+
+Summary = dict[str, Any]
+
+METHOD_MEANINGS = {
+    "augmented": "log and trial, allowing for confounding",
+    "no-obs": "the trial alone",
+    "naive": "log and trial pooled, as if nothing were hidden",
+}
+SOURCE = "These are the fitted models' own estimates, not measurements, and a model can flatter its own policy."
+_MAX_EFFECTS = 15
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}" if abs(value) < 100 else f"{value:.1f}"
+
+
+def what_was_read(summary: Summary) -> str:
+    data = summary["data"]
+    observed, acted = (
+        ", ".join(f"{name} ({kind})" for name, kind in data[role].items()) for role in ("observations", "actions")
+    )
+    return (
+        f"Read {data['log_episodes']:,} log and {data['trial_episodes']:,} trial episodes "
+        f"({data['steps']:,} decisions). "
+        f"Observed: {observed or 'nothing'}. Action: {acted}. Reward: {data['reward']}."
+    )
+
+
+def answer(summary: Summary) -> str:
+    best = max(summary["actions"], key=lambda name: summary["actions"][name]["estimate"])
+    span = "decision" if summary["horizon"] == 1 else f"episode of {summary['horizon']} decisions"
+    return (
+        f"By the {summary['method']} model, the policy earns {number(summary['policy']['estimate'])} per {span}. "
+        f"The best single action is {best}, which earns {number(summary['actions'][best]['estimate'])}."
+    )
+
+
+def side_by_side(summary: Summary) -> tuple[list[str], list[list[str]]]:
+    """Return the methods, and a row for each estimate: its name, then its value by each method."""
+    methods = {summary["method"]: summary, **summary["baselines"]}
+    rows = [["the policy", *(_value(each["policy"]) for each in methods.values())]]
+    for name in summary["actions"]:
+        rows.append([f"always {name}", *(_value(each["actions"][name]) for each in methods.values())])
+    if len(summary["effects"]) <= _MAX_EFFECTS:
+        for at, effect in enumerate(summary["effects"]):
+            name = f"{effect['action']} minus {effect['versus']}"
+            rows.append([name, *(_value(each["effects"][at]) for each in methods.values())])
+    return list(methods), rows
+
+
+def _value(value: dict[str, float]) -> str:
+    return number(value["estimate"])

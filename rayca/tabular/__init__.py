@@ -1,0 +1,1 @@
+"""POMDPs held as tables: the common form of the latent model and of the small tasks."""

@@ -1,0 +1,149 @@
+"""A tabular POMDP: a simulator, a belief filter and a likelihood in one."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from rayca.core import Array, Episodes, Rng, Schema, Step
+from rayca.rollout import draw
+from rayca.tabular.alphabet import Alphabet
+
+
+@dataclass(frozen=True, eq=False)
+class Pomdp:
+    """Four tables over Z states. A state emits the reward and termination of the step that reached it.
+
+    Channels are independent given the state.
+    """
+
+    alphabet: Alphabet
+    initial: Array  # (Z,)
+    transition: Array  # (actions, Z, next Z)
+    emission: Array  # (rows of the alphabet, Z)
+    logging: Array  # (actions, Z): how the log's decision maker chose
+    horizon: int
+
+    def __post_init__(self) -> None:
+        states, actions = len(self.initial), len(self.alphabet.actions)
+        expected = (actions, states, states), (self.alphabet.missing, states), (actions, states)
+        if (self.transition.shape, self.emission.shape, self.logging.shape) != expected:
+            raise ValueError("the tables' shapes do not agree")
+
+    @property
+    def schema(self) -> Schema:
+        return self.alphabet.schema
+
+    def _channel(self, channel: int) -> Array:
+        return self.emission[self.alphabet.rows(channel)]
+
+    @cached_property
+    def reward(self) -> Array:
+        """The expected reward of each action in each state, shape (actions, Z)."""
+        return self.transition @ (self.alphabet.reward.values @ self._channel(len(self.alphabet.observations)))
+
+    @cached_property
+    def survival(self) -> Array:
+        """The chance that the episode goes on after reaching each state."""
+        return self.emission[-2] if self.alphabet.terminates else np.ones(len(self.initial))
+
+    def action_values(self) -> Array:
+        """Return the exact expected return of always taking each action."""
+        values = np.zeros_like(self.reward)
+        for _ in range(self.horizon):
+            values = self.reward + np.einsum("azy,ay->az", self.transition, values * self.survival)
+        return values @ self.initial
+
+    # Simulator
+
+    def reset(self, count: int, rng: Rng) -> tuple[Array, Array]:
+        state = draw(np.broadcast_to(self.initial, (count, len(self.initial))), rng)
+        return state, self.emit(state, rng)[0]
+
+    def step(self, state: Array, action: Array, rng: Rng) -> Step:
+        state = draw(self.transition[self.alphabet.action_indices(action), state], rng)
+        return Step(state, *self.emit(state, rng))
+
+    def emit(self, state: Array, rng: Rng) -> tuple[Array, Array, Array]:
+        """Draw each state's observation, reward and termination."""
+        channels, width = enumerate(self.alphabet.channels), len(self.alphabet.observations)
+        emitted = np.column_stack([levels.values[draw(self._channel(c).T[state], rng)] for c, levels in channels])
+        return emitted[:, :width], emitted[:, width], emitted[:, width + 1 :].sum(axis=1) > 0
+
+    # Filter
+
+    def start(self, observation: Array) -> Array:
+        return self._condition(self.initial, self.alphabet.symbols(observation, np.nan, np.nan))[0]
+
+    def update(self, memory: Array, action: Array, observation: Array, reward: Array) -> Array:
+        """Return the beliefs, shape (N, Z), after do(action) and what followed.
+
+        The logging policy is left out on purpose: an action that we chose says nothing about the state.
+        """
+        predicted = self._predict(memory, self.alphabet.action_indices(action))
+        return self._condition(predicted, self.alphabet.symbols(observation, reward, 0.0))[0]
+
+    def features(self, memory: Array) -> Array:
+        return memory
+
+    def unfamiliar(self, observation: Array) -> Array:
+        lacking = np.zeros(observation.shape, dtype=bool)
+        for channel, levels in enumerate(self.alphabet.observations):
+            lacking[:, channel] = levels.lacks(observation[:, channel])
+        return lacking
+
+    def _predict(self, beliefs: Array, actions: Array) -> Array:
+        predicted = np.empty_like(beliefs)
+        for action in np.unique(actions):
+            taken = actions == action
+            predicted[taken] = beliefs[taken] @ self.transition[action]
+        return predicted
+
+    @cached_property
+    def _emission_or_one(self) -> Array:
+        return np.vstack([self.emission, np.ones(len(self.initial))])
+
+    def likelihoods(self, symbols: Array) -> Array:
+        """Return the probability of each symbol in each state, shape (N, Z)."""
+        product = self._emission_or_one[symbols[:, 0]]
+        for rows in symbols.T[1:]:
+            product *= self._emission_or_one[rows]
+        return product
+
+    def _condition(self, beliefs: Array, symbols: Array) -> tuple[Array, Array]:
+        return _weigh(beliefs, self.likelihoods(symbols))
+
+    # Likelihood
+
+    def log_likelihood(self, episodes: Episodes) -> Array:
+        """Return each episode's log-probability. Only a confounded episode's actions count towards it."""
+        symbols = self.alphabet.episode_symbols(episodes)
+        actions = self.alphabet.action_indices(episodes.actions)
+        beliefs, total = self._condition(self.initial, symbols[episodes.first_rows])
+        for time in range(episodes.lengths.max(initial=0)):
+            alive = np.flatnonzero(episodes.lengths > time)
+            taken = actions[episodes.first_steps[alive] + time]
+            chosen, of_action = _weigh(
+                beliefs[alive], np.where(episodes.confounded[alive, None], self.logging[taken], 1)
+            )
+            seen = symbols[episodes.first_rows[alive] + time + 1]
+            beliefs[alive], of_symbol = self._condition(self._predict(chosen, taken), seen)
+            total[alive] += of_action + of_symbol
+        return np.where(self._lacks(episodes), -np.inf, total)
+
+    def _lacks(self, episodes: Episodes) -> Array:
+        """Return which episodes hold a value that this model cannot emit."""
+        rows = self.unfamiliar(episodes.observations).sum(axis=1) > 0
+        rows[episodes.row_of_step] |= self.alphabet.reward.lacks(episodes.rewards)
+        ends_unexpectedly = episodes.terminated & (not self.alphabet.terminates)
+        return np.logical_or.reduceat(rows, episodes.first_rows) | ends_unexpectedly
+
+
+def _weigh(beliefs: Array, likelihoods: Array) -> tuple[Array, Array]:
+    """Apply Bayes' rule, and return the log-evidence too. Impossible evidence leaves a belief as it was."""
+    joint = beliefs * likelihoods
+    evidence = joint.sum(axis=1, keepdims=True)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.where(evidence > 0, joint / evidence, beliefs), np.log(evidence[:, 0])

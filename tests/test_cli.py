@@ -1,0 +1,73 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+FIT = "fit", "--log", "log.csv", "--trial", "trial.parquet", "--out", "out"
+
+
+@pytest.fixture
+def door_files(cli):
+    log = cli("collect", "door", "--episodes", 500, "--expert", "strong_bad_bias", "--out", "log.csv", "--json").json
+    assert log == {"rows": 500, "episodes": 500, "warnings": []}
+    cli("collect", "door", "--episodes", 300, "--out", "trial.parquet")
+
+
+@pytest.mark.usefixtures("door_files")
+def test_collect_fit_and_evaluate_find_the_better_button(cli):
+    summary = cli(*FIT, "--json").json
+    assert (summary["method"], list(summary["baselines"])) == ("augmented", ["no-obs", "naive"])
+    assert summary["effects"][0]["estimate"] == pytest.approx(0.2, abs=0.12)
+    assert sorted(path.name for path in Path("out").iterdir()) == ["model.zip", "policy.zip", "report.html"]
+    assert cli("evaluate", "out", "--task", "door", "--json").json["return"] == pytest.approx(0.6)
+    assert 'the action "A", which tiger does not have' in cli("evaluate", "out", "--task", "tiger").err
+
+
+@pytest.mark.usefixtures("door_files")
+@pytest.mark.parametrize(
+    ("extra", "message"),
+    [
+        (["--reward", "profit"], 'log.csv: there is no column "profit"'),
+        (["--set", "stats=3"], 'Did you mean "states"'),
+        (["--set", "states"], "not KEY=VALUE"),
+        (["--set", "states=99999"], "1024"),
+        (["--method", "best"], "augmented"),
+        (["--seed", "-1"], "--seed"),
+        (["--episode", ""], "--one-step"),
+        (["--log", "absent.csv"], "absent.csv: there is no such file"),
+        (["--out", "log.csv/out"], "not a folder"),
+    ],
+)
+def test_bad_input_gives_one_message_status_2_and_no_output(cli, extra, message):
+    outcome = cli(*FIT, *extra, "--json")
+    assert (outcome.status, outcome.out) == (2, "")
+    assert outcome.err.startswith("error: ")
+    assert message in outcome.err
+    assert not Path("out").exists()
+
+
+def test_users_text_stays_text(cli):
+    labels = ["<script>", "[red]x[/red]", "$x_1$", ":smile:"]
+    pd.DataFrame({"action": labels * 5, "<b>": [0, 1, 0, 0] * 5}).to_csv("trial.csv", index=False)
+    printed = cli("fit", "--trial", "trial.csv", "--reward", "<b>", "--out", "out").out
+    assert all(f"always {label}" in printed for label in labels)
+    page = Path("out/report.html").read_text()
+    assert "&lt;script&gt;" in page
+    assert "<script>" not in page
+    assert "<b>" not in page
+
+
+def test_sweep_and_report_print_their_keys(cli):
+    Path("s.yaml").write_text("task: door\nsettings: {trial_episodes: 8}\ngrid: {method: [no-obs, naive]}\nseeds: 2\n")
+    result = cli("sweep", "s.yaml", "--out", "out", "--serial", "--set", "updates=20", "--json").json
+    assert [result[key] for key in ("runs", "done", "failed", "reused", "dashboard")] == [4, 4, 0, 0, None]
+    test = cli("report", "out", "--json").json["comparisons"][0]
+    assert [test[key] for key in ("metric", "method", "baseline", "cell", "n")] == ["return", "no-obs", "naive", {}, 2]
+    assert test["p_value"] == test["p_holm"] == 1  # with no log, the two methods see the same data
+
+
+def test_the_command_loads_nothing_heavy_before_it_is_needed():
+    program = "import sys, rayca.cli.app; print({'ray', 'torch', 'numba', 'pandas', 'numpy'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "set()"

@@ -1,0 +1,82 @@
+"""`tests/formats/` keeps a small file of every released format. They are never regenerated."""
+
+import io
+import json
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import rayca
+from rayca import store
+
+V1 = Path(__file__).parent / "formats" / "v1"
+
+
+def test_a_version_1_latent_fit_opens_and_acts_as_it_did():
+    fitted = rayca.load(V1 / "latent")
+    for roar, door in (("roar_left", "open_right"), ("roar_right", "open_left")):
+        session = fitted.session()
+        assert [session.act(roar), session.act(roar, -1)] == ["listen", door]
+    assert fitted.model.action_values()[0] == pytest.approx(fitted.summary["actions"]["listen"]["estimate"])
+
+
+def test_version_1_results_open_whole():
+    tests = rayca.compare(V1 / "sweep")
+    assert tests[["metric", "baseline", "n"]].to_numpy().tolist() == [["return", "naive", 2], ["js", "naive", 2]]
+
+
+def test_a_policy_acts_in_a_new_process_without_ray_torch_or_numba():
+    program = (
+        f"import sys, rayca; print(rayca.load({str(V1 / 'latent' / 'policy.zip')!r}).session().act('roar_left'));"
+        "print({'ray', 'torch', 'numba', 'rayca.tasks'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == ["listen", "set()"]
+
+
+def test_saving_and_loading_changes_nothing(tmp_path):
+    fitted = rayca.fit(trial=rayca.collect("tiger", episodes=8), states=4, updates=20, preset="single", out=tmp_path)
+    loaded = rayca.load(tmp_path)
+    assert loaded.summary == fitted.summary
+    assert rayca.evaluate(loaded, "tiger", episodes=50) == rayca.evaluate(fitted, "tiger", episodes=50)
+
+
+def altered(tmp_path, change):
+    with zipfile.ZipFile(V1 / "latent" / "policy.zip") as source, zipfile.ZipFile(tmp_path / "p.zip", "w") as target:
+        for name in source.namelist():
+            target.writestr(name, change(name, source.read(name)))
+    return tmp_path / "p.zip"
+
+
+def test_a_newer_format_is_refused(tmp_path):
+    def newer(name, content):
+        return json.dumps({**json.loads(content), "format_version": 99}) if name == "manifest.json" else content
+
+    with pytest.raises(rayca.InputError, match="Upgrade rayca"):
+        rayca.load(altered(tmp_path, newer))
+
+
+def test_a_pickle_in_an_archive_is_not_opened(tmp_path):
+    pickled = io.BytesIO()
+    np.save(pickled, np.array([{}], dtype=object))
+    with pytest.raises(rayca.InputError, match="damaged"):
+        rayca.load(altered(tmp_path, lambda name, content: pickled.getvalue() if name == "0.npy" else content))
+
+
+def test_an_archive_past_the_size_limit_is_refused(monkeypatch):
+    monkeypatch.setattr(store, "MAX_UNPACKED_BYTES", 100)
+    with pytest.raises(rayca.InputError, match="unpacks to"):
+        rayca.load(V1 / "latent")
+
+
+@given(st.floats(0, 0.999))
+def test_a_file_cut_short_is_refused(tmp_path, share):
+    content = (V1 / "latent" / "policy.zip").read_bytes()
+    (tmp_path / "cut.zip").write_bytes(content[: int(share * len(content))])
+    with pytest.raises(rayca.InputError, match="cut short"):
+        rayca.load(tmp_path / "cut.zip")

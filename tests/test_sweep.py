@@ -1,0 +1,103 @@
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from scipy import stats
+
+import rayca
+from rayca.experiment import sweep as sweeping
+from rayca.experiment.grid import load_grid
+
+DOOR = {
+    "task": "door",
+    "settings": {"expert": "perfect_bad", "log_episodes": 256, "states": 4, "updates": 60, "preset": "single"},
+    "grid": {"method": ["augmented", "no-obs", "naive"], "trial_episodes": [16]},
+    "seeds": {"first": 0, "count": 7},
+}
+
+
+def rows(folder):
+    return pd.read_parquet(folder / "results").drop(columns="cpu_seconds").sort_values("run_id", ignore_index=True)
+
+
+def counts(result):
+    return [result[key] for key in ("runs", "done", "failed", "reused")]
+
+
+def test_a_widened_grid_runs_only_its_new_cells(tmp_path):
+    assert counts(rayca.sweep(DOOR, tmp_path, serial=True, seeds=2)) == [6, 6, 0, 0]
+    assert counts(rayca.sweep(DOOR, tmp_path, serial=True, seeds=2, states=[4, 5])) == [12, 12, 0, 6]
+    assert rows(tmp_path).groupby(["method", "states"]).size().tolist() == [2] * 6
+
+
+def test_the_report_pairs_by_seed_across_folders_and_agrees_with_scipy(tmp_path):
+    rayca.sweep(DOOR, tmp_path / "a", serial=True, method="augmented")
+    rayca.sweep(DOOR, tmp_path / "b", serial=True, method=["naive", "no-obs"])
+    result = rayca.write_report(tmp_path / "a", tmp_path / "b")
+    scores = pd.concat([rows(tmp_path / "a"), rows(tmp_path / "b")]).pivot(index="seed", columns="method", values="js")
+    tests = {test["baseline"]: test for test in result["comparisons"] if test["metric"] == "js"}
+    for baseline in ("naive", "no-obs"):
+        assert tests[baseline]["p_value"] == pytest.approx(stats.wilcoxon(scores["augmented"], scores[baseline]).pvalue)
+    assert tests["naive"]["p_holm"] == pytest.approx(2 * 2 / 2**7)
+    page = Path(result["report"]).read_text()
+    assert "data:image/png" in page
+    assert "http" not in page.replace("data:image/png;base64,", "\0").split("\0")[0]
+
+
+def test_a_failed_run_leaves_its_error_and_no_row_and_is_tried_again(tmp_path, monkeypatch):
+    real = sweeping.execute
+    with monkeypatch.context() as patch:
+        patch.setattr(sweeping, "execute", lambda run, data: 1 / 0 if run.config.seed == 1 else real(run, data))
+        result = rayca.sweep(DOOR, tmp_path, serial=True, seeds=2)
+    assert counts(result) == [6, 3, 3, 0]
+    assert set(rows(tmp_path)["seed"]) == {0}
+    assert "3 runs failed" in rayca.write_report(tmp_path)["warnings"][0]
+    assert counts(rayca.sweep(DOOR, tmp_path, serial=True, seeds=2)) == [6, 6, 0, 3]
+    assert not any("failed" in warning for warning in rayca.write_report(tmp_path)["warnings"])
+
+
+def test_a_sweep_over_files_scores_held_out_trial_episodes_and_notices_new_data(tmp_path):
+    rayca.collect("door", episodes=2000, expert="perfect_good", out=tmp_path / "log.csv")
+    rayca.collect("door", episodes=80, out=tmp_path / "trial.csv")
+    config = tmp_path / "sweep.yaml"
+    config.write_text("data: {log: log.csv, trial: trial.csv}\ngrid: {method: [augmented, naive]}\nseeds: [0, 1]\n")
+    rayca.sweep(config, tmp_path / "out", serial=True, updates=100)
+    scores = rows(tmp_path / "out").groupby("method")["heldout_log_likelihood"].mean()
+    assert scores["augmented"] == pytest.approx(-0.69, abs=0.1)
+    assert scores["naive"] < -1.2
+    rayca.collect("door", episodes=81, out=tmp_path / "trial.csv")
+    assert rayca.sweep(config, tmp_path / "out", serial=True, updates=100)["reused"] == 0
+
+
+def test_a_config_builds_on_the_one_it_extends(tmp_path):
+    quickstart = Path(__file__).parents[1] / "tune_configs" / "quickstart.yaml"
+    (tmp_path / "mine.yaml").write_text(
+        f"extends: {quickstart}\nsettings: {{trial_episodes: 9}}\nseeds: {{count: 2}}\n"
+    )
+    runs = [run.config for run in load_grid(tmp_path / "mine.yaml", {}).runs]
+    assert {(run.task, run.trial_episodes, run.seed) for run in runs} == {("tiger", 9, 1000), ("tiger", 9, 1001)}
+
+
+BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("task: door\nsettings: {state: 3}", 'no key "state".\nDid you mean "states"'),
+        ("task: door\ngrid: {states: [0]}", 'key "states"'),
+        ("task: dor\nsettings: {trial_episodes: 4}", 'Did you mean "door"'),
+        ("task: door\nsettings: {log_episodes: 4}", "a log needs an expert"),
+        ("task: door\ntask: tiger", "line 2"),
+        ("task: [door", "not YAML"),
+        ("settings: {trial_episodes: 4}", "either task or data"),
+        ("task: door\ngrid: {states: [1, 2, 3]}\nseeds: {count: 100000}", "300,000 runs"),
+        ("extends: sweep.yaml", "circle"),
+        (BOMB, "aliases"),
+    ],
+)
+def test_a_mistake_in_a_config_is_refused_before_anything_is_written(tmp_path, text, message):
+    (tmp_path / "sweep.yaml").write_text(text)
+    with pytest.raises(rayca.InputError, match=message):
+        rayca.sweep(tmp_path / "sweep.yaml", tmp_path / "out", serial=True)
+    assert not (tmp_path / "out").exists()
