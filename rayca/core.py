@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import re
+import unicodedata
 import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -33,7 +34,7 @@ def as_label(cell: object) -> Label:
     """Return a cell as a label: the texts `1` and `1.0` and the float 1.0 are all the number 1."""
     value = cell.item() if isinstance(cell, np.generic) else cell
     if not isinstance(value, int | float):
-        text = str(value).strip()
+        text = unicodedata.normalize("NFC", str(value).strip())
         if not _PLAIN_NUMBER.fullmatch(text) or len(text) > 40:
             return text
         value = int(text) if text.lstrip("+-").isdigit() else float(text)

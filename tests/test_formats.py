@@ -20,9 +20,9 @@ V1 = Path(__file__).parent / "formats" / "v1"
 
 def test_a_version_1_latent_fit_opens_and_acts_as_it_did():
     fitted = rayca.load(V1 / "latent")
-    for roar, door in (("roar_left", "open_right"), ("roar_right", "open_left")):
+    for roar, actions in (("roar_left", ["listen", "open_right"]), ("roar_right", ["listen", "listen", "open_left"])):
         session = fitted.session()
-        assert [session.act(roar), session.act(roar, -1)] == ["listen", door]
+        assert [session.act(roar, -1) for _ in actions] == actions
     assert fitted.model.action_values()[0] == pytest.approx(fitted.summary["actions"]["listen"]["estimate"])
 
 

@@ -1,5 +1,6 @@
 """The `rayca` command. Each command imports what it needs when it runs, so that `--help` is quick."""
 
+import io
 import shlex
 import sys
 from contextlib import closing
@@ -137,6 +138,8 @@ def report(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a label may hold what the terminal cannot show
     try:
         app(prog_name="rayca")
     except InputError as error:

@@ -1,5 +1,6 @@
 """One set of labels for a column across all the files that are read together."""
 
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -20,7 +21,7 @@ class _Spelling:
     code: int
 
 
-def encode_labels(parts: Sequence[Cells], used: Sequence[Array], notes: list[str]) -> tuple[Column, list[Array]]:
+def encode_labels(parts: Sequence[Cells], used: Sequence[Array]) -> tuple[Column, list[Array]]:
     """Return the column with its sorted labels, and each file's codes: NaN outside the rows `used`."""
     spellings = []
     for cells, rows in zip(parts, used, strict=True):
@@ -34,7 +35,7 @@ def encode_labels(parts: Sequence[Cells], used: Sequence[Array], notes: list[str
             )
         labels = cells.labels()
         spellings += [_Spelling(labels[code], str(distinct[code]), cells, code) for code in present.tolist()]
-    _check_spellings(spellings, notes)
+    _check_spellings(spellings)
     first = {label_key(each.label): each.label for each in reversed(spellings)}
     column = Column(parts[0].name, tuple(sorted(first.values(), key=lambda label: (isinstance(label, str), label))))
     encoded = []
@@ -44,19 +45,22 @@ def encode_labels(parts: Sequence[Cells], used: Sequence[Array], notes: list[str
     return column, encoded
 
 
-def _check_spellings(spellings: Sequence[_Spelling], notes: list[str]) -> None:
-    """Refuse look-alike labels, unless they differ by case alone and every file with one has them all."""
+def _check_spellings(spellings: Sequence[_Spelling]) -> None:
+    """Refuse labels that look alike. Single letters may differ by case, as long as one file has both."""
     groups: dict[str, list[_Spelling]] = {}
     for each in spellings:
         if isinstance(each.label, str) and label_key(each.label) not in ("true", "false"):
-            groups.setdefault("".join(each.written.split()).casefold(), []).append(each)
-    for first, *others in groups.values():
-        other = next((each for each in others if each.written != first.written), None)
-        if other is None:
-            continue
-        group = [first, *others]
-        written, files = {each.written for each in group}, {each.cells for each in group}
-        alike = f"only by case or spaces from {quoted(first.written)} in {first.cells.table.file}"
-        if len({text.casefold() for text in written}) > 1 or len(group) < len(written) * len(files):
-            other.cells.refuse(other.cells.factorised[0] == other.code, f"{{}} differs {alike}", "Spell them alike.")
-        notes.append(f"In {quoted(first.cells.name)}, {quoted(other.written)} differs {alike}; they are kept apart.")
+            plain = "".join(unicodedata.normalize("NFKC", each.label).split()).casefold()
+            groups.setdefault(plain.rstrip(".") or plain, []).append(each)
+    for group in groups.values():
+        first = group[0]
+        in_first_file = {each.written for each in group if each.cells is first.cells}
+        for other in group[1:]:
+            harmless = other.label == first.label or len(f"{first.label}{other.label}") == 2
+            if not (harmless and other.written in in_first_file):
+                other.cells.refuse(
+                    other.cells.factorised[0] == other.code,
+                    f"{{}} differs only by case, spaces or a full stop from {quoted(first.written)} "
+                    f"in {first.cells.table.file}",
+                    "Spell them alike.",
+                )

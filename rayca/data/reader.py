@@ -50,9 +50,9 @@ def read(log: Source | Episodes | None, trial: Source | Episodes | None, columns
     kind = columns.action_kind or _declared_kind(given[0][0])
     observed = [_observation(_across(parts, "obs", at), notes) for at in range(len(roles.obs))]
     acted = [part.timeline.acted for part in parts]
-    taken = [_action(_across(parts, "action", at), acted, kind, notes) for at in range(len(roles.action))]
+    taken = [_action(_across(parts, "action", at), acted, kind) for at in range(len(roles.action))]
     everywhere = [np.ones(len(rows), dtype=bool) for rows in acted]
-    sites = [_filled_labels(_across(parts, "domain", 0), everywhere, notes) for _ in roles.domain]
+    sites = [_filled_labels(_across(parts, "domain", 0), everywhere) for _ in roles.domain]
     schema = Schema(
         tuple(column for column, _ in observed),
         tuple(column for column, _ in taken),
@@ -111,7 +111,7 @@ def _observation(parts: Sequence[Cells], notes: list[str]) -> tuple[Column, list
             where = cells.table.where(int(gaps.argmax()), cells.name)
             notes.append(f"{where}: {gaps.sum():,} cells of the column, from here on, count as not recorded.")
     if not numeric:
-        return encode_labels(parts, [~cells.empty for cells in parts], notes)
+        return encode_labels(parts, [~cells.empty for cells in parts])
     cure = "Correct it, or leave the cell empty if nothing was recorded."
     return Column(parts[0].name), [cells.finite(~cells.gaps, cure) for cells in parts]
 
@@ -135,16 +135,16 @@ def _refuse_identifier(parts: Sequence[Cells]) -> None:
 
 
 def _action(
-    parts: Sequence[Cells], acted: Sequence[Array], kind: str | None, notes: list[str]
+    parts: Sequence[Cells], acted: Sequence[Array], kind: str | None
 ) -> tuple[Column, list[Array]]:
     pairs = list(zip(parts, acted, strict=True))
     if kind == "discrete" or (kind is None and not all(_only_numbers(*pair) for pair in pairs)):
-        return _filled_labels(parts, acted, notes)
+        return _filled_labels(parts, acted)
     values = [cells.finite(rows, _FILL) for cells, rows in pairs]
     if kind is None:
         distinct = np.unique(np.concatenate([each[rows] for each, rows in zip(values, acted, strict=True)]))
         if len(distinct) <= _MAX_DISCRETE_NUMBERS:
-            return encode_labels(parts, acted, notes)
+            return encode_labels(parts, acted)
     return Column(parts[0].name), values
 
 
@@ -154,10 +154,10 @@ def _only_numbers(cells: Cells, rows: Array) -> bool:
     return cells.is_numeric and not (called_none and (cells.gaps & rows).any())
 
 
-def _filled_labels(parts: Sequence[Cells], rows: Sequence[Array], notes: list[str]) -> tuple[Column, list[Array]]:
+def _filled_labels(parts: Sequence[Cells], rows: Sequence[Array]) -> tuple[Column, list[Array]]:
     for cells, needed in zip(parts, rows, strict=True):
         cells.require(needed & cells.empty, "{} needs a value", _FILL)
-    return encode_labels(parts, rows, notes)
+    return encode_labels(parts, rows)
 
 
 def _decision_rows(timeline: Timeline) -> Array:
