@@ -1,6 +1,18 @@
 """Causal model-based reinforcement learning from logged data, scaled on Ray."""
 
-from rayca.api import collect, compare, evaluate, fit, load, read, sweep, write_report
+from rayca.api import augment, collect, compare, discover, evaluate, fit, load, read, sweep, write_report
 from rayca.errors import InputError
 
-__all__ = ["InputError", "collect", "compare", "evaluate", "fit", "load", "read", "sweep", "write_report"]
+__all__ = [
+    "InputError",
+    "augment",
+    "collect",
+    "compare",
+    "discover",
+    "evaluate",
+    "fit",
+    "load",
+    "read",
+    "sweep",
+    "write_report",
+]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -11,12 +11,14 @@ from rayca.errors import InputError
 if TYPE_CHECKING:
     import pandas as pd
 
-    from rayca.core import Episodes
+    from rayca.core import Episodes, Schema
     from rayca.data.columns import Columns
+    from rayca.data.reader import Reading
     from rayca.data.table import Source
     from rayca.experiment.config import FitConfig
     from rayca.experiment.fitted import Fit
     from rayca.experiment.sweep import Observer, Runner
+    from rayca.models.structural.graph import Graph
     from rayca.policies.policy import Policy
     from rayca.store import Location
 
@@ -37,6 +39,7 @@ def collect(
     steps: int | None = None,
     expert: str | None = None,
     horizon: int | None = None,
+    domain: str | Sequence[str] | None = None,
     seed: int = 0,
     out: Location | None = None,
 ) -> pd.DataFrame:
@@ -52,7 +55,7 @@ def collect(
     if out is not None:
         writer.check_table_path(out)
     data = collecting.collect(
-        make_task(task), episodes=episodes, steps=steps, expert=expert, horizon=horizon, seed=seed
+        make_task(task), episodes=episodes, steps=steps, expert=expert, horizon=horizon, domain=domain, seed=seed
     )
     frame = writer.to_frame(data)
     if out is not None:
@@ -82,16 +85,76 @@ def fit(
     columns, config = _columns_and_config(options)
     if out is not None:
         store.check_folder(out)
-    reading = reader.read(log, trial, columns)
-    fitting.check_latent(reading)
-    fitted = fitting.fit(reading.episodes.marked(confounded=False) if unconfounded else reading.episodes, config, seed)
+    fitted = fitting.fit(reader.read(log, trial, columns, unconfounded), config, seed)
     if out is not None:
         from rayca.report.pages import fit_page
 
-        page = fit_page(fitted.summary)
+        page = fit_page(fitted)
         fitted.save(out)
         store.write_atomically(store.join(out, "report.html"), page)
     return fitted
+
+
+def discover(
+    source: Source | Episodes,
+    *,
+    lags: int = 1,
+    stride: int = 1,
+    forbid: str | Sequence[str] | None = None,
+    require: str | Sequence[str] | None = None,
+    seed: int = 0,
+    out: Location | None = None,
+    **options: Any,
+) -> Graph:
+    """Recover the causal graph, and draw it in `out` if that is given. An edge is written `"CAUSE:EFFECT"`.
+
+    `options` are the column flags, `lasso_strength` and `device`.
+    """
+    from dataclasses import replace
+
+    from rayca import store
+    from rayca.data import reader
+    from rayca.experiment import structural
+    from rayca.experiment.config import check_ranges
+
+    check_ranges(seed=seed, lags=lags, stride=stride)
+    columns, config = _columns_and_config(options)
+    if out is not None:
+        store.check_folder(out)
+    episodes = reader.read(None, source, columns).episodes
+    graph = structural.discover(episodes, config, seed, lags=lags, stride=stride, forbid=forbid, require=require)
+    graph = replace(graph, warnings=episodes.warnings + graph.warnings)
+    if out is not None:
+        from rayca.report.pages import graph_files
+
+        for name, content in graph_files(graph).items():
+            store.write_atomically(store.join(out, name), content)
+    return graph
+
+
+def augment(
+    fitted: Fit | Location,
+    source: Source | Episodes,
+    *,
+    ratio: float = 1.0,
+    seed: int = 0,
+    out: Location | None = None,
+    **columns: Any,
+) -> pd.DataFrame:
+    """Return `ratio` counterfactuals for each decision in `source`, and write them to `out` if that is given."""
+    from rayca.data import writer
+    from rayca.experiment import augment as augmenting
+    from rayca.experiment.config import check_ranges
+    from rayca.experiment.fitted import structural_model
+
+    check_ranges(seed=seed)
+    if out is not None:
+        writer.check_table_path(out)
+    model = structural_model(fitted)
+    frame = augmenting.augment(model, _read_like(model.schema, source, columns), ratio, seed)
+    if out is not None:
+        writer.write_table(frame, out)
+    return frame
 
 
 def load(path: Location) -> Any:
@@ -102,7 +165,13 @@ def load(path: Location) -> Any:
 
 
 def evaluate(
-    fitted: Fit | Policy | Location, task: str, *, episodes: int = 1000, horizon: int | None = None, seed: int = 0
+    fitted: Fit | Policy | Location,
+    task: str,
+    *,
+    domain: str | Sequence[str] | None = None,
+    episodes: int = 1000,
+    horizon: int | None = None,
+    seed: int = 0,
 ) -> dict[str, float]:
     """Score a fit, or a policy alone, in the true task."""
     from rayca.experiment import evaluate as evaluating
@@ -111,7 +180,7 @@ def evaluate(
     from rayca.tasks import make_task
 
     check_ranges(seed=seed, episodes=episodes, horizon=horizon)
-    return evaluating.evaluate(make_task(task), *model_and_policy(fitted), episodes, seed, horizon)
+    return evaluating.evaluate(make_task(task), *model_and_policy(fitted), episodes, seed, horizon, domain)
 
 
 def sweep(
@@ -158,6 +227,19 @@ def _run_on_ray(*arguments: Any, address: str | None) -> str | None:
     from rayca.distributed.tune import run_on_ray
 
     return run_on_ray(*arguments, address=address)
+
+
+def _read_like(schema: Schema, source: Source | Episodes, columns: Mapping[str, Any]) -> Reading:
+    """Read a table whose observations and actions are, unless the caller says otherwise, a model's."""
+    from rayca.data import reader
+    from rayca.data.columns import Columns
+    from rayca.data.writer import columns_of
+    from rayca.experiment.config import validated
+
+    fitted = columns_of(schema).model_dump(include={"obs", "action"})
+    optional = {"reward": schema.reward, "domain": schema.domain.name if schema.domain else None}
+    defaults = {role: name for role, name in optional.items() if name not in (None, role)}
+    return reader.read(None, source, validated(Columns, {**fitted, **defaults, **columns}, "the columns"))
 
 
 def _columns_and_config(options: Mapping[str, Any]) -> tuple[Columns, FitConfig]:

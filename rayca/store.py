@@ -101,6 +101,12 @@ def write_atomically(location: Location, content: bytes) -> None:
         ) from None
 
 
+def remove(location: Location) -> None:
+    system, path = locate(location)
+    if system.get_file_info(path).is_file:
+        system.delete_file(path)
+
+
 def pack(content: object, about: Mapping[str, Any]) -> bytes:
     """Return a zip of `manifest.json` and `.npy` arrays that holds a tree of dataclasses."""
     arrays: list[Array] = []

@@ -13,8 +13,9 @@ from rayca.tasks import TASKS, make_task
 
 @pytest.mark.parametrize("name", TASKS)
 def test_a_smaller_dataset_is_a_prefix_of_a_larger_one(name):
+    first = list(make_task(name).domains)[:1]
     for expert in [None, *make_task(name).experts]:
-        small, large = (rayca.collect(name, episodes=size, expert=expert, seed=3) for size in (7, 1100))
+        small, large = (rayca.collect(name, episodes=size, expert=expert, domain=first, seed=3) for size in (7, 1100))
         pd.testing.assert_frame_equal(small, large[large["episode"] < 7].reset_index(drop=True))
 
 

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from typer import Argument, Exit, Option, Typer
 
 from rayca import api
-from rayca.cli.options import Horizon, Json, Seed, Settings, parse_settings, with_column_flags
+from rayca.cli.options import Domains, Horizon, Json, Seed, Settings, parse_settings, with_column_flags
 from rayca.errors import InputError
 
 app = Typer(
@@ -23,11 +23,12 @@ app = Typer(
 
 @app.command()
 def collect(
-    task: Annotated[str, Argument(help="A built-in task, such as door, tiger or gridworld.")],
+    task: Annotated[str, Argument(help="A built-in task, such as tiger, var or inventory.")],
     out: Annotated[str, Option(metavar="FILE", help="A .csv or .parquet file.")],
     episodes: Annotated[int | None, Option(help="How many episodes.")] = None,
     steps: Annotated[int | None, Option(help="Or how many decisions.")] = None,
     expert: Annotated[str | None, Option(help="Who acts, seeing the hidden state. Without it, chance does.")] = None,
+    domain: Domains = None,
     horizon: Horizon = None,
     seed: Seed = 0,
     json: Json = False,
@@ -35,12 +36,10 @@ def collect(
     """Write a trial or a log from a task."""
     from rayca.cli import printing
 
-    frame = api.collect(task, episodes=episodes, steps=steps, expert=expert, horizon=horizon, seed=seed, out=out)
-    result = {"rows": len(frame), "episodes": int(frame["episode"].nunique()), "warnings": []}
-    if json:
-        printing.print_json(result)
-    else:
-        printing.say(f"Wrote {result['episodes']:,} episodes ({result['rows']:,} rows) to {out}")
+    frame = api.collect(
+        task, episodes=episodes, steps=steps, expert=expert, horizon=horizon, domain=domain, seed=seed, out=out
+    )
+    printing.print_written(len(frame), int(frame["episode"].nunique()), [], out, json)
 
 
 @app.command()
@@ -57,7 +56,9 @@ def fit(
     unconfounded: Annotated[
         bool, Option("--unconfounded", help="The log's decisions rest on its columns alone.")
     ] = False,
-    method: Annotated[str | None, Option(help="augmented, no-obs or naive.")] = None,
+    method: Annotated[
+        str | None, Option(help="augmented, no-obs, naive; or acamda-flow, acamda and their baselines.")
+    ] = None,
     settings: Settings = None,
     seed: Seed = 0,
     json: Json = False,
@@ -74,10 +75,57 @@ def fit(
 
 
 @app.command()
+@with_column_flags
+def discover(
+    columns: dict[str, Any],
+    file: Annotated[str, Argument(help="A table of measurements and actions over time.")],
+    lags: Annotated[int, Option(help="How many past steps a cause may lie back.")] = 1,
+    stride: Annotated[int, Option(help="How many rows make one step.")] = 1,
+    forbid: Annotated[list[str] | None, Option(metavar="CAUSE:EFFECT", help="An edge that cannot exist.")] = None,
+    require: Annotated[list[str] | None, Option(metavar="CAUSE:EFFECT", help="An edge that must exist.")] = None,
+    out: Annotated[str | None, Option(metavar="DIR", help="Where to draw the graph.")] = None,
+    settings: Settings = None,
+    seed: Seed = 0,
+    json: Json = False,
+) -> None:
+    """Find what drives what."""
+    from rayca.cli import printing
+
+    edges: dict[str, Any] = {"forbid": forbid, "require": require}
+    options = edges | columns | parse_settings(settings, api.discover)
+    graph = api.discover(file, lags=lags, stride=stride, seed=seed, out=out, **options)
+    if json:
+        printing.print_json(graph.summary)
+    else:
+        printing.print_edges(graph.summary)
+        printing.warn(graph.warnings)
+        printing.say(f"graph.png and graph.html are in {out}" if out else "Add --out DIR to draw the graph.")
+
+
+@app.command()
+@with_column_flags
+def augment(
+    columns: dict[str, Any],
+    folder: Annotated[str, Argument(metavar="DIR", help="The --out folder of a structural fit.")],
+    file: Annotated[str, Argument(help="The factual rows.")],
+    out: Annotated[str, Option(metavar="FILE", help="A .csv or .parquet file.")],
+    ratio: Annotated[float, Option(help="Counterfactuals for each factual decision.")] = 1.0,
+    seed: Seed = 0,
+    json: Json = False,
+) -> None:
+    """Write what would have happened under other actions."""
+    from rayca.cli import printing
+
+    frame = api.augment(folder, file, ratio=ratio, seed=seed, out=out, **columns)
+    printing.print_written(len(frame), len(frame) // 2, frame.attrs["warnings"], out, json)
+
+
+@app.command()
 def evaluate(
     folder: Annotated[str, Argument(metavar="DIR", help="The --out folder of a fit.")],
     task: Annotated[str, Option(help="The true task to act in.")],
     episodes: Annotated[int, Option(help="How many episodes to average.")] = 1000,
+    domain: Domains = None,
     horizon: Horizon = None,
     seed: Seed = 0,
     json: Json = False,
@@ -85,7 +133,7 @@ def evaluate(
     """Score a fit in the true task."""
     from rayca.cli import printing
 
-    metrics = api.evaluate(folder, task, episodes=episodes, horizon=horizon, seed=seed)
+    metrics = api.evaluate(folder, task, domain=domain, episodes=episodes, horizon=horizon, seed=seed)
     if json:
         printing.print_json(metrics)
     else:

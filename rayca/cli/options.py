@@ -14,6 +14,7 @@ from rayca.errors import InputError, quoted
 Json = Annotated[bool, Option("--json", help="Print one JSON object and nothing else.")]
 Seed = Annotated[int, Option(help="Fixes every random choice.")]
 Settings = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting; may be repeated.")]
+Domains = Annotated[str | None, Option(metavar="D,...", help="Which of the task's domains, if not its sources.")]
 Horizon = Annotated[int | None, Option(help="Decisions in an episode, if not the task's own number.")]
 
 _COLUMN_FLAGS = {
@@ -61,7 +62,7 @@ def parse_settings(pairs: list[str] | None, function: Callable[..., Any]) -> dic
         key, equals, value = (part.strip() for part in pair.partition("="))
         if not (key and equals and value):
             raise InputError(f"--set {quoted(pair)}: this is not KEY=VALUE.\nWrite it like --set states=16.")
-        if key in inspect.signature(function).parameters:
+        if key in inspect.signature(function).parameters and key not in ("forbid", "require"):
             raise InputError(f"--set {quoted(pair)}: {quoted(key)} is not a setting.\nSee --help for its own flag.")
         settings[key] = parse(value, f"--set {quoted(key)}")
     return settings

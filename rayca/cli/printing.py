@@ -37,9 +37,41 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], left: int 
     Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 200).print(table)
 
 
+def print_written(rows: int, episodes: int, warnings: list[str], out: str, as_json: bool) -> None:
+    if as_json:
+        print_json({"rows": rows, "episodes": episodes, "warnings": warnings})
+    else:
+        warn(warnings)
+        say(f"Wrote {episodes:,} episodes ({rows:,} rows) to {out}")
+
+
+def print_edges(summary: dict[str, Any]) -> None:
+    if summary["edge_details"]:
+        print_table(["cause", "effect at the next step", "strength", "stability"], wording.edge_rows(summary), left=2)
+        say(wording.EDGE_SCORES)
+    else:
+        say("This method uses no graph." if summary["edges"] else "No edges were found.")
+
+
 def print_fit(summary: dict[str, Any], out: str) -> None:
     say(wording.what_was_read(summary))
+    say(f"Method: {summary['method']}")
     say("")
+    (_print_structural if "edges" in summary else _print_latent)(summary)
+    say(f"The model{', the policy' if 'policy' in summary else ''} and report.html are in {out}")
+
+
+def _print_structural(summary: dict[str, Any]) -> None:
+    print_edges(summary)
+    say("")
+    print_table(["held-out error (RMS)", "the model", "nothing changes"], wording.error_rows(summary))
+    say("")
+    warn(summary["warnings"])
+    if "policy" in summary:
+        say(wording.structural_answer(summary))
+
+
+def _print_latent(summary: dict[str, Any]) -> None:
     methods, rows = wording.side_by_side(summary)
     print_table([f"total {summary['data']['reward']}", *methods], rows)
     say("")
@@ -49,7 +81,6 @@ def print_fit(summary: dict[str, Any], out: str) -> None:
     say("")
     warn(summary["warnings"])
     say(wording.answer(summary))
-    say(f"The model, the policy and report.html are in {out}")
 
 
 def print_comparisons(result: dict[str, Any]) -> None:

@@ -38,12 +38,14 @@ class Reading:
     one_series: bool  # some table has times but no episodes
 
 
-def read(log: Source | Episodes | None, trial: Source | Episodes | None, columns: Columns) -> Reading:
-    """Read a log and a trial together, so that they share their labels. The log is marked confounded."""
+def read(
+    log: Source | Episodes | None, trial: Source | Episodes | None, columns: Columns, unconfounded: bool = False
+) -> Reading:
+    """Read a log and a trial together, so that they share their labels."""
     given = [(source, name) for source, name in ((log, "log"), (trial, "trial")) if source is not None]
     if not given:
         raise InputError("there is no data.\nPass --log, --trial or both.")
-    parts = [_load(source, columns, name) for source, name in given]
+    parts = [_load(source, columns, name, name == "log" and not unconfounded) for source, name in given]
     _check_same_roles(parts)
     notes = [note for source, _ in given if isinstance(source, Episodes) for note in source.warnings]
     roles = parts[0].table.roles
@@ -72,12 +74,12 @@ def read(log: Source | Episodes | None, trial: Source | Episodes | None, columns
     )
 
 
-def _load(source: Source | Episodes, columns: Columns, name: str) -> _Part:
+def _load(source: Source | Episodes, columns: Columns, name: str, confounded: bool) -> _Part:
     if isinstance(source, Episodes):
         source, columns = to_frame(source), columns_of(source.schema)
     table = load_table(source, columns, f"the {name}")
     cells = {column: Cells(table, column) for column in table.roles.names}
-    return _Part(table, cells, find_timeline(table, cells, columns.one_step), confounded=name == "log")
+    return _Part(table, cells, find_timeline(table, cells, columns.one_step), confounded)
 
 
 def _declared_kind(source: Source | Episodes) -> str | None:
@@ -134,9 +136,7 @@ def _refuse_identifier(parts: Sequence[Cells]) -> None:
         )
 
 
-def _action(
-    parts: Sequence[Cells], acted: Sequence[Array], kind: str | None
-) -> tuple[Column, list[Array]]:
+def _action(parts: Sequence[Cells], acted: Sequence[Array], kind: str | None) -> tuple[Column, list[Array]]:
     pairs = list(zip(parts, acted, strict=True))
     if kind == "discrete" or (kind is None and not all(_only_numbers(*pair) for pair in pairs)):
         return _filled_labels(parts, acted)

@@ -11,10 +11,18 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from rayca.errors import InputError, choices, printable, quoted
 
 LatentMethod = Literal["augmented", "no-obs", "naive"]
+StructuralMethod = Literal["acamda-flow", "acamda", "add-causal", "add-bfl", "d-mlp", "p-mlp", "cogan", "bicogan"]
 MAX_EPISODES = 10_000_000
 MAX_STEPS = 100_000_000
 MAX_HORIZON = 100_000
-_RANGES = {"seed": (0, 2**63 - 1), "episodes": (1, MAX_EPISODES), "steps": (1, MAX_STEPS), "horizon": (1, MAX_HORIZON)}
+_RANGES = {
+    "seed": (0, 2**63 - 1),
+    "episodes": (1, MAX_EPISODES),
+    "steps": (1, MAX_STEPS),
+    "horizon": (1, MAX_HORIZON),
+    "lags": (1, 100),
+    "stride": (1, 10_000),
+}
 
 Config = TypeVar("Config", bound=BaseModel)
 
@@ -24,14 +32,32 @@ class FitConfig(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    method: LatentMethod | None = None
-    preset: Literal["single"] | None = None
+    method: LatentMethod | StructuralMethod | None = None
+    preset: Literal["single", "paper"] | None = None
     horizon: int | None = Field(None, ge=1, le=MAX_HORIZON)
     discount: float | None = Field(None, gt=0, le=1)
-    states: int | None = Field(None, ge=1, le=1024)
     updates: int | None = Field(None, ge=1)
+    device: str = "auto"
+    learner: Literal["none"] | None = None
+
+    # The latent model
+    states: int | None = Field(None, ge=1, le=1024)
     bins: int = Field(12, ge=2, le=256)
     beliefs: int = Field(200, ge=1, le=5000)
+
+    # The structural model
+    lasso_strength: float | None = Field(None, ge=0)
+    forbid: str | None = None
+    require: str | None = None
+    use_graph: bool | None = None
+    use_domain: bool | None = None
+    factual_residual: bool | None = None
+    learning_rate: float | None = Field(None, gt=0)
+    beta: float | None = Field(None, ge=0)
+    alpha: bool | None = None
+    encoder_sees_parents: bool | None = None
+    bias_through_encoder: bool | None = None
+    mean_loss: float | None = Field(None, ge=0)
 
 
 class RunConfig(FitConfig):
@@ -42,6 +68,8 @@ class RunConfig(FitConfig):
     expert: str | None = None
     log_episodes: int | None = Field(None, ge=0, le=MAX_EPISODES)
     trial_episodes: int | None = Field(None, ge=0, le=MAX_EPISODES)
+    steps: int | None = Field(None, ge=1, le=MAX_STEPS)
+    domain: str | None = None
     episode_steps: int | None = Field(None, ge=1, le=MAX_HORIZON)
     test_episodes: int = Field(1000, ge=2, le=MAX_EPISODES)
     holdout: float = Field(0.25, gt=0, lt=1)

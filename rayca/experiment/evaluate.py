@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from itertools import product
 
 import numpy as np
 
-from rayca.core import Array, Behaviour, Episodes, Rng, stream
+from rayca.core import Array, Behaviour, Episodes, Rng, Simulator, stream
 from rayca.data.translate import Translation, translate
 from rayca.errors import InputError, quoted
+from rayca.experiment.fitted import Model
+from rayca.experiment.structural_metrics import model_metrics
+from rayca.models.structural.model import StructuralModel
 from rayca.policies.policy import Actor, Policy
 from rayca.rollout import rollout
 from rayca.tabular.pomdp import Pomdp
@@ -19,30 +23,49 @@ _DIVERGENCE_EPISODES = 500
 
 
 def evaluate(
-    task: Task, model: Pomdp | None, policy: Policy, episodes: int, seed: int, horizon: int | None = None
+    task: Task,
+    model: Model | None,
+    policy: Policy | None,
+    episodes: int,
+    seed: int,
+    horizon: int | None = None,
+    domain: str | Sequence[str] | None = None,
 ) -> dict[str, float]:
-    """Return the policy's return in the task and, where it applies, the model's divergence from it."""
+    """Return the policy's return in the task and, where they apply, the model's errors."""
     if episodes < 2:
         raise InputError("--episodes: one episode gives no standard error.\nAsk for 2 or more.")
-    truth = task.simulator
+    truth, domains = task.simulator, task.in_domains(domain)
     horizon = horizon or truth.horizon
-    sizes = np.diff([*range(0, episodes, _BLOCK_EPISODES), episodes])
-    returns = np.concatenate(
-        [
-            rollout(truth, acting_in(task, policy, horizon), size, stream(seed, "evaluate", block), horizon).returns
-            for block, size in enumerate(sizes)
-        ]
-    )
-    metrics = {"return": float(returns.mean()), "return_se": float(returns.std(ddof=1) / np.sqrt(episodes))}
+    metrics = _policy_metrics(task, domains, policy, episodes, horizon, seed) if policy else {}
+    if isinstance(truth, Pomdp) and isinstance(model, Pomdp) and _comparable(truth, model):
+        metrics["js"] = jensen_shannon(truth, model, horizon, stream(seed, "divergence"))
+    if isinstance(model, StructuralModel):
+        metrics |= model_metrics(task, model, domains, seed)
+    return metrics
+
+
+def _policy_metrics(
+    task: Task, domains: dict[str, Simulator], policy: Policy, episodes: int, horizon: int, seed: int
+) -> dict[str, float]:
+    truth = task.simulator
     if isinstance(truth, Pomdp) and horizon == 1 and not truth.schema.observations:
         action = acting_in(task, policy, 1)(np.zeros(1), np.zeros((1, 0)), np.zeros(1), stream(seed, "evaluate"))
-        metrics = {
+        return {
             "return": float(truth.reward[truth.alphabet.action_indices(action)[0]] @ truth.initial),
             "return_se": 0.0,
         }
-    if isinstance(truth, Pomdp) and isinstance(model, Pomdp) and _comparable(truth, model):
-        metrics["js"] = jensen_shannon(truth, model, horizon, stream(seed, "divergence"))
-    return metrics
+    each = -(-episodes // len(domains))
+    returns = np.concatenate(
+        [
+            rollout(
+                simulator, acting_in(task, policy, horizon), size, stream(seed, "evaluate" + name, block), horizon
+            ).returns
+            for name, simulator in domains.items()
+            for block, size in enumerate(np.diff([*range(0, each, _BLOCK_EPISODES), each]))
+        ]
+    )
+    metrics = {"return": float(returns.mean()), "return_se": float(returns.std(ddof=1) / np.sqrt(len(returns)))}
+    return metrics if task.success is None else {**metrics, "success": float((returns >= task.success).mean())}
 
 
 def acting_in(task: Task, policy: Policy, horizon: int) -> Behaviour:

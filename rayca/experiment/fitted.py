@@ -9,21 +9,32 @@ from typing import Any
 from rayca import store
 from rayca.core import Column, Schema
 from rayca.errors import InputError, printable
+from rayca.models.structural.dynamics import Dynamics
+from rayca.models.structural.graph import Graph
+from rayca.models.structural.mechanisms import Adversarial, LocationScale
+from rayca.models.structural.model import StructuralModel
+from rayca.models.structural.outcomes import Outcomes
+from rayca.models.structural.transitions import Inputs
+from rayca.neural.network import Network
 from rayca.policies.point_based import AlphaVectors
 from rayca.policies.policy import Policy, Session
 from rayca.tabular.alphabet import Alphabet, Levels
 from rayca.tabular.pomdp import Pomdp
 
 # The names of these classes and of their fields are the stored format: see docs/formats.md.
-_STORED = {each.__name__: each for each in (AlphaVectors, Alphabet, Column, Levels, Policy, Pomdp, Schema)}
+_TABULAR = AlphaVectors, Alphabet, Levels, Pomdp
+_STRUCTURAL = Adversarial, Dynamics, Graph, Inputs, LocationScale, Network, Outcomes, StructuralModel
+_STORED = {each.__name__: each for each in (Column, Policy, Schema, *_TABULAR, *_STRUCTURAL)}
+
+Model = Pomdp | StructuralModel
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Fit:
     """A model and its policy. `summary` is what `rayca fit --json` prints."""
 
-    model: Pomdp
-    policy: Policy
+    model: Model
+    policy: Policy | None  # a structural model fitted with no reward has none
     summary: dict[str, Any]
     config: dict[str, Any]
     fingerprint: str
@@ -33,6 +44,8 @@ class Fit:
 
     def session(self) -> Session:
         """Begin one episode of the policy."""
+        if self.policy is None:
+            raise InputError("this fit has no policy.\nFit again with a --reward, and a learner.")
         return self.policy.session()
 
     def save(self, folder: store.Location) -> None:
@@ -41,7 +54,10 @@ class Fit:
         store.write_atomically(
             store.join(folder, "model.zip"), store.pack(self.model, {**about, "summary": self.summary})
         )
-        store.write_atomically(store.join(folder, "policy.zip"), store.pack(self.policy, about))
+        if self.policy:
+            store.write_atomically(store.join(folder, "policy.zip"), store.pack(self.policy, about))
+        else:  # an earlier fit's policy would be taken for this model's
+            store.remove(store.join(folder, "policy.zip"))
 
 
 def load(location: store.Location) -> Any:
@@ -49,14 +65,21 @@ def load(location: store.Location) -> Any:
     if not store.is_folder(location):
         return store.unpack(location, _STORED)[0]
     model, about = store.unpack(store.join(location, "model.zip"), _STORED)
-    policy, _ = store.unpack(store.join(location, "policy.zip"), _STORED)
-    if "summary" not in about or not isinstance(policy, Policy):
-        raise InputError(f"{printable(str(location))}: these are not a model and its policy.\nFit again.")
+    if "summary" not in about or not isinstance(model, Model):
+        raise InputError(f"{printable(str(location))}: its model.zip is not a model.\nFit again.")
+    policy = store.unpack(store.join(location, "policy.zip"), _STORED)[0] if "policy" in about["summary"] else None
     return Fit(model, policy, about["summary"], about["config"], about["fingerprint"])
 
 
-def model_and_policy(source: Fit | Policy | store.Location) -> tuple[Pomdp | None, Policy]:
-    opened = source if isinstance(source, Fit | Policy) else load(source)
-    if not isinstance(opened, Fit | Policy):
-        raise InputError(f"{printable(str(source))}: this is a model, with no policy.\nName the folder of the fit.")
-    return (opened.model, opened.policy) if isinstance(opened, Fit) else (None, opened)
+def model_and_policy(source: Fit | Model | Policy | store.Location) -> tuple[Model | None, Policy | None]:
+    opened = source if isinstance(source, Fit | Model | Policy) else load(source)
+    if isinstance(opened, Fit):
+        return opened.model, opened.policy
+    return (None, opened) if isinstance(opened, Policy) else (opened, None)
+
+
+def structural_model(source: Fit | Model | store.Location) -> StructuralModel:
+    model, _ = model_and_policy(source)
+    if not isinstance(model, StructuralModel):
+        raise InputError("this needs a structural model.\nFit one with --unconfounded --method acamda-flow.")
+    return model

@@ -6,20 +6,25 @@ import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import product
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 from pydantic import BaseModel, ConfigDict, Field
 
 from rayca.core import Episodes
 from rayca.data.columns import Columns
-from rayca.data.reader import read
+from rayca.data.reader import Reading, read
 from rayca.errors import InputError, printable, quoted
+from rayca.experiment.collect import collect
 from rayca.experiment.config import RunConfig, validated
-from rayca.experiment.fit import check_latent
+from rayca.experiment.fit import check_reading
 from rayca.experiment.run import Run, check
+from rayca.experiment.structural import default_method
 from rayca.experiment.yaml_file import merged, read_config
+from rayca.tasks import make_task
 
 MAX_RUNS = 200_000
 
@@ -29,6 +34,10 @@ class _Seeds(BaseModel):
 
     first: int = Field(0, ge=0)
     count: int = Field(1, ge=1, le=MAX_RUNS)
+
+
+class _DataColumns(Columns):
+    unconfounded: bool = False
 
 
 class _Sweep(BaseModel):
@@ -55,14 +64,17 @@ def load_grid(config: str | os.PathLike[str] | Mapping[str, Any], overrides: Map
     settings, seeds = sweep.settings or {}, _seeds(sweep.seeds, where)
     axes = {key: _as_list(values) for key, values in (sweep.grid or {}).items()}
     _check_shape(settings, axes, len(seeds), where)
-    data = _read_data(sweep.data, where) if sweep.data else None
-    cells = []
+    reading = _read_data(sweep.data, where) if sweep.data else None
+    data, cells = reading.episodes if reading else None, []
     for values in product(*axes.values()):
         cell = validated(RunConfig, {"task": sweep.task, **settings, **dict(zip(axes, values, strict=True))}, where)
-        cells.append(cell.model_copy(update={"method": cell.method or "augmented"}))
         if (cell.task is None) == (data is None):
             raise InputError(f"{where}: a sweep needs either task or data.\nGive one of the two.")
         try:
+            method = cell.method or (default_method(data) if data else _default_method(cell.task))
+            cells.append(cell.model_copy(update={"method": method}))
+            if reading:
+                check_reading(reading, method)
             check(cells[-1], data)
         except InputError as error:
             raise InputError(f"{where}: {error}") from None
@@ -109,9 +121,14 @@ def _check_shape(settings: Mapping[str, Any], axes: Mapping[str, list[Any]], see
         raise InputError(f"{where}: the grid has {runs:,} runs, and a sweep takes from 1 to {MAX_RUNS:,}.\n{cure}")
 
 
-def _read_data(keys: Mapping[str, Any], where: str) -> Episodes:
-    columns = dict(keys)
-    log, trial = columns.pop("log", None), columns.pop("trial", None)
-    reading = read(log, trial, validated(Columns, columns, f"{where}, data"))
-    check_latent(reading)
-    return reading.episodes
+def _read_data(keys: Mapping[str, Any], where: str) -> Reading:
+    files = {key: value for key, value in keys.items() if key in ("log", "trial")}
+    if not all(isinstance(file, str | os.PathLike | pd.DataFrame | Episodes | None) for file in files.values()):
+        raise InputError(f"{where}, data: log and trial are each one file.\nWrite its path.")
+    columns = validated(_DataColumns, {key: keys[key] for key in keys.keys() - files.keys()}, f"{where}, data")
+    return read(files.get("log"), files.get("trial"), columns, columns.unconfounded)
+
+
+@cache
+def _default_method(task: str) -> str:
+    return default_method(collect(make_task(task), episodes=64))

@@ -38,6 +38,8 @@ def as_seen_by(method: str, episodes: Episodes) -> Episodes:
 
 def solve(episodes: Episodes, alphabet: Alphabet, method: str, config: FitConfig, seed: int) -> Solution:
     """Fit and plan. All methods take the alphabet and the horizon of all the data, and so stay comparable."""
+    if config.preset == "paper":
+        raise InputError("the latent model has no preset paper.\nUse preset=single.")
     seen = as_seen_by(method, episodes)
     if not len(seen):
         raise InputError(f"{method} has no episodes to learn from.\nGive it a trial, or choose another method.")

@@ -15,7 +15,21 @@ from rayca.errors import InputError, printable
 from rayca.experiment.config import RunConfig
 
 RESULTS_VERSION = 1
-METRICS = ("return", "return_se", "js", "heldout_log_likelihood", "imagined_return", "cpu_seconds")
+METRICS = (
+    "return",
+    "return_se",
+    "success",
+    "js",
+    "shd",
+    "mse",
+    "pcc",
+    "counterfactual_error",
+    "spread",
+    "heldout_error",
+    "heldout_log_likelihood",
+    "imagined_return",
+    "cpu_seconds",
+)
 _ARROW_TYPES = {"integer": pa.int64(), "number": pa.float64(), "string": pa.string(), "boolean": pa.bool_()}
 
 

@@ -14,10 +14,14 @@ from threadpoolctl import threadpool_limits
 
 from rayca.core import Episodes, concatenate, stream
 from rayca.errors import InputError
-from rayca.experiment import latent
+from rayca.experiment import latent, structural
 from rayca.experiment.collect import collect
-from rayca.experiment.config import RunConfig
+from rayca.experiment.config import FitConfig, RunConfig
 from rayca.experiment.evaluate import evaluate
+from rayca.experiment.fitted import Model
+from rayca.models.structural.graph import Graph
+from rayca.models.structural.transitions import check_continuous
+from rayca.policies.policy import Policy
 from rayca.tabular.alphabet import Alphabet
 from rayca.tasks import make_task
 
@@ -43,17 +47,27 @@ class Run:
 def check(config: RunConfig, data: Episodes | None) -> None:
     """Refuse a run that is bound to fail, before any run starts."""
     if data is not None:
-        if config.expert or config.episode_steps:
-            raise InputError("expert and episode_steps belong to a task.\nRemove them from a sweep over files.")
-        _split(config, data)
+        if config.expert or config.episode_steps or config.steps or config.domain:
+            raise InputError(
+                "expert, steps, episode_steps and domain belong to a task.\nRemove them from a sweep over files."
+            )
+        if config.method not in structural.METHODS:
+            _split(config, data)
         return
     task = make_task(config.task or "")
+    task.in_domains(config.domain)
     if config.expert:
         task.expert(config.expert)
     elif config.log_episodes:
-        raise InputError(f"a log needs an expert.\nSet expert to one of: {', '.join(task.experts)}.")
-    if not (config.trial_episodes or (config.log_episodes and config.method != "no-obs")):
-        raise InputError(f"{config.method} would have no episodes.\nSet trial_episodes, and log_episodes for a log.")
+        raise InputError(f"a log needs an expert.\nSet expert to one of: {', '.join(task.experts) or 'none here'}.")
+    if config.steps and config.trial_episodes:
+        raise InputError("steps and trial_episodes both give the size of the trial.\nKeep one.")
+    if not (config.steps or config.trial_episodes or (config.log_episodes and config.method != "no-obs")):
+        raise InputError(
+            f"{config.method} would have no episodes.\nSet trial_episodes or steps, and log_episodes for a log."
+        )
+    if config.method in structural.METHODS:
+        check_continuous(task.simulator.schema)
 
 
 def execute(run: Run, data: Episodes | None) -> dict[str, Any]:
@@ -66,23 +80,51 @@ def execute(run: Run, data: Episodes | None) -> dict[str, Any]:
 
 
 @lru_cache(maxsize=2)
-def _collected(task: str, episodes: int, expert: str | None, horizon: int | None, seed: int) -> Episodes:
-    return collect(make_task(task), episodes=episodes, expert=expert, horizon=horizon, seed=seed)
+def _collected(
+    task: str, episodes: int | None, steps: int | None, expert: str | None, horizon: int, seed: int
+) -> Episodes:
+    return collect(make_task(task), episodes=episodes, steps=steps, expert=expert, horizon=horizon, seed=seed)
 
 
 def _on_task(config: RunConfig) -> dict[str, float]:
     task = make_task(config.task or "")
-    horizon = config.horizon or task.simulator.horizon
-    wanted = (config.log_episodes, config.expert), (config.trial_episodes, None)
-    steps = config.episode_steps or horizon
-    episodes = concatenate([_collected(task.name, size, expert, steps, config.seed) for size, expert in wanted if size])
-    config = config.model_copy(update={"horizon": horizon})
+    # Runs that differ only in where and how long they are tested share one fit.
+    shared = {"horizon": config.horizon or task.simulator.horizon, "domain": None, "test_episodes": 2}
+    model, policy, metrics = _fitted(config.model_copy(update=shared))
+    return metrics | evaluate(task, model, policy, config.test_episodes, config.seed, config.horizon, config.domain)
+
+
+@lru_cache(maxsize=8)
+def _fitted(config: RunConfig) -> tuple[Model, Policy | None, dict[str, float]]:
+    wanted = (config.log_episodes, None, config.expert), (config.trial_episodes, config.steps, None)
+    length = config.episode_steps or config.horizon
+    episodes = concatenate([_collected(config.task, *size, length, config.seed) for size in wanted if any(size[:2])])
+    if config.method in structural.METHODS:
+        return _structural(config, episodes)
     solution = latent.solve(episodes, Alphabet.of(episodes, config.bins), config.method or "", config, config.seed)
-    metrics = evaluate(task, solution.model, solution.policy, config.test_episodes, config.seed, horizon)
-    return {**metrics, "imagined_return": latent.imagined_return(solution, config.seed)}
+    return solution.model, solution.policy, {"imagined_return": latent.imagined_return(solution, config.seed)}
+
+
+_graphs: dict[tuple[Any, ...], Graph] = {}
+
+
+def _shared_graph(episodes: Episodes, config: FitConfig, seed: int) -> Graph:
+    """Methods that differ only after graph recovery share its result."""
+    key = episodes.fingerprint(), seed, config.lasso_strength, config.forbid, config.require, config.device
+    if key not in _graphs:
+        _graphs[key] = structural.discover(episodes, config, seed)
+    return _graphs[key]
+
+
+def _structural(config: RunConfig, episodes: Episodes) -> tuple[Model, Policy | None, dict[str, float]]:
+    model, errors = structural.fit_model(episodes, config.method or "", config, config.seed, _shared_graph)
+    ratios = [error["model"] / error["nothing_changes"] for error in errors.values() if error["nothing_changes"]]
+    return model, None, {"heldout_error": float(np.mean(ratios or [0.0]))}
 
 
 def _on_data(config: RunConfig, data: Episodes) -> dict[str, float]:
+    if config.method in structural.METHODS:
+        return _structural(config, data)[2]
     training, held_out = (data.select(which) for which in _split(config, data))
     solution = latent.solve(training, Alphabet.of(data, config.bins), config.method or "", config, config.seed)
     return {

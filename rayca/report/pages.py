@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import base64
+import json
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from rayca.experiment.fitted import Fit
+from rayca.models.structural.graph import Graph
+from rayca.models.structural.model import StructuralModel
 from rayca.report import wording
 from rayca.report.curves import MAX_PANELS, learning_curves
+from rayca.report.graph_figure import graph_figure
 from rayca.report.statistics import mean_interval
 from rayca.report.study import METRICS, Study, cell_name, outcome
 
@@ -46,5 +51,17 @@ def _means(study: Study, rows: Any, metric: str) -> list[tuple[float, float, flo
     return [mean_interval(values) if len(values) else None for values in scores]
 
 
-def fit_page(summary: dict[str, Any]) -> bytes:
-    return render("fit.html", summary=summary, wording=wording)
+def fit_page(fitted: Fit) -> bytes:
+    if isinstance(fitted.model, StructuralModel):
+        return graph_page(fitted.summary, graph_figure(fitted.model.graph) if fitted.model.graph else None)
+    return render("fit.html", summary=fitted.summary, wording=wording)
+
+
+def graph_files(graph: Graph) -> dict[str, bytes]:
+    figure = graph_figure(graph)
+    page, summary = graph_page(graph.summary, figure), json.dumps(graph.summary, indent=2).encode()
+    return {"graph.png": figure, "graph.html": page, "graph.json": summary}
+
+
+def graph_page(summary: dict[str, Any], figure: bytes | None) -> bytes:
+    return render("structural.html", summary=summary, figure=figure, wording=wording)

@@ -31,9 +31,15 @@ class Metric:
 METRICS = {
     "return": Metric("Return", "measured in the true task", True),
     "js": Metric("Jensen-Shannon divergence", "between the model and the true task", False),
+    "success": Metric("Share of successes", "measured in the true task", True),
+    "shd": Metric("Structural Hamming distance", "between the recovered graph and the true one", False),
+    "counterfactual_error": Metric("Counterfactual error (σ)", "against the true task's replayed noise", False),  # noqa: RUF001
+    "mse": Metric("Mean squared error", "of one step, in the true task", False),
+    "pcc": Metric("Correlation (PCC)", "with the true counterfactuals", True),
+    "heldout_error": Metric("Relative error", 'of one step on held-out data, where "nothing changes" has 1', False),
     "heldout_log_likelihood": Metric("Log-likelihood per episode", "measured on held-out trial episodes", True),
 }
-_METHOD_ORDER = ("augmented", "no-obs", "naive")
+_METHOD_ORDER = ("acamda-flow", "acamda", "augmented", "no-obs", "naive")
 
 
 @dataclass(frozen=True, eq=False)

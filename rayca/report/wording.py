@@ -25,9 +25,9 @@ def what_was_read(summary: Summary) -> str:
         ", ".join(f"{name} ({kind})" for name, kind in data[role].items()) for role in ("observations", "actions")
     )
     return (
-        f"Read {data['log_episodes']:,} log and {data['trial_episodes']:,} trial episodes "
+        f"Read {data['log_episodes']:,} confounded and {data['trial_episodes']:,} unconfounded episodes "
         f"({data['steps']:,} decisions). "
-        f"Observed: {observed or 'nothing'}. Action: {acted}. Reward: {data['reward']}."
+        f"Observed: {observed or 'nothing'}. Action: {acted}. Reward: {data['reward'] or 'none'}."
     )
 
 
@@ -55,3 +55,29 @@ def side_by_side(summary: Summary) -> tuple[list[str], list[list[str]]]:
 
 def _value(value: dict[str, float]) -> str:
     return number(value["estimate"])
+
+
+EDGE_SCORES = (
+    "Strength is the share of the effect's otherwise unexplained variance that the cause explains, on held-out data. "
+    "Stability is the share of resamples of the episodes in which the edge stays."
+)
+
+
+def edge_rows(summary: Summary) -> list[list[str]]:
+    return [
+        [edge["cause"], edge["effect"], f"{edge['strength']:.2f}", f"{edge['stability']:.2f}"]
+        for edge in summary["edge_details"]
+    ]
+
+
+def error_rows(summary: Summary) -> list[list[str]]:
+    errors = summary["heldout_error"].items()
+    return [[name, number(error["model"]), number(error["nothing_changes"])] for name, error in errors]
+
+
+def structural_answer(summary: Summary) -> str:
+    return (
+        f"Inside the model, the policy earns {number(summary['policy']['estimate'])} per episode of "
+        f"{summary['horizon']} decisions, and random actions earn {number(summary['random_return'])}. "
+        "These figures rest on the model."
+    )

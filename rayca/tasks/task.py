@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -12,15 +12,34 @@ from rayca.errors import InputError, choices, quoted
 from rayca.rollout import draw
 from rayca.tabular.pomdp import Pomdp
 
+TARGETS = ("near", "far", "remote")  # domains that data is not collected from unless they are named
+
 
 @dataclass(frozen=True, eq=False)
 class Task:
-    """A true system, with the behaviours that produce its trials and logs."""
+    """A true system, with the behaviours that produce its trials and logs.
+
+    Its noise does not depend on the action, so a step with a copy of the generator is the true counterfactual.
+    """
 
     name: str
     simulator: Simulator
     random: Behaviour
     experts: Mapping[str, Behaviour] = field(default_factory=dict)
+    domains: Mapping[str, Simulator] = field(default_factory=dict)  # `simulator` is the first of them
+    edges: frozenset[tuple[str, str]] | None = None  # the true graph, as (cause, effect)
+    success: float | None = None  # the return that counts as a success
+
+    def in_domains(self, names: str | Sequence[str] | None) -> dict[str, Simulator]:
+        """Return the simulators of the named domains, or of the source domains."""
+        wanted = [name.strip() for name in names.split(",")] if isinstance(names, str) else list(names or ())
+        if unknown := [name for name in wanted if name not in self.domains and name != "source"]:
+            raise InputError(f"{self.name} has no domain {quoted(unknown[0])}.\n{choices(unknown[0], self.domains)}")
+        sources = not wanted or "source" in wanted
+        chosen = {
+            name: each for name, each in self.domains.items() if name in wanted or (sources and name not in TARGETS)
+        }
+        return chosen or {"": self.simulator}
 
     def expert(self, name: str) -> Behaviour:
         if name not in self.experts:

@@ -1,0 +1,1 @@
+"""A causal graph with invertible mechanisms, across domains (ACAMDA; Sun et al., 2024)."""

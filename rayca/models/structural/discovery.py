@@ -1,0 +1,131 @@
+"""Recovering the causal graph: the lasso proposes causes, and held-out error decides."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from rayca.core import Array, Episodes, Rng
+from rayca.errors import InputError, quoted
+from rayca.models.structural.design import Design
+from rayca.models.structural.graph import Graph, cause_names, edge_mask
+from rayca.models.structural.lasso import weight_norms
+from rayca.models.structural.refit import heldout_errors
+from rayca.models.structural.transitions import check_continuous, varies
+from rayca.neural.training import Backend
+
+MAX_PARENTS = 16
+_MIN_GAIN = 0.01  # differences in log error below this can come from training noise, however many rows there are
+_RESAMPLES = 200
+
+
+@dataclass(frozen=True)
+class GraphSettings:
+    lasso_strength: float = 0.01
+    lags: int = 1
+    stride: int = 1
+    forbid: str | Sequence[str] | None = None
+    require: str | Sequence[str] | None = None
+    device: str = "auto"
+
+
+def discover(episodes: Episodes, settings: GraphSettings, rng: Rng) -> Graph:
+    schema = episodes.schema
+    check_continuous(schema)
+    causes, width = cause_names(schema), len(schema.observations)
+    forbidden, required = edge_mask(settings.forbid, schema, "forbid"), edge_mask(settings.require, schema, "require")
+    if (forbidden & required).any():
+        raise InputError("an edge is both forbidden and required.\nRemove it from one of the two.")
+    backend, design = Backend.of(settings.device, rng), Design.of(episodes, settings.lags, settings.stride)
+    changing = np.bincount(design.cause_of, varies(design.inputs), len(causes)) > 0
+    allowed = changing & varies(design.targets)[:, None] & ~forbidden
+    # Working in the order of the names makes the result independent of the order of the columns.
+    order = np.argsort(causes, kind="stable")
+    rows = order[order < width]
+    place = np.ix_(rows, order)
+    search = _Search(design.reordered(order, rows), required[place], backend)
+    search.run(allowed[place], np.eye(width, len(causes), dtype=bool)[place], settings.lasso_strength)
+    back = np.ix_(np.argsort(rows), np.argsort(order))
+    adjacency = search.parents[back]
+    notes = [
+        f"{quoted(name)} is constant, so it has no edges." for name, ok in zip(causes, changing, strict=True) if not ok
+    ]
+    notes += _cautions(episodes, design, adjacency, changing)
+    return Graph(causes, causes[:width], adjacency, search.strength[back], search.stability[back], tuple(notes))
+
+
+class _Search:
+    def __init__(self, design: Design, required: Array, backend: Backend) -> None:
+        self.design, self.required, self.backend = design, required, backend
+        self.parents = required.copy()
+        self.strength, self.stability = np.zeros((2, *required.shape))
+        self.threshold = max(_MIN_GAIN, 2 * design.parameter_cost)
+        self.block_sizes = np.bincount(design.blocks)
+
+    def run(self, allowed: Array, own: Array, lasso_strength: float) -> None:
+        norms = weight_norms(self.design, allowed, own, lasso_strength, self.backend)
+        self._grow(np.where(own & allowed, np.inf, norms))
+        unsettled = list(range(len(allowed)))
+        while unsettled := [effect for effect in unsettled if self.parents[effect].any()]:
+            unsettled = self._prune(unsettled)
+
+    def _errors(self, sets: dict[int, list[Array]]) -> dict[int, Array]:
+        effects = np.repeat(list(sets), [len(each) for each in sets.values()])
+        errors = heldout_errors(self.design, effects, np.vstack(list(sets.values())), self.backend)
+        errors += 1e-8 * self.block_sizes[:, None]  # below this, an exact system's errors are round-off
+        return {effect: errors[:, effects == effect] for effect in sets}
+
+    def _grow(self, norms: Array) -> None:
+        """Add causes in the lasso's order, and stop where the penalised error is least."""
+        sets = {}
+        for effect, row in enumerate(np.where(self.required, 0, norms)):
+            ranked = np.argsort(-row, kind="stable")[: min(MAX_PARENTS, np.count_nonzero(row > 1e-3))]
+            members = np.arange(len(row))
+            sets[effect] = [self.required[effect] | np.isin(members, ranked[:size]) for size in range(len(ranked) + 1)]
+        for effect, errors in self._errors(sets).items():
+            score = np.log(errors.sum(axis=0)) + self.threshold * np.arange(errors.shape[1])
+            self.parents[effect] = sets[effect][score.argmin()]
+
+    def _prune(self, effects: list[int]) -> list[int]:
+        """Score each parent by leaving it out, drop the weakest if it does not pay, and return who lost one."""
+        members = np.arange(self.parents.shape[1])
+        sets = {
+            effect: [self.parents[effect] & (members != out) for out in (-1, *members[self.parents[effect]])]
+            for effect in effects
+        }
+        blocks = len(self.block_sizes)
+        resamples = self.backend.rng.multinomial(blocks, np.full(blocks, 1 / blocks), _RESAMPLES)
+        changed = []
+        for effect, errors in self._errors(sets).items():
+            parents, total, resampled = members[self.parents[effect]], errors.sum(axis=0), resamples @ errors
+            self.strength[effect, parents] = np.maximum(0, 1 - total[0] / total[1:])
+            self.stability[effect, parents] = (np.log(resampled[:, 1:] / resampled[:, :1]) > self.threshold).mean(
+                axis=0
+            )
+            gains = np.where(self.required[effect, parents], np.inf, np.log(total[1:] / total[0]))
+            if gains.min() < self.threshold:
+                weakest = effect, parents[gains.argmin()]
+                self.parents[weakest] = self.strength[weakest] = self.stability[weakest] = 0
+                changed.append(effect)
+        return changed
+
+
+def _cautions(episodes: Episodes, design: Design, adjacency: Array, changing: Array) -> list[str]:
+    schema, notes = episodes.schema, []
+    width = len(schema.observations)
+    idle = [
+        quoted(column.name)
+        for at, column in enumerate(schema.actions, width)
+        if changing[at] and not adjacency[:, at].any()
+    ]
+    persistence = (design.inputs[:, :width] * design.targets).mean(axis=0)
+    if idle and persistence.max() > 0.99:
+        notes.append(
+            f"No effect of {', '.join(idle)} was found, and the measurements barely move from one step to the next. "
+            f"The steps look too short: try discover with --stride {5 * design.overlap}."
+        )
+    if adjacency.sum(axis=1).max() >= MAX_PARENTS:
+        notes.append(f"A variable has {MAX_PARENTS} causes, the most that are searched, so it may have more.")
+    return notes

@@ -1,0 +1,126 @@
+"""From episodes and a graph to a structural model, with its error on held-out data."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from rayca.core import Array, Episodes, Rng
+from rayca.errors import InputError, quoted
+from rayca.models.structural.adversarial import train_adversarial
+from rayca.models.structural.dynamics import Dynamics
+from rayca.models.structural.graph import Graph
+from rayca.models.structural.likelihood import train_location_scale
+from rayca.models.structural.model import StructuralModel, outcome_inputs
+from rayca.models.structural.outcome_training import train_outcomes
+from rayca.models.structural.problem import MechanismSettings, Problem
+from rayca.models.structural.transitions import (
+    Inputs,
+    Transitions,
+    check_continuous,
+    check_enough,
+    least_squares,
+    varies,
+)
+from rayca.neural.training import Backend
+
+TRAINING, STOPPING, HELD_OUT = range(3)
+_STARTS_PER_DOMAIN = 1000
+
+
+def split(transitions: Transitions, rng: Rng) -> Array:
+    """Return each row's part. Of each domain's blocks, a tenth tell training when to stop, and a tenth are held out."""
+    blocks, first, position = np.unique(transitions.block, return_index=True, return_inverse=True)
+    order = np.lexsort((rng.random(len(blocks)), transitions.domain[first]))
+    parts = np.empty(len(blocks), dtype=int)
+    parts[order] = np.resize([TRAINING] * 3 + [STOPPING] + [TRAINING] * 3 + [HELD_OUT] + [TRAINING] * 2, len(blocks))
+    return parts[position]
+
+
+def fit_structural(
+    episodes: Episodes, graph: Graph | None, settings: MechanismSettings, rng: Rng
+) -> tuple[StructuralModel, dict[str, dict[str, float]]]:
+    """Return the model and, for each measurement, its held-out error beside that of "nothing changes"."""
+    check_continuous(episodes.schema)
+    backend, rows = Backend.of(settings.device, rng), Transitions.of(episodes)
+    complete = rows.complete()
+    check_enough(len(complete), rows.state.shape[1] + rows.action.shape[1])
+    _check_domains(episodes, complete)
+    parts = split(complete, rng)
+    if parts.max() < HELD_OUT:
+        raise InputError("too few episodes have a recorded next observation to hold some out.\nGive at least 10.")
+    dynamics = _fit_dynamics(episodes, complete, parts, graph, settings, backend)
+    # The step that ends an episode often has no next observation, and the model's own stands in for it.
+    embedding = dynamics.embeddings[rows.domain]
+    following = np.where(np.isnan(rows.following), dynamics.predict(rows.state, rows.action, embedding), rows.following)
+    stopping = np.isin(rows.block, complete.block[parts == STOPPING])
+    inputs = outcome_inputs(dynamics.inputs, rows.state, rows.action, following)
+    outcomes = train_outcomes(
+        inputs, rows.reward, rows.terminated, np.flatnonzero(~stopping), np.flatnonzero(stopping), backend
+    )
+    model = StructuralModel(
+        episodes.schema,
+        int(episodes.lengths.max()),
+        graph,
+        dynamics,
+        outcomes,
+        *first_observations(episodes, rng),
+        np.array([episodes.actions.min(axis=0), episodes.actions.max(axis=0)]),
+    )
+    return model, _heldout_errors(model, complete.select(parts == HELD_OUT))
+
+
+def _check_domains(episodes: Episodes, complete: Transitions) -> None:
+    column = episodes.schema.domain
+    labels = column.labels or () if column else ()
+    sizes = np.bincount(complete.domain, minlength=len(labels))
+    if column and sizes.min() < 5:
+        raise InputError(
+            f"column {quoted(column.name)}: the domain {quoted(labels[sizes.argmin()])} has "
+            f"{sizes.min()} complete steps, and a domain needs 5.\nRemove it, or merge it with another."
+        )
+
+
+def first_observations(episodes: Episodes, rng: Rng) -> tuple[Array, Array]:
+    """Return a sample of each domain's first complete observations, and their domains."""
+    rows = Transitions.of(episodes)
+    first = rows.select(rng.permutation(np.unique(episodes.episode_of_step[rows.step], return_index=True)[1]))
+    kept = np.concatenate([np.flatnonzero(first.domain == at)[:_STARTS_PER_DOMAIN] for at in np.unique(first.domain)])
+    return first.state[kept], first.domain[kept]
+
+
+def _fit_dynamics(
+    episodes: Episodes,
+    rows: Transitions,
+    parts: Array,
+    graph: Graph | None,
+    settings: MechanismSettings,
+    backend: Backend,
+) -> Dynamics:
+    encoder = Inputs.of(episodes.schema, rows.state, rows.action)
+    inputs, training = encoder(rows.state, rows.action), np.flatnonzero(parts == TRAINING)
+    effects, causes = rows.state.shape[1], encoder.columns[-1] + 1
+    parents = np.ones((effects, causes + 1), dtype=bool) if graph is None else graph.adjacency
+    mask, shifts = parents[:, encoder.columns], parents[:, causes:].any(axis=1) & settings.use_domain
+    linear = least_squares(inputs[parts != HELD_OUT], rows.following[parts != HELD_OUT], mask)
+    left = rows.following - inputs @ linear[:-1] - linear[-1]
+    # What is constant, or exactly linear, has only round-off left: there is nothing for a network to learn.
+    scale = np.where(
+        varies(rows.following) & (left.std(axis=0) > 1e-7 * rows.following.std(axis=0)), left.std(axis=0), 0
+    )
+    targets = left / np.where(scale > 0, scale, np.inf)
+    problem = Problem(
+        inputs, targets, rows.domain, mask, shifts & (scale > 0), training, np.flatnonzero(parts == STOPPING)
+    )
+    train = train_adversarial if settings.mechanism in ("gan", "bigan") else train_location_scale
+    mechanism, embeddings = train(problem, settings, backend)
+    low, high = np.nanmin(episodes.observations, axis=0), np.nanmax(episodes.observations, axis=0)
+    return Dynamics(encoder, linear, scale, mechanism, embeddings.astype(float), low, high, settings.factual_residual)
+
+
+def _heldout_errors(model: StructuralModel, rows: Transitions) -> dict[str, dict[str, float]]:
+    predicted = model.dynamics.predict(rows.state, rows.action, model.dynamics.embeddings[rows.domain])
+    ours, still = (np.sqrt(((guess - rows.following) ** 2).mean(axis=0)) for guess in (predicted, rows.state))
+    return {
+        column.name: {"model": float(ours[at]), "nothing_changes": float(still[at])}
+        for at, column in enumerate(model.schema.observations)
+    }

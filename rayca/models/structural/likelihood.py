@@ -1,0 +1,77 @@
+"""Training a location-scale mechanism: by likelihood or, if it is deterministic, by squared error."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+from torch import Tensor, nn
+
+from rayca.core import Array
+from rayca.models.structural.mechanisms import LOG_SCALE_LIMIT, LocationScale
+from rayca.models.structural.problem import DECAY_ROWS, DomainEmbedding, MechanismSettings, Problem
+from rayca.neural.network import Network
+from rayca.neural.training import Backend, MaskedMlps, Optimiser, minimise, to_numpy
+
+_HIDDEN, _BATCH = (24,), 256
+_COMPONENTS = {"flow": 4, "gaussian": 1, "deterministic": 0}
+
+
+class _Mixture(nn.Module):
+    """Each effect's noise, held at mean 0 and variance 1 so that location and scale mean what they say."""
+
+    def __init__(self, effects: int, components: int, backend: Backend) -> None:
+        super().__init__()
+        start = np.zeros((3, effects, 1, components))
+        start[1], start[2] = np.linspace(-1, 1, components), np.log(0.6)
+        self.raw = backend.parameter(start)
+
+    def parts(self) -> tuple[Tensor, Tensor, Tensor]:
+        weights, means, deviations = self.raw[0].softmax(dim=2), self.raw[1], self.raw[2].exp() + 0.03
+        means = means - (weights * means).sum(dim=2, keepdim=True)
+        spread = (weights * (means.square() + deviations.square())).sum(dim=2, keepdim=True).sqrt()
+        return weights, means / spread, deviations / spread
+
+    def log_density(self, noise: Tensor) -> Tensor:
+        weights, means, deviations = (part.transpose(1, 2) for part in self.parts())
+        return ((weights / deviations).log() - ((noise[:, None] - means) / deviations).square() / 2).logsumexp(dim=1)
+
+
+def train_location_scale(
+    problem: Problem, settings: MechanismSettings, backend: Backend
+) -> tuple[LocationScale, Array]:
+    """Return the mechanism and the domains' embeddings."""
+    effects, components = len(problem.mask), _COMPONENTS[settings.mechanism]
+    embedding, mixture = DomainEmbedding(problem, backend), _Mixture(effects, components, backend)
+    networks = MaskedMlps(backend, problem.mask, (*_HIDDEN, 2 * (1 + embedding.size)), skip=True)
+    inputs, targets, domains = map(backend.tensor, (problem.inputs, problem.targets.T, problem.domains))
+
+    def loss(rows: Tensor) -> Tensor:
+        coordinates = embedding()[domains[rows]]
+        location, log_scale = (
+            embedding.combine(heads, coordinates) for heads in networks(inputs[rows]).chunk(2, dim=2)
+        )
+        error = targets[:, rows] - location
+        if not components:
+            return error.square().mean()
+        log_scale = LOG_SCALE_LIMIT * (log_scale / LOG_SCALE_LIMIT).tanh()
+        return (log_scale - mixture.log_density(error * (-log_scale).exp())).mean()
+
+    optimiser = Optimiser([*embedding.parameters(), *mixture.parameters()], settings.learning_rate, settings.updates)
+    optimiser.add(networks.parameters(), decay=DECAY_ROWS / len(problem.training))
+    minimise(backend, optimiser, loss, problem.training, problem.stopping, _BATCH)
+    open_heads = np.hstack([to_numpy(embedding.gate)[:, 0]] * 2)
+    open_heads[:, 1 + embedding.size :] *= bool(components)
+    noise = (to_numpy(part)[:, 0].astype(float) for part in mixture.parts())
+    return LocationScale(gated(networks.export(), open_heads), *noise), to_numpy(embedding())
+
+
+def gated(network: Network, open_heads: Array) -> Network:
+    """Zero the heads that training never used, such as the domain's where it is no parent."""
+    gate = open_heads[:, None].astype(np.float32)
+    return replace(
+        network,
+        weights=(*network.weights[:-1], network.weights[-1] * gate),
+        biases=(*network.biases[:-1], network.biases[-1] * gate),
+        skip=None if network.skip is None else network.skip * gate,
+    )

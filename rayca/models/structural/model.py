@@ -1,0 +1,71 @@
+"""A fitted structural model: a complete simulator."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from rayca.core import Array, Column, Rng, Schema, Step
+from rayca.errors import InputError, choices, quoted
+from rayca.models.structural.dynamics import Dynamics
+from rayca.models.structural.graph import Graph
+from rayca.models.structural.outcomes import Outcomes
+from rayca.models.structural.transitions import Inputs
+
+
+@dataclass(frozen=True, eq=False)
+class StructuralModel:
+    """The simulator's state is the observation, followed by the embedding of the episode's domain."""
+
+    schema: Schema
+    horizon: int
+    graph: Graph | None
+    dynamics: Dynamics
+    outcomes: Outcomes
+    starts: Array  # first observations from the data
+    start_domains: Array
+    action_range: Array  # (2, action columns): the least and the greatest in the data
+    reach: float = 0.0  # how far past the fitted domains episodes are drawn, as a share of the distance between two
+
+    def reset(self, count: int, rng: Rng) -> tuple[Array, Array]:
+        picked = rng.integers(len(self.starts), size=count)
+        embedding = self.dynamics.embeddings[self.start_domains[picked]]
+        if self.reach and len(self.dynamics.embeddings) > 1:
+            domains = len(self.dynamics.embeddings)
+            other = self.dynamics.embeddings[(self.start_domains[picked] + rng.integers(1, domains, count)) % domains]
+            embedding = embedding + rng.uniform(-self.reach, 0.5, (count, 1)) * (other - embedding)
+        return np.hstack([self.starts[picked], embedding]), self.starts[picked]
+
+    def step(self, state: Array, action: Array, rng: Rng) -> Step:
+        dynamics = self.dynamics
+        observation, embedding = np.split(state, [len(dynamics.low)], axis=1)
+        margin = 10 * (dynamics.high - dynamics.low)  # an unstable model must not overflow
+        following = np.clip(
+            dynamics.sample(observation, action, embedding, rng), dynamics.low - margin, dynamics.high + margin
+        )
+        reward, logit = self.consequences(observation, action, following)
+        reward = reward + self.outcomes.reward_noise * rng.standard_normal(len(state))
+        return Step(np.hstack([following, embedding]), following, reward, logit > rng.logistic(size=len(state)))
+
+    def consequences(self, state: Array, action: Array, following: Array) -> tuple[Array, Array]:
+        """Return the expected reward of each transition, and the log-odds that it ends the episode."""
+        transition = outcome_inputs(self.dynamics.inputs, state, action, following)
+        return self.outcomes.expected_reward(transition), self.outcomes.termination_logit(transition)
+
+    def domain_index(self, label: object) -> int:
+        column = self.schema.domain or Column("domain", ())
+        index = int(column.encode(label))
+        if index < 0:
+            raise InputError(f"the model has no domain {quoted(label)}.\n{choices(str(label), column.labels or ())}")
+        return index
+
+    def in_domain(self, label: object) -> StructuralModel:
+        """Return the simulator of one of the fitted domains."""
+        own = self.start_domains == self.domain_index(label)
+        return replace(self, starts=self.starts[own], start_domains=self.start_domains[own], reach=0.0)
+
+
+def outcome_inputs(inputs: Inputs, state: Array, action: Array, following: Array) -> Array:
+    width = state.shape[1]
+    return np.hstack([inputs(state, action), (following - inputs.centre[:width]) / inputs.scale[:width]])

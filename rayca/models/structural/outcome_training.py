@@ -1,0 +1,61 @@
+"""Learning reward and termination."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+from torch import Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits
+
+from rayca.core import Array
+from rayca.models.structural.outcomes import Outcomes
+from rayca.models.structural.transitions import varies
+from rayca.neural.network import Network
+from rayca.neural.training import Backend, MaskedMlps, Optimiser, minimise
+
+_UPDATES, _BATCH = 1200, 256
+
+
+def train_outcomes(
+    transitions: Array, reward: Array, terminated: Array, training: Array, stopping: Array, backend: Backend
+) -> Outcomes:
+    centre, scale = float(reward.mean()), float(reward.std())
+    ending = _termination(transitions, terminated, np.append(training, stopping), backend) if terminated.any() else None
+    if not varies(reward):
+        return Outcomes(None, centre, 0.0, 0.0, ending)
+    outcomes = Outcomes(
+        _reward(transitions, (reward - centre) / scale, training, stopping, backend), centre, scale, 0, ending
+    )
+    left = reward[stopping] - outcomes.expected_reward(transitions[stopping])
+    return replace(outcomes, reward_noise=float(np.sqrt((left**2).mean())))
+
+
+def _reward(transitions: Array, reward: Array, training: Array, stopping: Array, backend: Backend) -> Network:
+    network = MaskedMlps(
+        backend, np.ones((1, transitions.shape[1]), dtype=bool), (64, 32, 1), skip=True, activation="relu"
+    )
+    inputs, targets = backend.tensor(transitions), backend.tensor(reward)
+
+    def loss(rows: Tensor) -> Tensor:
+        return (network(inputs[rows])[0, :, 0] - targets[rows]).square().mean()
+
+    minimise(backend, Optimiser(network.parameters(), 0.01, _UPDATES, decay=0.1), loss, training, stopping, _BATCH)
+    return network.export()
+
+
+def _termination(transitions: Array, terminated: Array, rows: Array, backend: Backend) -> Network:
+    """Endings are rare, and usually rest on few inputs, so a group lasso keeps the network from using the others."""
+    network = MaskedMlps(
+        backend, np.ones((1, transitions.shape[1]), dtype=bool), (16, 1), activation="relu", last_gain=1
+    )
+    inputs, targets = backend.tensor(transitions), backend.tensor(terminated.astype(float))
+    optimiser = Optimiser(network.parameters(), 0.05, _UPDATES)
+    first, last = network.weights
+    for _ in range(_UPDATES):
+        batch = backend.pick(rows, _BATCH)
+        size = (first.square().sum(dim=2) + 1e-8).sqrt().sum() + last.square().sum() / 20
+        optimiser.step(
+            binary_cross_entropy_with_logits(network(inputs[batch])[0, :, 0], targets[batch]) + size / len(rows)
+        )
+    return network.export()

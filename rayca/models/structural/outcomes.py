@@ -1,0 +1,28 @@
+"""Reward and termination, as functions of a transition."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from rayca.core import Array
+from rayca.neural.network import Network
+
+
+@dataclass(frozen=True, eq=False)
+class Outcomes:
+    """The networks see (state, action, next state), standardised. There is none for what never varies."""
+
+    reward: Network | None
+    reward_centre: float
+    reward_scale: float
+    reward_noise: float
+    termination: Network | None
+
+    def expected_reward(self, transition: Array) -> Array:
+        shape = np.zeros(len(transition)) if self.reward is None else self.reward(transition)[0, :, 0]
+        return self.reward_centre + self.reward_scale * shape.astype(float)
+
+    def termination_logit(self, transition: Array) -> Array:
+        return np.full(len(transition), -np.inf) if self.termination is None else self.termination(transition)[0, :, 0]

@@ -1,0 +1,53 @@
+"""How well each of many sets of causes predicts its effect, on rows that the fit has not seen."""
+
+import numpy as np
+import torch
+
+from rayca.core import Array
+from rayca.models.structural.design import Design
+from rayca.models.structural.transitions import least_squares
+from rayca.neural.training import Backend, MaskedMlps, Optimiser, to_numpy
+
+_UPDATES, _BATCH, _HIDDEN = 500, 128, 16
+_MODELS_AT_ONCE, _ROWS_AT_ONCE = 96, 1024
+
+
+def heldout_errors(design: Design, effects: Array, parents: Array, backend: Backend) -> Array:
+    """Return squared errors summed by block, shape (blocks, sets), for each row of `parents`.
+
+    Alternate blocks form two folds. A set is fitted by least squares, then by an MLP on what that leaves,
+    and is credited with the better of the two: a linear system is thus judged free of training noise.
+    The MLP pays for its size. In a short, smooth series it could otherwise read the time off any
+    two variables, and from the time every other one.
+    """
+    errors = []
+    for sets in np.array_split(np.arange(len(effects)), -(-len(effects) // _MODELS_AT_ONCE)):
+        mask = parents[sets][:, design.cause_of]
+        linear, neural = sum(_fold_errors(design, effects[sets], mask, fold, backend) for fold in (0, 1))  # type: ignore[misc]
+        neural *= np.exp(_HIDDEN / 2 * design.parameter_cost)
+        errors.append(np.where(neural.sum(axis=0) < linear.sum(axis=0), neural, linear))
+    return np.hstack(errors)
+
+
+def _fold_errors(design: Design, effects: Array, mask: Array, fold: int, backend: Backend) -> Array:
+    training, testing = (np.flatnonzero((design.blocks % 2 == fold) == side) for side in (True, False))
+    used = mask.sum(axis=0) > 0
+    columns, mask = design.inputs[:, used], mask[:, used]
+    linear = least_squares(columns[training], design.targets[training], mask, effects)
+    left = design.targets[:, effects] - columns @ linear[:-1] - linear[-1]
+    scale = left[training].std(axis=0) + 1e-9
+    errors = np.zeros((2, design.blocks.max() + 1, len(effects)))
+    np.add.at(errors[0], design.blocks[testing], left[testing] ** 2)
+    if not used.any():
+        return errors[[0, 0]]
+    inputs, targets = backend.tensor(columns), backend.tensor(left / scale)
+    networks = MaskedMlps(backend, mask, (_HIDDEN, 1))
+    optimiser = Optimiser(networks.parameters(), 0.03, _UPDATES, decay=min(1.0, 200 / len(training)))
+    for _ in range(_UPDATES):
+        batch = backend.pick(training, _BATCH)
+        optimiser.step((networks(inputs[batch])[..., 0] - targets[batch].T).square().mean(dim=1).sum())
+    with torch.no_grad():
+        for rows in np.array_split(testing, -(-len(testing) // _ROWS_AT_ONCE)):
+            predicted = to_numpy(networks(inputs[backend.tensor(rows)])[..., 0]).T * scale
+            np.add.at(errors[1], design.blocks[rows], (left[rows] - predicted) ** 2)
+    return errors

@@ -1,0 +1,146 @@
+"""Episodes as rows of (state, action, next state), and those as the inputs of a network."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+
+import numpy as np
+
+from rayca.core import Array, Episodes, Label, Schema
+from rayca.errors import InputError, quoted
+
+MIN_TRANSITIONS = 50
+MAX_INPUTS = 1000
+_MIN_BLOCKS = 40
+
+
+@dataclass(frozen=True, eq=False)
+class Transitions:
+    """A row for each decision. `following` is NaN where the next observation was not recorded."""
+
+    state: Array
+    action: Array
+    following: Array
+    reward: Array
+    terminated: Array
+    domain: Array
+    step: Array  # the position among the episodes' decisions
+    block: Array  # rows that are kept together in splits and resamples: an episode, or part of a long one
+
+    @classmethod
+    def of(cls, episodes: Episodes) -> Transitions:
+        rows, episode = episodes.row_of_step, episodes.episode_of_step
+        step = np.arange(len(rows))
+        time = step - episodes.first_steps[episode]
+        longest = len(rows) if len(episodes) >= _MIN_BLOCKS else max(1, len(rows) // _MIN_BLOCKS)
+        everything = cls(
+            episodes.observations[rows],
+            episodes.actions,
+            episodes.observations[rows + 1],
+            episodes.rewards,
+            episodes.terminated[episode] & (time == episodes.lengths[episode] - 1),
+            episodes.domains[episode],
+            step,
+            np.cumsum(time % longest == 0) - 1,
+        )
+        return everything.select(is_recorded(everything.state))
+
+    def __len__(self) -> int:
+        return len(self.state)
+
+    def select(self, which: Array) -> Transitions:
+        return replace(self, **{field.name: getattr(self, field.name)[which] for field in fields(self)})
+
+    def complete(self) -> Transitions:
+        return self.select(is_recorded(self.following))
+
+
+def is_recorded(rows: Array) -> Array:
+    return np.isnan(rows).sum(axis=1) == 0
+
+
+def check_continuous(schema: Schema) -> None:
+    if not schema.observations:
+        raise InputError("the structural model needs measurements, and there are none.\nName them with --obs.")
+    if labelled := [column for column in schema.observations if column.labels is not None]:
+        raise InputError(
+            f"column {quoted(labelled[0].name)}: it holds labels, and the structural model takes measurements.\n"
+            "Leave it out of --obs, or name it with --domain if it is the site."
+        )
+
+
+def check_enough(rows: int, inputs: int) -> None:
+    if inputs > MAX_INPUTS:
+        raise InputError(
+            f"the networks would have {inputs:,} inputs, and the limit is {MAX_INPUTS:,}.\nUse fewer columns or lags."
+        )
+    needed = max(MIN_TRANSITIONS, 5 * inputs)
+    if rows < needed:
+        raise InputError(
+            f"there are {rows} steps with a recorded next observation, and these columns need at least {needed}.\n"
+            "Give more rows or fewer columns, and check that --episode or --time puts the rows in sequence."
+        )
+
+
+def varies(values: Array) -> Array:
+    """Return which columns change by more than round-off."""
+    low, high = np.nanmin(values, axis=0), np.nanmax(values, axis=0)
+    return high - low > 1e-10 * np.maximum(np.abs(low), np.abs(high))
+
+
+def spread(values: Array) -> Array:
+    """Return each column's standard deviation, or 1 where it is constant."""
+    return np.where(varies(values), np.nanstd(values, axis=0), 1.0)
+
+
+@dataclass(frozen=True, eq=False)
+class Inputs:
+    """Standardises states and amounts, and gives each label of any other action an input of its own."""
+
+    schema: Schema
+    centre: Array
+    scale: Array
+
+    @classmethod
+    def of(cls, schema: Schema, state: Array, action: Array) -> Inputs:
+        raw = cls(schema, np.zeros(1), np.ones(1))(state, action)
+        return cls(schema, np.nanmean(raw, axis=0), spread(raw))
+
+    @cached_property
+    def _tables(self) -> list[Array | None]:
+        return [None if column.labels is None else _label_inputs(column.labels) for column in self.schema.actions]
+
+    @cached_property
+    def columns(self) -> Array:
+        """The state or action column that each input comes from."""
+        widths = [1] * len(self.schema.observations) + [
+            1 if table is None else table.shape[1] for table in self._tables
+        ]
+        return np.repeat(np.arange(len(widths)), widths)
+
+    def __call__(self, state: Array, action: Array) -> Array:
+        taken = [
+            values if table is None else table[values.astype(int)]
+            for table, values in zip(self._tables, action.T, strict=True)
+        ]
+        return (np.column_stack([state, *taken]) - self.centre) / self.scale
+
+
+def _label_inputs(labels: tuple[Label, ...]) -> Array:
+    """Words and small whole numbers name choices. Other numbers, such as 5%, 70% and 100%, are amounts."""
+    if all(not isinstance(label, str) for label in labels) and any(label not in range(21) for label in labels):
+        return np.array(labels, dtype=float)[:, None]
+    return np.eye(len(labels))[:, -1 if len(labels) == 2 else 0 :]
+
+
+def least_squares(inputs: Array, targets: Array, mask: Array, target_of: Array | None = None) -> Array:
+    """Return a regression for each row of `mask`, shape (inputs + 1, masks), with the intercepts last."""
+    design = np.column_stack([inputs, np.ones(len(inputs))])
+    gram, moments = design.T @ design, design.T @ targets
+    coefficients = np.zeros((design.shape[1], len(mask)))
+    for at, row in enumerate(mask):
+        used = np.flatnonzero(np.append(row, True))
+        target = at if target_of is None else target_of[at]
+        coefficients[used, at] = np.linalg.lstsq(gram[np.ix_(used, used)], moments[used, target], rcond=1e-11)[0]
+    return coefficients

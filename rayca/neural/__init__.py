@@ -1,0 +1,1 @@
+"""Small neural networks: trained in torch, then stored and run in NumPy."""

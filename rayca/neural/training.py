@@ -1,0 +1,165 @@
+"""What all torch code shares: the device, a stack of masked MLPs, and the optimiser's loop."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rayca.core import Array, Rng
+from rayca.errors import InputError, quoted
+from rayca.neural.network import Network
+
+
+@dataclass(frozen=True)
+class Backend:
+    """Where tensors live, and the one source of randomness: NumPy's, so that every device draws alike."""
+
+    device: torch.device
+    rng: Rng
+
+    @classmethod
+    def of(cls, device: str, rng: Rng) -> Backend:
+        if device == "auto":
+            device = "cuda" if torch.cuda.is_available() else "cpu"
+        try:
+            return cls(torch.zeros(1, device=device).add(1).to("cpu").to(device).device, rng)
+        except (RuntimeError, AssertionError, ImportError):
+            raise InputError(f"torch cannot use the device {quoted(device)} here.\nTry device=cpu.") from None
+
+    def tensor(self, values: Array) -> Tensor:
+        dtype = torch.int64 if values.dtype.kind in "iu" else torch.float32
+        return torch.tensor(np.ascontiguousarray(values), dtype=dtype, device=self.device)
+
+    def parameter(self, values: Array) -> nn.Parameter:
+        return nn.Parameter(self.tensor(values))
+
+    def normal(self, *shape: int) -> Tensor:
+        return self.tensor(self.rng.standard_normal(shape, dtype=np.float32))
+
+    def pick(self, rows: Array, count: int) -> Tensor:
+        return self.tensor(rows[self.rng.integers(len(rows), size=count)])
+
+
+def to_numpy(tensor: Tensor) -> Array:
+    return tensor.detach().cpu().numpy().copy()
+
+
+class MaskedMlps(nn.Module):
+    """One MLP for each row of `mask`, seeing only the inputs that the row allows. All run as one product."""
+
+    def __init__(
+        self,
+        backend: Backend,
+        mask: Array,
+        sizes: Sequence[int],
+        *,
+        skip: bool = False,
+        activation: str = "silu",
+        last_gain: float = 0.1,
+    ) -> None:
+        super().__init__()
+        count, inputs = mask.shape
+        self.mask, self.activation = backend.tensor(mask[:, :, None].astype(float)), activation
+        weights = [backend.rng.normal(0, n**-0.5, (count, n, m)) for n, m in pairwise([inputs, *sizes])]
+        weights[0] *= mask[:, :, None] * np.sqrt(inputs / np.maximum(mask.sum(axis=1), 1))[:, None, None]
+        weights[-1] *= last_gain
+        biases = [backend.rng.uniform(-0.5, 0.5, (count, 1, size)) for size in sizes]
+        biases[-1] *= 0
+        self.weights, self.biases = ([backend.parameter(each) for each in group] for group in (weights, biases))
+        self.skip = backend.parameter(np.zeros((count, inputs, sizes[-1]))) if skip else None
+        # Indexing a ParameterList costs as much as a small layer, so the forward pass uses the plain lists.
+        self.registered = nn.ParameterList([*self.weights, *self.biases])
+        self._masked, self._activate = not mask.all(), getattr(nn.functional, activation)
+
+    def _visible(self, weight: Tensor) -> Tensor:
+        return weight * self.mask if self._masked else weight
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        """Map (N, in), or (networks, N, in), to (networks, N, out)."""
+        inputs = inputs.expand(len(self.mask), -1, -1)
+        hidden = torch.baddbmm(self.biases[0], inputs, self._visible(self.weights[0]))
+        for weight, bias in zip(self.weights[1:], self.biases[1:], strict=True):
+            hidden = torch.baddbmm(bias, self._activate(hidden), weight)
+        return hidden if self.skip is None else torch.baddbmm(hidden, inputs, self._visible(self.skip))
+
+    def export(self) -> Network:
+        weights = tuple(map(to_numpy, [self._visible(self.weights[0]), *self.weights[1:]]))
+        skip = None if self.skip is None else to_numpy(self._visible(self.skip))
+        return Network(weights, tuple(map(to_numpy, self.biases)), skip, self.activation)
+
+
+class Optimiser:
+    """Adam with a learning rate that falls along a cosine."""
+
+    def __init__(
+        self,
+        parameters: Iterable[nn.Parameter],
+        rate: float,
+        updates: int,
+        *,
+        decay: float = 0.0,
+        momentum: float = 0.9,
+        floor: float = 0.02,
+    ) -> None:
+        self.parameters, self.peak, self.updates, self.floor, self.done = list(parameters), rate, updates, floor, 0
+        self.adam = torch.optim.AdamW(self.parameters, rate, (momentum, 0.99), weight_decay=decay, fused=True)
+
+    def add(self, parameters: Iterable[nn.Parameter], decay: float) -> None:
+        """Train more parameters, with a weight decay of their own."""
+        added = list(parameters)
+        self.parameters += added
+        self.adam.add_param_group({"params": added, "weight_decay": min(decay, 2.0)})
+
+    @property
+    def rate(self) -> float:
+        return self.peak * (self.floor + (1 - self.floor) * (1 + math.cos(math.pi * self.done / self.updates)) / 2)
+
+    def step(self, loss: Tensor, *, keep_graph: bool = False) -> None:
+        self.differentiate(loss, keep_graph=keep_graph)
+        self.apply()
+
+    def differentiate(self, loss: Tensor, *, keep_graph: bool = False) -> None:
+        for parameter in self.parameters:
+            parameter.grad = None
+        loss.backward(inputs=self.parameters, retain_graph=keep_graph)
+
+    def apply(self) -> None:
+        for group in self.adam.param_groups:
+            group["lr"] = self.rate
+        self.adam.step()
+        self.done += 1
+
+
+def minimise(
+    backend: Backend,
+    optimiser: Optimiser,
+    loss: Callable[[Tensor], Tensor],
+    rows: Array,
+    stopping_rows: Array,
+    batch: int,
+) -> None:
+    """Descend on batches of `rows`, and end at the parameters that did best on `stopping_rows`."""
+    watched = backend.tensor(backend.rng.permutation(stopping_rows)[:4096])
+    best, kept = math.inf, None
+    for update in range(1, optimiser.updates + 1):
+        optimiser.step(loss(backend.pick(rows, batch)))
+        if update % 50 == 0 or update == optimiser.updates:
+            with torch.no_grad():
+                current = float(loss(watched))
+            # A later state has seen more data, and wins unless it is clearly worse.
+            if current < best + 0.01 * min(abs(best), 1):
+                best, kept = min(best, current), [each.detach().clone() for each in optimiser.parameters]
+    if kept is None:
+        raise diverged()
+    for parameter, value in zip(optimiser.parameters, kept, strict=True):
+        parameter.data = value
+
+
+def diverged() -> InputError:
+    return InputError("training diverged, so there is no model.\nLower learning_rate or beta, or use acamda-flow.")

@@ -1,0 +1,62 @@
+"""CartPole with noise, a pole of any length and a tilted track. The other constants are Gymnasium's."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from rayca.core import Array, Column, Rng, Schema, Step
+from rayca.tasks.continuous import continuous_task, numbered
+from rayca.tasks.task import Task
+
+GRAVITY, POLE_MASS, TOTAL_MASS, FORCE, SECONDS = 9.8, 0.1, 1.1, 10.0, 0.02
+TRACK_LIMIT, ANGLE_LIMIT = 2.4, np.radians(12)
+NOISE = np.array([0.002, 0.05, 0.002, 0.1])
+HALF_LENGTHS = {"a": 0.3, "b": 0.5, "c": 0.7, "near": 0.6, "far": 0.9, "remote": 0.08}
+TILTS = {"a": -0.08, "b": 0.0, "c": 0.08, "near": 0.04, "far": 0.12, "remote": 0.17}
+GRAPH = "110000 011111 001100 001111"
+
+
+@dataclass(frozen=True)
+class CartPole:
+    """The state is the cart's position and velocity, and the pole's angle and angular velocity."""
+
+    windy: bool = False
+    half_length: float = 0.5
+    tilt: float = 0.0
+    schema = Schema(numbered("obs", 4), (Column("action", (0, 1)),))
+    horizon = 200
+
+    def reset(self, count: int, rng: Rng) -> tuple[Array, Array]:
+        state = rng.uniform(-0.05, 0.05, (count, 4))
+        return state, state
+
+    def step(self, state: Array, action: Array, rng: Rng) -> Step:
+        noise = rng.standard_normal(state.shape)
+        if self.windy:  # gusts from either side, with the variance of the plain noise
+            noise[:, 1::2] = rng.choice([-0.95, 0.95], (len(state), 2)) + 0.3122 * noise[:, 1::2]
+        state = self.drift(state, action) + NOISE * noise
+        fallen = (np.abs(state[:, 0]) > TRACK_LIMIT) | (np.abs(state[:, 2]) > ANGLE_LIMIT)
+        return Step(state, state, np.ones(len(state)), fallen)
+
+    def drift(self, state: Array, action: Array) -> Array:
+        """Take one Euler step with no noise."""
+        _, velocity, angle, spin = state.T
+        moment, cosine = POLE_MASS * self.half_length / TOTAL_MASS, np.cos(angle)
+        push = (
+            FORCE * (2 * action[:, 0] - 1) / TOTAL_MASS + moment * spin**2 * np.sin(angle) + GRAVITY * np.sin(self.tilt)
+        )
+        inertia = self.half_length * (4 / 3 - POLE_MASS * cosine**2 / TOTAL_MASS)
+        turning = (GRAVITY * np.sin(angle + self.tilt) - push * cosine) / inertia
+        return state + SECONDS * np.column_stack([velocity, push - moment * turning * cosine, spin, turning])
+
+
+def cartpole(windy: bool, heterogeneous: bool) -> Task:
+    name = f"cartpole-{'windy' if windy else 'noisy'}-{'hd' if heterogeneous else 'sd'}"
+    parameters = TILTS if windy else HALF_LENGTHS
+    return continuous_task(
+        name,
+        lambda value: CartPole(windy, tilt=value) if windy else CartPole(half_length=value),
+        parameters if heterogeneous else {"b": parameters["b"]},
+        GRAPH,
+        success=200,
+    )

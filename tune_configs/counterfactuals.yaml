@@ -1,0 +1,6 @@
+# How close are counterfactuals to the true ones? On var-scaled, the action also scales the noise.
+settings: {steps: 6000, learner: none}
+grid:
+  task: [var, var-scaled]
+  method: [acamda-flow, acamda]
+seeds: {first: 1000, count: 10}
