@@ -40,7 +40,8 @@ def accuracy() -> None:
     for name, (table, truth) in systems.items():
         missed, false, seconds = np.transpose([score(table(seed=seed), truth, seed) for seed in range(1000, 1010)])
         print(
-            f"{name}: missed {missed.mean():.1f}, false {false.mean():.1f}, CPU s {seconds.mean():.1f} (most {seconds.max():.1f})"
+            f"{name}: missed {missed.mean():.1f}, false {false.mean():.1f}, "
+            f"CPU s {seconds.mean():.1f} (most {seconds.max():.1f})"
         )
 
 

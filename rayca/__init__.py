@@ -1,6 +1,20 @@
 """Causal model-based reinforcement learning from logged data, scaled on Ray."""
 
-from rayca.api import augment, collect, compare, discover, evaluate, fit, load, read, sweep, write_report
+from rayca.api import (
+    augment,
+    collect,
+    compare,
+    discover,
+    evaluate,
+    fit,
+    load,
+    make_env,
+    read,
+    register_rllib_env,
+    sweep,
+    transfer,
+    write_report,
+)
 from rayca.errors import InputError
 
 __all__ = [
@@ -12,7 +26,10 @@ __all__ = [
     "evaluate",
     "fit",
     "load",
+    "make_env",
     "read",
+    "register_rllib_env",
     "sweep",
+    "transfer",
     "write_report",
 ]

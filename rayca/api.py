@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -85,14 +86,10 @@ def fit(
     columns, config = _columns_and_config(options)
     if out is not None:
         store.check_folder(out)
-    fitted = fitting.fit(reader.read(log, trial, columns, unconfounded), config, seed)
-    if out is not None:
-        from rayca.report.pages import fit_page
-
-        page = fit_page(fitted)
-        fitted.save(out)
-        store.write_atomically(store.join(out, "report.html"), page)
-    return fitted
+    reading = reader.read(log, trial, columns, unconfounded)
+    with _learners(config.uses_rllib):
+        fitted = fitting.fit(reading, config, seed)
+    return _saved(fitted, out)
 
 
 def discover(
@@ -183,6 +180,65 @@ def evaluate(
     return evaluating.evaluate(make_task(task), *model_and_policy(fitted), episodes, seed, horizon, domain)
 
 
+def transfer(
+    fitted: Fit | Location,
+    data: Source | Episodes | None = None,
+    *,
+    task: str | None = None,
+    target: str | None = None,
+    seed: int = 0,
+    out: Location | None = None,
+    **options: Any,
+) -> Fit:
+    """Take a structural fit to a new site. Its policy already adapts within an episode; this goes further.
+
+    With `data`, a small unconfounded file from the site, only the domain embedding is refitted. With `task`,
+    the policy goes on training in that task's domain `target`, beside one trained from scratch.
+    """
+    from rayca import store
+    from rayca.experiment import transfer as transferring
+    from rayca.experiment.augment import for_model
+    from rayca.experiment.config import check_ranges
+    from rayca.experiment.fitted import Fit, structural_model
+    from rayca.tasks import make_task
+
+    if (data is None) == (task is None):
+        raise InputError("the new site is not clear.\nGive either --data or --task.")
+    check_ranges(seed=seed)
+    columns, config = _columns_and_config(options)
+    if out is not None:
+        store.check_folder(out)
+    source = fitted if isinstance(fitted, Fit) else load(fitted)
+    if not isinstance(source, Fit):
+        raise InputError("a transfer needs both the model and the policy.\nName the folder of the fit.")
+    model = structural_model(source)
+    if data is None:
+        return _saved(transferring.warm_start(source, make_task(task or ""), target, config, seed), out)
+    episodes = for_model(model, _read_like(model.schema, data, columns.model_dump(exclude_unset=True)))
+    with _learners(transferring.continued(source, config).uses_rllib):
+        return _saved(transferring.few_shot(source, episodes, config, seed), out)
+
+
+def make_env(source: Any, *, num_envs: int | None = None, domain: str | None = None, horizon: int | None = None) -> Any:
+    """Return a Gymnasium environment or, with `num_envs`, a vector environment.
+
+    `source` is a fit, a model, the folder of a fit, or a task. The observations are beliefs for a latent model;
+    for a structural one, the measurements followed by the estimate of the domain's embedding.
+    """
+    from rayca.experiment.config import check_ranges
+    from rayca.experiment.environments import environment
+
+    check_ranges(num_envs=num_envs, horizon=horizon)
+    return environment(source, num_envs, domain, horizon)
+
+
+def register_rllib_env() -> str:
+    """Register our environments with RLlib, and return the name. Pass `env_config={"env": rayca.make_env(...)}`."""
+    from rayca.distributed.rllib import register_env
+
+    return register_env()
+
+
 def sweep(
     config: Location | Mapping[str, Any],
     out: Location,
@@ -198,7 +254,8 @@ def sweep(
 
     grid = load_grid(config, overrides)
     runner: Runner = sweeping.run_serially if serial else partial(_run_on_ray, address=address)
-    return sweeping.sweep(grid, out, runner, observer or sweeping.Observer())
+    with _learners(serial and any(run.config.uses_rllib for run in grid.runs)):
+        return sweeping.sweep(grid, out, runner, observer or sweeping.Observer())
 
 
 def compare(*folders: Location) -> pd.DataFrame:
@@ -227,6 +284,27 @@ def _run_on_ray(*arguments: Any, address: str | None) -> str | None:
     from rayca.distributed.tune import run_on_ray
 
     return run_on_ray(*arguments, address=address)
+
+
+def _learners(rllib: bool) -> AbstractContextManager[Any]:
+    """RLlib's learners need a running Ray; our own need nothing."""
+    if not rllib:
+        return nullcontext()
+    import rayca.distributed.rllib  # noqa: F401  (it registers its learners)
+    from rayca.distributed.runtime import connected
+
+    return connected(None, dashboard=False)
+
+
+def _saved(fitted: Fit, out: Location | None) -> Fit:
+    if out is not None:
+        from rayca import store
+        from rayca.report.pages import fit_page
+
+        page = fit_page(fitted)
+        fitted.save(out)
+        store.write_atomically(store.join(out, "report.html"), page)
+    return fitted
 
 
 def _read_like(schema: Schema, source: Source | Episodes, columns: Mapping[str, Any]) -> Reading:

@@ -6,7 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rayca.core import Column
-from rayca.models.latent.em import Corpus, expected_counts
+from rayca.models.latent import adam
+from rayca.models.latent.corpus import Corpus
+from rayca.models.latent.em import expected_counts
 from rayca.policies.point_based import plan
 from rayca.policies.policy import Actor
 from rayca.rollout import rollout
@@ -24,6 +26,7 @@ def test_likelihood_equals_the_sum_over_all_latent_paths(model, seed):
     listed = np.log([sum(chance for _, chance in paths(model, episode)) for episode in each(episodes)])
     assert model.log_likelihood(episodes) == pytest.approx(listed)
     assert expected_counts(model, Corpus.of(episodes, model.alphabet))[0] == pytest.approx(listed.sum(), rel=1e-5)
+    assert adam.log_likelihood(model, Corpus.of(episodes, model.alphabet)) == pytest.approx(listed.sum(), rel=1e-5)
 
 
 @given(models, seeds)

@@ -121,6 +121,30 @@ def augment(
 
 
 @app.command()
+@with_column_flags
+def transfer(
+    columns: dict[str, Any],
+    folder: Annotated[str, Argument(metavar="DIR", help="The --out folder of a structural fit.")],
+    out: Annotated[str, Option(metavar="DIR", help="Where the adapted fit goes.")],
+    data: Annotated[str | None, Option(metavar="FILE", help="A small unconfounded file from the new site.")] = None,
+    task: Annotated[str | None, Option(help="Or a true task to go on training in.")] = None,
+    target: Annotated[str | None, Option(help="The task's domain to train in.")] = None,
+    settings: Settings = None,
+    seed: Seed = 0,
+    json: Json = False,
+) -> None:
+    """Adapt a structural fit to a new site."""
+    from rayca.cli import printing
+
+    options = columns | parse_settings(settings, api.transfer)
+    fitted = api.transfer(folder, data, task=task, target=target, seed=seed, out=out, **options)
+    if json:
+        printing.print_json(fitted.summary)
+    else:
+        printing.print_fit(fitted.summary, out)
+
+
+@app.command()
 def evaluate(
     folder: Annotated[str, Argument(metavar="DIR", help="The --out folder of a fit.")],
     task: Annotated[str, Option(help="The true task to act in.")],

@@ -69,6 +69,8 @@ def _print_structural(summary: dict[str, Any]) -> None:
     warn(summary["warnings"])
     if "policy" in summary:
         say(wording.structural_answer(summary))
+    if "warm_start" in summary:
+        say(wording.warm_start(summary))
 
 
 def _print_latent(summary: dict[str, Any]) -> None:

@@ -28,7 +28,7 @@ class Cluster:
 
 
 @contextmanager
-def connected(address: str | None) -> Iterator[Cluster]:
+def connected(address: str | None, dashboard: bool = True) -> Iterator[Cluster]:
     """Use the Ray that this process already has, or the one at `address`, or else an embedded one."""
     if ray.is_initialized():
         yield Cluster(None)
@@ -41,7 +41,7 @@ def connected(address: str | None) -> Iterator[Cluster]:
         with context:
             yield Cluster(_url(context.dashboard_url))
     else:
-        with _embedded() as cluster:
+        with _embedded(dashboard) as cluster:
             yield cluster
 
 
@@ -72,7 +72,7 @@ def _token() -> str:
 
 
 @contextmanager
-def _embedded() -> Iterator[Cluster]:
+def _embedded(dashboard: bool) -> Iterator[Cluster]:
     real_home = str(Path.home())
     with tempfile.TemporaryDirectory(prefix="rayca-", ignore_cleanup_errors=True) as home:
         private = private_environment(Path(home))
@@ -83,7 +83,7 @@ def _embedded() -> Iterator[Cluster]:
                 with environment({**private, **_ONE_THREAD}):
                     context = ray.init(
                         "local",
-                        include_dashboard=True,
+                        include_dashboard=dashboard,
                         dashboard_host="127.0.0.1",
                         logging_level=logging.ERROR,
                         log_to_driver=False,

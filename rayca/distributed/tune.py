@@ -13,6 +13,7 @@ from ray import tune
 
 from rayca.core import Episodes
 from rayca.distributed.runtime import connected, environment
+from rayca.errors import InputError
 from rayca.experiment.run import Run
 from rayca.experiment.sweep import Observer, attempt
 
@@ -25,6 +26,8 @@ class _Pack(tune.Trainable):
 
     def setup(self, config: dict[str, Any]) -> None:
         self.packs, self.data, self.folder = ray.get(config["shared"])
+        if _env_runners([run for pack in self.packs for run in pack]) is not None:
+            import rayca.distributed.rllib  # noqa: F401  (it registers its learners)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         return True
@@ -46,6 +49,11 @@ class _Progress(tune.Callback):
         return {"observer": Observer()}
 
 
+def _env_runners(runs: Sequence[Run]) -> int | None:
+    """Return the most remote runners that a run asks for, or None if no run uses RLlib."""
+    return max((run.config.env_runners for run in runs if run.config.uses_rllib), default=None)
+
+
 def run_on_ray(
     runs: Sequence[Run], data: Episodes | None, folder: str, observer: Observer, *, address: str | None = None
 ) -> str | None:
@@ -61,8 +69,11 @@ def run_on_ray(
     ):
         if cluster.dashboard:
             observer.dashboard(cluster.dashboard, cluster.token_file)
+        bundles = [{"CPU": 1}] * (1 + (_env_runners(runs) or 0))
+        if not address and len(bundles) > (cpus := ray.cluster_resources().get("CPU", 0)):
+            raise InputError(f"a run needs {len(bundles)} CPUs, and Ray has {cpus:.0f}.\nLower env_runners.")
         tune.Tuner(
-            _Pack,
+            tune.with_resources(_Pack, tune.PlacementGroupFactory(bundles)),
             param_space={"pack": tune.grid_search(range(len(packs))), "shared": ray.put((packs, data, folder))},
             tune_config=tune.TuneConfig(
                 reuse_actors=True, trial_name_creator=lambda trial: names[trial.config["pack"]]

@@ -20,6 +20,7 @@ _RANGES = {
     "episodes": (1, MAX_EPISODES),
     "steps": (1, MAX_STEPS),
     "horizon": (1, MAX_HORIZON),
+    "num_envs": (1, 1_000_000),
     "lags": (1, 100),
     "stride": (1, 10_000),
 }
@@ -38,7 +39,14 @@ class FitConfig(BaseModel):
     discount: float | None = Field(None, gt=0, le=1)
     updates: int | None = Field(None, ge=1)
     device: str = "auto"
-    learner: Literal["none"] | None = None
+
+    # The policy
+    learner: Literal["planner", "dqn", "dreamer", "rllib-ppo", "rllib-dqn", "none"] | None = None
+    learner_steps: int | None = Field(None, ge=1, le=MAX_STEPS)
+    env_runners: int = Field(1, ge=0, le=1024)
+    action_grid: int = Field(9, ge=2, le=101)
+    augment_ratio: float = Field(0.1, ge=0, le=100)
+    caution: float = Field(1.0, ge=0)
 
     # The latent model
     states: int | None = Field(None, ge=1, le=1024)
@@ -59,10 +67,15 @@ class FitConfig(BaseModel):
     bias_through_encoder: bool | None = None
     mean_loss: float | None = Field(None, ge=0)
 
+    @property
+    def uses_rllib(self) -> bool:
+        return self.learner in ("rllib-ppo", "rllib-dqn")
+
 
 class RunConfig(FitConfig):
     """Everything that decides one row of a sweep's results."""
 
+    method: LatentMethod | StructuralMethod | Literal["v-dqn"] | None = None  # type: ignore[assignment]
     task: str | None = None
     seed: int = Field(0, ge=0, lt=2**63)
     expert: str | None = None

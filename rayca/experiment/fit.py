@@ -5,7 +5,7 @@ from typing import Any
 from rayca.core import Episodes
 from rayca.data.reader import Reading
 from rayca.errors import InputError, choices, quoted
-from rayca.experiment import latent, structural
+from rayca.experiment import latent, structural, train
 from rayca.experiment.config import FitConfig
 from rayca.experiment.fitted import Fit, Model
 from rayca.models.structural.transitions import check_continuous
@@ -35,10 +35,16 @@ def check_reading(reading: Reading, method: str) -> None:
         )
 
 
+def check_learner(config: FitConfig, method: str) -> None:
+    if config.learner == ("none" if method in latent.METHODS else "planner"):
+        raise InputError(f"{method} cannot take learner={config.learner}.\nLeave learner out, or choose dqn.")
+
+
 def fit(reading: Reading, config: FitConfig, seed: int) -> Fit:
     episodes = reading.episodes
     method = config.method or structural.default_method(episodes)
     check_reading(reading, method)
+    check_learner(config, method)
     model, policy, found = (_structural if method in structural.METHODS else _latent)(episodes, method, config, seed)
     notes = [*episodes.warnings, *found.pop("warnings")]
     summary = {"method": method, **found, "horizon": model.horizon, "data": describe(episodes), "warnings": notes}
@@ -48,7 +54,14 @@ def fit(reading: Reading, config: FitConfig, seed: int) -> Fit:
 def _structural(episodes: Episodes, method: str, config: FitConfig, seed: int) -> _Found:
     model, errors = structural.fit_model(episodes, method, config, seed)
     graph = model.graph.summary if model.graph else {"edges": structural.every_edge(model.schema), "edge_details": []}
-    return model, None, {**graph, "heldout_error": errors, "warnings": structural.cautions(episodes, model, errors)}
+    policy = train.in_structural_model(model, episodes, config, seed)
+    imagined = train.imagine(model, policy, seed) if policy else {"warnings": []}
+    notes = structural.cautions(episodes, model, errors) + imagined["warnings"]
+    if policy and any(column.labels is None for column in model.schema.actions):
+        notes.append(
+            f"The policy takes each continuous action from {config.action_grid} evenly spaced values (action_grid)."
+        )
+    return model, policy, {**graph, "heldout_error": errors, **imagined, "warnings": notes}
 
 
 def _latent(episodes: Episodes, method: str, config: FitConfig, seed: int) -> _Found:

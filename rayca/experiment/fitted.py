@@ -9,6 +9,7 @@ from typing import Any
 from rayca import store
 from rayca.core import Column, Schema
 from rayca.errors import InputError, printable
+from rayca.models.structural.domain_filter import DomainFilter
 from rayca.models.structural.dynamics import Dynamics
 from rayca.models.structural.graph import Graph
 from rayca.models.structural.mechanisms import Adversarial, LocationScale
@@ -16,15 +17,18 @@ from rayca.models.structural.model import StructuralModel
 from rayca.models.structural.outcomes import Outcomes
 from rayca.models.structural.transitions import Inputs
 from rayca.neural.network import Network
+from rayca.policies.greedy import Greedy, Standardised
 from rayca.policies.point_based import AlphaVectors
 from rayca.policies.policy import Policy, Session
 from rayca.tabular.alphabet import Alphabet, Levels
 from rayca.tabular.pomdp import Pomdp
+from rayca.world import Choices, Observed
 
 # The names of these classes and of their fields are the stored format: see docs/formats.md.
 _TABULAR = AlphaVectors, Alphabet, Levels, Pomdp
 _STRUCTURAL = Adversarial, Dynamics, Graph, Inputs, LocationScale, Network, Outcomes, StructuralModel
-_STORED = {each.__name__: each for each in (Column, Policy, Schema, *_TABULAR, *_STRUCTURAL)}
+_LEARNED = Choices, DomainFilter, Greedy, Observed, Standardised
+_STORED = {each.__name__: each for each in (Column, Policy, Schema, *_TABULAR, *_STRUCTURAL, *_LEARNED)}
 
 Model = Pomdp | StructuralModel
 

@@ -20,7 +20,7 @@ from rayca.data.reader import Reading, read
 from rayca.errors import InputError, printable, quoted
 from rayca.experiment.collect import collect
 from rayca.experiment.config import RunConfig, validated
-from rayca.experiment.fit import check_reading
+from rayca.experiment.fit import check_learner, check_reading
 from rayca.experiment.run import Run, check
 from rayca.experiment.structural import default_method
 from rayca.experiment.yaml_file import merged, read_config
@@ -75,6 +75,7 @@ def load_grid(config: str | os.PathLike[str] | Mapping[str, Any], overrides: Map
             cells.append(cell.model_copy(update={"method": method}))
             if reading:
                 check_reading(reading, method)
+            check_learner(cell, method)
             check(cells[-1], data)
         except InputError as error:
             raise InputError(f"{where}: {error}") from None

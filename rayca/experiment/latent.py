@@ -11,7 +11,9 @@ import numpy as np
 from rayca.core import Episodes, stream
 from rayca.errors import InputError, quoted
 from rayca.experiment.config import FitConfig
-from rayca.models.latent.em import Corpus, EmSettings, fit_em
+from rayca.experiment.train import in_latent_model
+from rayca.models.latent.corpus import Corpus
+from rayca.models.latent.em import EmSettings, fit_em
 from rayca.policies.point_based import plan
 from rayca.policies.policy import Actor, Policy
 from rayca.rollout import rollout
@@ -38,8 +40,6 @@ def as_seen_by(method: str, episodes: Episodes) -> Episodes:
 
 def solve(episodes: Episodes, alphabet: Alphabet, method: str, config: FitConfig, seed: int) -> Solution:
     """Fit and plan. All methods take the alphabet and the horizon of all the data, and so stay comparable."""
-    if config.preset == "paper":
-        raise InputError("the latent model has no preset paper.\nUse preset=single.")
     seen = as_seen_by(method, episodes)
     if not len(seen):
         raise InputError(f"{method} has no episodes to learn from.\nGive it a trial, or choose another method.")
@@ -51,7 +51,16 @@ def solve(episodes: Episodes, alphabet: Alphabet, method: str, config: FitConfig
             f"and the limit is {MAX_TRANSITION_CELLS:,}.\nLower the key states."
         )
     horizon = config.horizon or int(episodes.lengths.max())
-    model = fit_em(Corpus.of(seen, alphabet), horizon, settings, stream(seed, "fit"))
+    corpus, rng = Corpus.of(seen, alphabet), stream(seed, "fit")
+    if config.preset == "paper":
+        from rayca.models.latent.adam import fit_adam  # loads torch
+
+        model = fit_adam(corpus, horizon, settings.states, config.updates, config.device, rng)
+    else:
+        model = fit_em(corpus, horizon, settings, rng)
+    learner = config.learner or ("dreamer" if config.preset == "paper" and horizon > 1 else "planner")
+    if learner != "planner":
+        return Solution(model, in_latent_model(model, learner, config, seed))
     return Solution(model, plan(model, stream(seed, "plan"), discount=config.discount or 1.0, beliefs=config.beliefs))
 
 
@@ -74,8 +83,10 @@ def imagined_return(solution: Solution, seed: int) -> float:
     model = solution.model
     if model.horizon == 1:  # the best fixed action's value is exact, so only the gain over it is sampled
         fixed = model.action_values()
-        values = model.start(model.reset(10 * _IMAGINED_EPISODES, stream(seed, "imagine"))[1]) @ model.reward.T
-        return float(fixed.max() + (values.max(axis=1) - values[:, fixed.argmax()]).mean())
+        _, observation = model.reset(10 * _IMAGINED_EPISODES, stream(seed, "imagine"))
+        taken = model.alphabet.action_indices(Actor(solution.policy).act(observation, np.zeros(0)))
+        gains = model.start(observation) * (model.reward[taken] - model.reward[fixed.argmax()])
+        return float(fixed.max() + gains.sum(axis=1).mean())
     count = max(20, min(_IMAGINED_EPISODES, 2_000_000 // model.horizon))
     return float(rollout(model, Actor(solution.policy), count, stream(seed, "imagine")).returns.mean())
 

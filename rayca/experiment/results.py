@@ -26,6 +26,7 @@ METRICS = (
     "counterfactual_error",
     "spread",
     "heldout_error",
+    "samples",
     "heldout_log_likelihood",
     "imagined_return",
     "cpu_seconds",

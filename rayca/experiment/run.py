@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_limits
 
 from rayca.core import Episodes, concatenate, stream
 from rayca.errors import InputError
-from rayca.experiment import latent, structural
+from rayca.experiment import latent, structural, train
 from rayca.experiment.collect import collect
 from rayca.experiment.config import FitConfig, RunConfig
 from rayca.experiment.evaluate import evaluate
@@ -51,6 +51,8 @@ def check(config: RunConfig, data: Episodes | None) -> None:
             raise InputError(
                 "expert, steps, episode_steps and domain belong to a task.\nRemove them from a sweep over files."
             )
+        if config.method == "v-dqn":
+            raise InputError("v-dqn trains in a true task.\nRemove it from a sweep over files.")
         if config.method not in structural.METHODS:
             _split(config, data)
         return
@@ -60,6 +62,8 @@ def check(config: RunConfig, data: Episodes | None) -> None:
         task.expert(config.expert)
     elif config.log_episodes:
         raise InputError(f"a log needs an expert.\nSet expert to one of: {', '.join(task.experts) or 'none here'}.")
+    if config.method == "v-dqn":
+        return
     if config.steps and config.trial_episodes:
         raise InputError("steps and trial_episodes both give the size of the trial.\nKeep one.")
     if not (config.steps or config.trial_episodes or (config.log_episodes and config.method != "no-obs")):
@@ -95,7 +99,10 @@ def _on_task(config: RunConfig) -> dict[str, float]:
 
 
 @lru_cache(maxsize=8)
-def _fitted(config: RunConfig) -> tuple[Model, Policy | None, dict[str, float]]:
+def _fitted(config: RunConfig) -> tuple[Model | None, Policy | None, dict[str, float]]:
+    if config.method == "v-dqn":
+        policy, samples = train.in_true_task(make_task(config.task or ""), config, config.seed)
+        return None, policy, {"samples": samples}
     wanted = (config.log_episodes, None, config.expert), (config.trial_episodes, config.steps, None)
     length = config.episode_steps or config.horizon
     episodes = concatenate([_collected(config.task, *size, length, config.seed) for size in wanted if any(size[:2])])
@@ -119,7 +126,13 @@ def _shared_graph(episodes: Episodes, config: FitConfig, seed: int) -> Graph:
 def _structural(config: RunConfig, episodes: Episodes) -> tuple[Model, Policy | None, dict[str, float]]:
     model, errors = structural.fit_model(episodes, config.method or "", config, config.seed, _shared_graph)
     ratios = [error["model"] / error["nothing_changes"] for error in errors.values() if error["nothing_changes"]]
-    return model, None, {"heldout_error": float(np.mean(ratios or [0.0]))}
+    policy = train.in_structural_model(model, episodes, config, config.seed)
+    imagined = {"imagined_return": train.imagine(model, policy, config.seed)["policy"]["estimate"]} if policy else {}
+    return (
+        model,
+        policy,
+        {"heldout_error": float(np.mean(ratios or [0.0])), "samples": len(episodes.actions), **imagined},
+    )
 
 
 def _on_data(config: RunConfig, data: Episodes) -> dict[str, float]:

@@ -30,6 +30,11 @@ class Network:
         outputs = hidden @ self.weights[-1] + self.biases[-1]
         return outputs if self.skip is None else outputs + inputs @ self.skip
 
+    def member(self, index: int) -> "Network":
+        """Return one of the MLPs alone."""
+        weights, biases = (tuple(each[index : index + 1] for each in group) for group in (self.weights, self.biases))
+        return Network(weights, biases, None if self.skip is None else self.skip[index : index + 1], self.activation)
+
 
 def _silu(values: Array) -> Array:
     half = values / 2

@@ -88,6 +88,11 @@ class MaskedMlps(nn.Module):
             hidden = torch.baddbmm(bias, self._activate(hidden), weight)
         return hidden if self.skip is None else torch.baddbmm(hidden, inputs, self._visible(self.skip))
 
+    def load(self, network: Network) -> None:
+        with torch.no_grad():
+            for parameter, values in zip(self.registered, network.weights + network.biases, strict=True):
+                parameter.copy_(parameter.new_tensor(values))
+
     def export(self) -> Network:
         weights = tuple(map(to_numpy, [self._visible(self.weights[0]), *self.weights[1:]]))
         skip = None if self.skip is None else to_numpy(self._visible(self.skip))

@@ -81,8 +81,10 @@ class Session:
         if unfamiliar.any() and not self._warned:
             self._warned, first = True, int(unfamiliar.argmax())
             name = self._policy.schema.observations[first].name
-            message = f"{quoted(cells[first])} in {quoted(name)} was never seen in fitting, so the action is a guess."
-            warnings.warn(message, stacklevel=3)
+            seen = f"{quoted(cells[first])} in {quoted(name)}"
+            warnings.warn(
+                f"{seen} was never seen in fitting, nor anything near it: the action is a guess.", stacklevel=3
+            )
 
 
 def _in_column_order(observation: Any, columns: Sequence[Column]) -> list[Any]:

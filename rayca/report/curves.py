@@ -39,6 +39,18 @@ def learning_curves(study: Study, metric: str) -> bytes:
         return as_png(figure)
 
 
+def training_curves(curves: dict[str, list[list[float]]]) -> bytes:
+    """Return a PNG of return against real steps."""
+    with house_style():
+        figure = Figure(figsize=(7, 3.4), layout="constrained")
+        axes = figure.subplots()
+        for colour, (name, points) in zip(COLOURS, curves.items(), strict=False):
+            axes.plot(*np.transpose(points), label=name, color=colour)
+        axes.set(xlabel="steps in the true task", ylabel="Return")
+        axes.legend()
+        return as_png(figure)
+
+
 def _x_axis(study: Study) -> str | None:
     sizes: list[str] = [key for key in ("trial_episodes", "log_episodes") if key in study.keys]
     numeric = [key for key in study.keys if pd.api.types.is_numeric_dtype(study.rows[key])]

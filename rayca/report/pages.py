@@ -12,7 +12,7 @@ from rayca.experiment.fitted import Fit
 from rayca.models.structural.graph import Graph
 from rayca.models.structural.model import StructuralModel
 from rayca.report import wording
-from rayca.report.curves import MAX_PANELS, learning_curves
+from rayca.report.curves import MAX_PANELS, learning_curves, training_curves
 from rayca.report.graph_figure import graph_figure
 from rayca.report.statistics import mean_interval
 from rayca.report.study import METRICS, Study, cell_name, outcome
@@ -64,4 +64,5 @@ def graph_files(graph: Graph) -> dict[str, bytes]:
 
 
 def graph_page(summary: dict[str, Any], figure: bytes | None) -> bytes:
-    return render("structural.html", summary=summary, figure=figure, wording=wording)
+    curves = training_curves(summary["warm_start"]["curves"]) if "warm_start" in summary else None
+    return render("structural.html", summary=summary, figure=figure, curves=curves, wording=wording)

@@ -81,3 +81,13 @@ def structural_answer(summary: Summary) -> str:
         f"{summary['horizon']} decisions, and random actions earn {number(summary['random_return'])}. "
         "These figures rest on the model."
     )
+
+
+def warm_start(summary: Summary) -> str:
+    report = summary["warm_start"]
+    warm, scratch = report["steps_to_goal"]["warm start"], report["steps_to_goal"]["from scratch"]
+    needed = "never got there" if warm is None else f"needed {warm:,}"
+    return (
+        f"In the true task, training from scratch needed {scratch:,} steps to reach {number(report['goal'])}, "
+        f"nearly its best. The warm start {needed}, and its best score was {number(report['return'])}."
+    )

@@ -36,7 +36,8 @@ def continuous_task(
     task = Task(
         name, first, lambda state, _, __, rng: random_actions(schema, len(state), rng), edges=edges, success=success
     )
-    return replace(task, domains=domains) if len(domains) > 1 else task
+    limits = np.repeat([[-1.0], [1.0]], len(schema.actions), axis=1)
+    return replace(task, action_range=limits, domains=domains if len(domains) > 1 else {})
 
 
 def random_actions(schema: Schema, count: int, rng: Rng) -> Array:

@@ -28,6 +28,7 @@ class Task:
     experts: Mapping[str, Behaviour] = field(default_factory=dict)
     domains: Mapping[str, Simulator] = field(default_factory=dict)  # `simulator` is the first of them
     edges: frozenset[tuple[str, str]] | None = None  # the true graph, as (cause, effect)
+    action_range: Array | None = None  # (2, action columns), where some are continuous
     success: float | None = None  # the return that counts as a success
 
     def in_domains(self, names: str | Sequence[str] | None) -> dict[str, Simulator]:

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rayca.core import Array, Episodes, Rng, ragged_range
-from rayca.models.latent.kernels import Sequences, Tables, forward_backward
+from rayca.core import Array, Rng
+from rayca.models.latent.corpus import Corpus
+from rayca.models.latent.kernels import Tables, forward_backward
 from rayca.models.latent.simd import LANES
 from rayca.tabular.alphabet import Alphabet
 from rayca.tabular.pomdp import Pomdp
@@ -23,46 +24,11 @@ class EmSettings:
     starts: int = 4
 
 
-@dataclass(frozen=True, eq=False)
-class Corpus:
-    """Episodes as symbols, with equal episodes held once."""
-
-    alphabet: Alphabet
-    sequences: Sequences
-    repeats: Array
-    confounded: Array
-
-    @classmethod
-    def of(cls, episodes: Episodes, alphabet: Alphabet) -> Corpus:
-        symbols, unconfounded = alphabet.episode_symbols(episodes), len(alphabet.actions)
-        actions, choices = np.full((2, len(symbols)), unconfounded, dtype=np.int32)
-        actions[episodes.row_of_step] = alphabet.action_indices(episodes.actions)
-        np.copyto(choices, actions, where=np.repeat(episodes.confounded, episodes.lengths + 1))
-        kept, repeats = _distinct(episodes, np.column_stack([symbols, actions, choices]))
-        sizes = episodes.lengths[kept] + 1
-        rows = ragged_range(episodes.first_rows[kept], sizes)
-        sequences = Sequences(np.concatenate([[0], np.cumsum(sizes)]), symbols[rows], actions[rows], choices[rows])
-        return cls(alphabet, sequences, repeats.astype(float), episodes.confounded[kept])
-
-
-def _distinct(episodes: Episodes, rows: Array) -> tuple[Array, Array]:
-    """Return one episode of each kind and how often it occurs, in an order that depends on content alone."""
-    kept, repeats = [], []
-    for length in np.unique(episodes.lengths):
-        members = np.flatnonzero(episodes.lengths == length)
-        flat = rows[episodes.first_rows[members, None] + np.arange(length + 1)].reshape(len(members), -1)
-        _, first, count = np.unique(flat.view(f"V{flat[0].nbytes}").ravel(), return_index=True, return_counts=True)
-        kept.append(members[first])
-        repeats.append(count)
-    return np.concatenate(kept), np.concatenate(repeats)
-
-
 def fit_em(corpus: Corpus, horizon: int, settings: EmSettings, rng: Rng) -> Pomdp:
     """Return a maximum-likelihood fit.
 
-    Each update takes a minibatch from the log and one from the trial, each scaled to the size of its
-    whole, so that a tiny trial is in every update at its true weight. Many noisy updates leave local
-    optima that exact EM stays in; a few short starts, of which the likeliest goes on, leave the rest.
+    Many noisy minibatch updates leave local optima that exact EM stays in; a few short starts,
+    of which the likeliest goes on, leave the rest.
     """
     fitter = _Fitter(corpus, settings, rng)
     starts = [fitter.improve(fitter.random_tables(), -(-settings.updates // 4)) for _ in range(settings.starts)]
@@ -73,28 +39,20 @@ class _Fitter:
     def __init__(self, corpus: Corpus, settings: EmSettings, rng: Rng) -> None:
         self.sequences, self.rng = corpus.sequences, rng
         self.layout = _Layout(corpus.alphabet, settings.states)
-        self.regimes = [
-            _Minibatches(corpus, members, settings.batch_steps)
-            for members in (np.flatnonzero(corpus.confounded), np.flatnonzero(~corpus.confounded))
-            if len(members)
-        ]
+        self.minibatches = corpus.minibatches(steps=settings.batch_steps)
         self.confounded = corpus.confounded
         # With one decision, EM moves along what the log leaves open at a rate of trial size over log size.
         # So the trial starts out as heavy as the log, and falls to its true weight before the end.
-        sizes = [regime.cumulative[-1] for regime in self.regimes]
+        sizes = [regime.cumulative[-1] for regime in self.minibatches.regimes]
         self.boost = max(1.0, sizes[0] / sizes[-1]) if np.diff(self.sequences.starts).max() == 2 else 1.0
 
     def random_tables(self) -> Tables:
         return self.layout.maximise(Tables(*(self.rng.gamma(2.0, size=shape) for shape in self.layout.shapes)))
 
-    def _minibatch(self) -> tuple[Array, Array]:
-        episodes, weights = zip(*(regime.draw(self.rng) for regime in self.regimes), strict=True)
-        return np.concatenate(episodes), np.concatenate(weights)
-
     def improve(self, tables: Tables, updates: int) -> Tables:
-        exact, average = all(regime.whole for regime in self.regimes), self.layout.zeros()
+        exact, average = self.minibatches.whole, self.layout.zeros()
         for update in range(updates):
-            episodes, weights = self._minibatch()
+            episodes, weights = self.minibatches.draw(self.rng)
             weights = np.where(self.confounded[episodes], 1, self.boost ** max(0, 1 - update / updates / 0.8)) * weights
             step = 1.0 if exact else _step_size(update / updates)
             for table in average:
@@ -104,7 +62,7 @@ class _Fitter:
         return tables
 
     def likeliest(self, candidates: list[Tables]) -> Tables:
-        episodes, weights = map(np.concatenate, zip(*(self._minibatch() for _ in range(20)), strict=True))
+        episodes, weights = map(np.concatenate, zip(*(self.minibatches.draw(self.rng) for _ in range(20)), strict=True))
         unused = self.layout.zeros()
         return max(
             candidates, key=lambda each: forward_backward(each, self.sequences, episodes, weights, unused) @ weights
@@ -122,24 +80,6 @@ def expected_counts(model: Pomdp, corpus: Corpus) -> tuple[float, Tables]:
 def _step_size(progress: float) -> float:
     """Stay large while exploring, then fall so that the last updates average the noise away."""
     return 0.8 * 0.0125 ** max(0.0, (progress - 0.7) / 0.3)
-
-
-class _Minibatches:
-    """Draws from the episodes of one regime, with weights that add up to their number."""
-
-    def __init__(self, corpus: Corpus, members: Array, batch_steps: int) -> None:
-        self.members, self.repeats = members, corpus.repeats[members]
-        self.cumulative = np.cumsum(self.repeats)
-        mean_steps = np.diff(corpus.sequences.starts)[members].mean() - 1
-        self.size = int(np.ceil(batch_steps / mean_steps))
-        self.whole = len(members) <= self.size
-
-    def draw(self, rng: Rng) -> tuple[Array, Array]:
-        if self.whole:
-            return self.members, self.repeats
-        total = self.cumulative[-1]
-        picked = np.searchsorted(self.cumulative, rng.random(self.size) * total)
-        return self.members[picked], np.full(self.size, total / self.size)
 
 
 class _Layout:

@@ -16,6 +16,7 @@ class Design:
     cause_of: Array  # (inputs,): a cause has an input for each of its lags and labels
     targets: Array  # (N, effects), standardised
     blocks: Array  # (N,), numbered from 0
+    is_domain: Array  # (inputs,)
     overlap: int  # how many rows share each stretch of time
 
     @classmethod
@@ -40,20 +41,26 @@ class Design:
         targets = episodes.observations[rows[present.step] + stride]
         whole = is_recorded(inputs) & is_recorded(targets)
         check_enough(int(whole.sum()) // stride, len(cause_of))
+        is_domain = cause_of == width + len(schema.actions)
         blocks = np.unique(present.block[whole], return_inverse=True)[1]
-        return cls(standardised(inputs[whole]), cause_of, standardised(targets[whole]), blocks, stride)
+        return cls(standardised(inputs[whole]), cause_of, standardised(targets[whole]), blocks, is_domain, stride)
 
     @property
-    def parameter_cost(self) -> float:
-        """The fall in log error that one more parameter must bring, by the Bayesian information criterion."""
-        independent = len(self.inputs) / self.overlap
-        return float(np.log(independent) / independent)
+    def independent_rows(self) -> float:
+        return len(self.inputs) / self.overlap
 
     def reordered(self, causes: Array, effects: Array) -> Design:
         """Return the same problem with causes and effects in the given orders."""
         cause_of = np.argsort(causes)[self.cause_of]
         order = np.argsort(cause_of, kind="stable")
-        return Design(self.inputs[:, order], cause_of[order], self.targets[:, effects], self.blocks, self.overlap)
+        return Design(
+            self.inputs[:, order],
+            cause_of[order],
+            self.targets[:, effects],
+            self.blocks,
+            self.is_domain[order],
+            self.overlap,
+        )
 
 
 def standardised(values: Array) -> Array:

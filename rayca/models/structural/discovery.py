@@ -61,7 +61,7 @@ class _Search:
         self.design, self.required, self.backend = design, required, backend
         self.parents = required.copy()
         self.strength, self.stability = np.zeros((2, *required.shape))
-        self.threshold = max(_MIN_GAIN, 2 * design.parameter_cost)
+        self.threshold = max(_MIN_GAIN, 2 * np.log(design.independent_rows) / design.independent_rows)
         self.block_sizes = np.bincount(design.blocks)
 
     def run(self, allowed: Array, own: Array, lasso_strength: float) -> None:

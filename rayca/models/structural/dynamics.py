@@ -22,6 +22,7 @@ class Dynamics:
     embeddings: Array  # (domains, coordinates)
     low: Array  # the range of the states in the data
     high: Array
+    bulk: Array  # (2, effects): the range of the middle 99% of them
     factual_residual: bool = False
 
     def _prepare(self, state: Array, action: Array) -> tuple[Array, Array]:
@@ -71,6 +72,7 @@ class Dynamics:
             estimate = np.linalg.solve(precision.sum(axis=0) + np.eye(len(estimate)) / 100, pull.sum(axis=0))
         return estimate
 
-    def excess(self, state: Array) -> Array:
-        """Return how far each value lies outside the data's range, as a share of that range."""
-        return np.maximum(0, np.maximum(self.low - state, state - self.high)) / np.maximum(self.high - self.low, 1e-12)
+    def excess(self, state: Array, *, of_bulk: bool = False) -> Array:
+        """Return how far each value lies outside the data's range, or its bulk's, as a share of that range."""
+        low, high = self.bulk if of_bulk else (self.low, self.high)
+        return np.maximum(0, np.maximum(low - state, state - high)) / np.where(high > low, high - low, np.inf)

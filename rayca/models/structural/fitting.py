@@ -18,13 +18,13 @@ from rayca.models.structural.transitions import (
     Transitions,
     check_continuous,
     check_enough,
+    first_observations,
     least_squares,
     varies,
 )
 from rayca.neural.training import Backend
 
 TRAINING, STOPPING, HELD_OUT = range(3)
-_STARTS_PER_DOMAIN = 1000
 
 
 def split(transitions: Transitions, rng: Rng) -> Array:
@@ -55,7 +55,13 @@ def fit_structural(
     stopping = np.isin(rows.block, complete.block[parts == STOPPING])
     inputs = outcome_inputs(dynamics.inputs, rows.state, rows.action, following)
     outcomes = train_outcomes(
-        inputs, rows.reward, rows.terminated, np.flatnonzero(~stopping), np.flatnonzero(stopping), backend
+        inputs,
+        rows.reward,
+        rows.terminated,
+        following.shape[1],
+        np.flatnonzero(~stopping),
+        np.flatnonzero(stopping),
+        backend,
     )
     model = StructuralModel(
         episodes.schema,
@@ -66,7 +72,7 @@ def fit_structural(
         *first_observations(episodes, rng),
         np.array([episodes.actions.min(axis=0), episodes.actions.max(axis=0)]),
     )
-    return model, _heldout_errors(model, complete.select(parts == HELD_OUT))
+    return model, model.errors(complete.select(parts == HELD_OUT))
 
 
 def _check_domains(episodes: Episodes, complete: Transitions) -> None:
@@ -78,14 +84,6 @@ def _check_domains(episodes: Episodes, complete: Transitions) -> None:
             f"column {quoted(column.name)}: the domain {quoted(labels[sizes.argmin()])} has "
             f"{sizes.min()} complete steps, and a domain needs 5.\nRemove it, or merge it with another."
         )
-
-
-def first_observations(episodes: Episodes, rng: Rng) -> tuple[Array, Array]:
-    """Return a sample of each domain's first complete observations, and their domains."""
-    rows = Transitions.of(episodes)
-    first = rows.select(rng.permutation(np.unique(episodes.episode_of_step[rows.step], return_index=True)[1]))
-    kept = np.concatenate([np.flatnonzero(first.domain == at)[:_STARTS_PER_DOMAIN] for at in np.unique(first.domain)])
-    return first.state[kept], first.domain[kept]
 
 
 def _fit_dynamics(
@@ -114,13 +112,7 @@ def _fit_dynamics(
     train = train_adversarial if settings.mechanism in ("gan", "bigan") else train_location_scale
     mechanism, embeddings = train(problem, settings, backend)
     low, high = np.nanmin(episodes.observations, axis=0), np.nanmax(episodes.observations, axis=0)
-    return Dynamics(encoder, linear, scale, mechanism, embeddings.astype(float), low, high, settings.factual_residual)
-
-
-def _heldout_errors(model: StructuralModel, rows: Transitions) -> dict[str, dict[str, float]]:
-    predicted = model.dynamics.predict(rows.state, rows.action, model.dynamics.embeddings[rows.domain])
-    ours, still = (np.sqrt(((guess - rows.following) ** 2).mean(axis=0)) for guess in (predicted, rows.state))
-    return {
-        column.name: {"model": float(ours[at]), "nothing_changes": float(still[at])}
-        for at, column in enumerate(model.schema.observations)
-    }
+    bulk = np.nanquantile(episodes.observations, [0.005, 0.995], axis=0)
+    return Dynamics(
+        encoder, linear, scale, mechanism, embeddings.astype(float), low, high, bulk, settings.factual_residual
+    )

@@ -11,7 +11,7 @@ from rayca.errors import InputError, choices, quoted
 from rayca.models.structural.dynamics import Dynamics
 from rayca.models.structural.graph import Graph
 from rayca.models.structural.outcomes import Outcomes
-from rayca.models.structural.transitions import Inputs
+from rayca.models.structural.transitions import Inputs, Transitions
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +52,15 @@ class StructuralModel:
         """Return the expected reward of each transition, and the log-odds that it ends the episode."""
         transition = outcome_inputs(self.dynamics.inputs, state, action, following)
         return self.outcomes.expected_reward(transition), self.outcomes.termination_logit(transition)
+
+    def errors(self, rows: Transitions) -> dict[str, dict[str, float]]:
+        """Return each measurement's root-mean-square error one step ahead, beside that of "nothing changes"."""
+        predicted = self.dynamics.predict(rows.state, rows.action, self.dynamics.embeddings[rows.domain])
+        ours, still = (np.sqrt(((guess - rows.following) ** 2).mean(axis=0)) for guess in (predicted, rows.state))
+        return {
+            column.name: {"model": float(ours[at]), "nothing_changes": float(still[at])}
+            for at, column in enumerate(self.schema.observations)
+        }
 
     def domain_index(self, label: object) -> int:
         column = self.schema.domain or Column("domain", ())

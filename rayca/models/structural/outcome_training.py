@@ -12,16 +12,21 @@ from rayca.core import Array
 from rayca.models.structural.outcomes import Outcomes
 from rayca.models.structural.transitions import varies
 from rayca.neural.network import Network
-from rayca.neural.training import Backend, MaskedMlps, Optimiser, minimise
+from rayca.neural.training import Backend, MaskedMlps, Optimiser, minimise, to_numpy
 
 _UPDATES, _BATCH = 1200, 256
 
 
 def train_outcomes(
-    transitions: Array, reward: Array, terminated: Array, training: Array, stopping: Array, backend: Backend
+    transitions: Array, reward: Array, terminated: Array, width: int, training: Array, stopping: Array, backend: Backend
 ) -> Outcomes:
+    """The last `width` columns of `transitions` are the next state."""
     centre, scale = float(reward.mean()), float(reward.std())
-    ending = _termination(transitions, terminated, np.append(training, stopping), backend) if terminated.any() else None
+    ending = (
+        _termination(transitions, terminated, width, np.append(training, stopping), backend)
+        if terminated.any()
+        else None
+    )
     if not varies(reward):
         return Outcomes(None, centre, 0.0, 0.0, ending)
     outcomes = Outcomes(
@@ -44,18 +49,25 @@ def _reward(transitions: Array, reward: Array, training: Array, stopping: Array,
     return network.export()
 
 
-def _termination(transitions: Array, terminated: Array, rows: Array, backend: Backend) -> Network:
-    """Endings are rare, and usually rest on few inputs, so a group lasso keeps the network from using the others."""
-    network = MaskedMlps(
-        backend, np.ones((1, transitions.shape[1]), dtype=bool), (16, 1), activation="relu", last_gain=1
-    )
+def _termination(transitions: Array, terminated: Array, width: int, rows: Array, backend: Backend) -> Network:
+    """Endings are rare, and most rest on a few values of the state that was reached.
+
+    So a group lasso prunes the inputs, and a network that sees only that state wins unless it is clearly worse.
+    """
+    mask = np.ones((2, transitions.shape[1]), dtype=bool)
+    mask[0, :-width] = False
+    networks = MaskedMlps(backend, mask, (16, 1), activation="relu", last_gain=1)
     inputs, targets = backend.tensor(transitions), backend.tensor(terminated.astype(float))
-    optimiser = Optimiser(network.parameters(), 0.05, _UPDATES)
-    first, last = network.weights
+    optimiser = Optimiser(networks.parameters(), 0.05, _UPDATES)
+    first, last = networks.weights
+
+    def losses(batch: Tensor) -> Tensor:
+        logits = networks(inputs[batch])[..., 0]
+        return binary_cross_entropy_with_logits(logits, targets[batch].expand(2, -1), reduction="none").mean(dim=1)
+
     for _ in range(_UPDATES):
-        batch = backend.pick(rows, _BATCH)
-        size = (first.square().sum(dim=2) + 1e-8).sqrt().sum() + last.square().sum() / 20
-        optimiser.step(
-            binary_cross_entropy_with_logits(network(inputs[batch])[0, :, 0], targets[batch]) + size / len(rows)
-        )
-    return network.export()
+        size = 3 * (first.square().sum(dim=2) + 1e-8).sqrt().sum() + last.square().sum() / 100
+        optimiser.step(losses(backend.pick(rows, _BATCH)).sum() + size / len(rows))
+    judged = rows[:: -(-len(rows) // 100_000)]
+    narrow, wide = to_numpy(losses(backend.tensor(judged))) * len(judged)
+    return networks.export().member(int(narrow - wide > 3 * np.log(len(judged))))

@@ -9,6 +9,7 @@ from rayca.models.structural.transitions import least_squares
 from rayca.neural.training import Backend, MaskedMlps, Optimiser, to_numpy
 
 _UPDATES, _BATCH, _HIDDEN = 500, 128, 16
+_MAX_INTERACTIONS = 300
 _MODELS_AT_ONCE, _ROWS_AT_ONCE = 96, 1024
 
 
@@ -24,17 +25,29 @@ def heldout_errors(design: Design, effects: Array, parents: Array, backend: Back
     for sets in np.array_split(np.arange(len(effects)), -(-len(effects) // _MODELS_AT_ONCE)):
         mask = parents[sets][:, design.cause_of]
         linear, neural = sum(_fold_errors(design, effects[sets], mask, fold, backend) for fold in (0, 1))  # type: ignore[misc]
-        neural *= np.exp(_HIDDEN / 2 * design.parameter_cost)
+        neural *= np.exp(3 * _HIDDEN / design.independent_rows)
         errors.append(np.where(neural.sum(axis=0) < linear.sum(axis=0), neural, linear))
     return np.hstack(errors)
+
+
+def _with_interactions(columns: Array, mask: Array, is_domain: Array) -> tuple[Array, Array]:
+    """Where the domain is a parent, let each domain have slopes of its own."""
+    if not 0 < is_domain.sum() * (~is_domain).sum() <= _MAX_INTERACTIONS:
+        return columns, mask
+
+    def widened(values: Array) -> Array:
+        return np.hstack([values, (values[:, ~is_domain, None] * values[:, None, is_domain]).reshape(len(values), -1)])
+
+    return widened(columns), widened(mask)
 
 
 def _fold_errors(design: Design, effects: Array, mask: Array, fold: int, backend: Backend) -> Array:
     training, testing = (np.flatnonzero((design.blocks % 2 == fold) == side) for side in (True, False))
     used = mask.sum(axis=0) > 0
     columns, mask = design.inputs[:, used], mask[:, used]
-    linear = least_squares(columns[training], design.targets[training], mask, effects)
-    left = design.targets[:, effects] - columns @ linear[:-1] - linear[-1]
+    terms, term_mask = _with_interactions(columns, mask, design.is_domain[used])
+    linear = least_squares(terms[training], design.targets[training], term_mask, effects)
+    left = design.targets[:, effects] - terms @ linear[:-1] - linear[-1]
     scale = left[training].std(axis=0) + 1e-9
     errors = np.zeros((2, design.blocks.max() + 1, len(effects)))
     np.add.at(errors[0], design.blocks[testing], left[testing] ** 2)

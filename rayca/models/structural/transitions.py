@@ -7,12 +7,13 @@ from functools import cached_property
 
 import numpy as np
 
-from rayca.core import Array, Episodes, Label, Schema
+from rayca.core import Array, Episodes, Label, Rng, Schema
 from rayca.errors import InputError, quoted
 
 MIN_TRANSITIONS = 50
 MAX_INPUTS = 1000
 _MIN_BLOCKS = 40
+_STARTS_PER_DOMAIN = 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +55,14 @@ class Transitions:
 
     def complete(self) -> Transitions:
         return self.select(is_recorded(self.following))
+
+
+def first_observations(episodes: Episodes, rng: Rng) -> tuple[Array, Array]:
+    """Return a sample of each domain's first complete observations, and their domains."""
+    rows = Transitions.of(episodes)
+    first = rows.select(rng.permutation(np.unique(episodes.episode_of_step[rows.step], return_index=True)[1]))
+    kept = np.concatenate([np.flatnonzero(first.domain == at)[:_STARTS_PER_DOMAIN] for at in np.unique(first.domain)])
+    return first.state[kept], first.domain[kept]
 
 
 def is_recorded(rows: Array) -> Array:

@@ -1,0 +1,154 @@
+"""RLlib's PPO and DQN as learners. Their networks are exported, and then act without Ray."""
+
+from __future__ import annotations
+
+import logging
+import math
+import sys
+import tempfile
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, redirect_stdout
+from dataclasses import replace
+from functools import partial
+from typing import Any
+from unittest.mock import patch
+
+import numpy as np
+import ray
+import torch
+from ray import tune
+from ray.rllib.algorithms.dqn import DQNConfig
+from ray.rllib.algorithms.ppo import PPOConfig
+from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
+
+from rayca.core import Rng
+from rayca.distributed.runtime import connected
+from rayca.env import WorldEnv, WorldVectorEnv
+from rayca.errors import InputError
+from rayca.experiment.train import RAY_LEARNERS
+from rayca.neural.network import Network
+from rayca.neural.training import Backend, to_numpy
+from rayca.policies.greedy import Greedy
+from rayca.policies.learning import Checkpoints, Lesson
+from rayca.world import Choices
+
+ENV_NAME = "rayca"
+STEPS = 100_000
+_ENVIRONMENTS, _MAX_JOINT_ACTIONS = 32, 4096
+
+
+class _ScaledVectorEnv(WorldVectorEnv):
+    unit = 1.0
+
+    def step(self, actions: Any) -> Any:
+        features, reward, *rest = super().step(actions)
+        return features, reward / self.unit, *rest
+
+
+def _create_env(config: Mapping[str, Any]) -> WorldEnv | WorldVectorEnv:
+    """`env_config` holds `env`, a result of `rayca.make_env`, and optionally a `reward_unit` to divide by."""
+    template = config["env"]
+    if "num_envs" not in config:
+        return WorldEnv(template.world, template.continuous)
+    vector = _ScaledVectorEnv(template.world, config["num_envs"], template.continuous)
+    vector.unit = config.get("reward_unit", 1.0)
+    return vector
+
+
+def register_env() -> str:
+    tune.register_env(ENV_NAME, _create_env)
+    return ENV_NAME
+
+
+def train_rllib(name: str, lesson: Lesson, rng: Rng) -> Checkpoints:
+    with built(name, lesson, rng) as (algorithm, choices):
+        checkpoints, steps, total = Checkpoints(lesson.world, rng, episodes=256), 0, lesson.steps or STEPS
+        while steps < total:
+            before, steps = steps, int(algorithm.train()["num_env_steps_sampled_lifetime"])
+            if 12 * steps // total > 12 * before // total:
+                checkpoints.offer(steps, export(algorithm.get_module(), choices))
+        return checkpoints
+
+
+@contextmanager
+def built(name: str, lesson: Lesson, rng: Rng) -> Iterator[tuple[Any, Choices]]:
+    """Yield the algorithm on a running Ray, and the choices that its outputs stand for."""
+    choices = lesson.world.choices
+    if name == "rllib-dqn":  # it has one head
+        if math.prod(choices.sizes) > _MAX_JOINT_ACTIONS:
+            raise InputError(
+                f"rllib-dqn would need {math.prod(choices.sizes):,} actions.\nUse learner=dqn or rllib-ppo."
+            )
+        choices = choices.joined()
+    config = _config(name, replace(lesson, world=replace(lesson.world, choices=choices)), rng)
+    logging.getLogger("ray").setLevel(logging.ERROR)
+    with (
+        redirect_stdout(sys.stderr),
+        warnings.catch_warnings(action="ignore"),
+        tempfile.TemporaryDirectory(prefix="rayca-rllib-") as scratch,
+        patch("ray.tune.trainable.trainable.DEFAULT_STORAGE_PATH", scratch),  # or it writes to ~/ray_results
+        connected(None, dashboard=False),
+    ):
+        if lesson.env_runners > (cpus := ray.cluster_resources().get("CPU", 0)):
+            raise InputError(f"env_runners is {lesson.env_runners}, and Ray has {cpus:.0f} CPUs.\nLower it.")
+        register_env()
+        algorithm = config.build_algo()
+        try:
+            yield algorithm, choices
+        finally:
+            algorithm.stop()
+
+
+def _config(name: str, lesson: Lesson, rng: Rng) -> Any:
+    if name == "rllib-ppo":
+        config = PPOConfig().training(
+            lr=2e-3,
+            train_batch_size_per_learner=4096,
+            minibatch_size=512,
+            num_epochs=8,
+            lambda_=LAMBDA,
+            entropy_coeff=0.01,
+            vf_clip_param=1e3,
+        )
+    else:
+        config = DQNConfig().training(
+            lr=1e-3,
+            train_batch_size_per_learner=128,
+            training_intensity=4,  # with many environments the default makes far too few updates
+            n_step=3,
+            target_network_update_freq=1000,
+            epsilon=[[0, 1.0], [(lesson.steps or STEPS) // 5, 0.05]],
+            replay_buffer_config={"type": "EpisodeReplayBuffer", "capacity": 100_000},
+        )
+    return (
+        config.training(gamma=lesson.discount)
+        .environment(ENV_NAME, env_config={"env": WorldEnv(lesson.world), "reward_unit": lesson.value_unit})
+        .env_runners(
+            num_env_runners=lesson.env_runners,
+            num_envs_per_env_runner=_ENVIRONMENTS,
+            gym_env_vectorize_mode="vector_entry_point",
+        )
+        .learners(num_gpus_per_learner=int(Backend.of(lesson.device, rng).device.type == "cuda"))
+        .rl_module(
+            model_config=DefaultModelConfig(fcnet_hiddens=[64, 64], fcnet_activation="relu", vf_share_layers=False)
+        )
+        .reporting(min_time_s_per_iteration=0)
+        .debugging(seed=int(rng.integers(2**31)), log_level="ERROR", log_sys_usage=False)
+    )
+
+
+LAMBDA = 0.9
+
+
+def export(module: Any, choices: Choices) -> Greedy:
+    """Copy the path from features to action scores. In a dueling DQN the advantages alone decide."""
+    parts = (module.encoder.actor_encoder, module.pi) if hasattr(module, "pi") else (module.encoder, module.af)
+    layers = [layer for part in parts for layer in part.modules() if isinstance(layer, torch.nn.Linear)]
+    weights = tuple(np.ascontiguousarray(to_numpy(layer.weight).T)[None] for layer in layers)
+    return Greedy(
+        Network(weights, tuple(to_numpy(layer.bias)[None, None] for layer in layers), activation="relu"), choices
+    )
+
+
+RAY_LEARNERS.update({name: partial(train_rllib, name) for name in ("rllib-ppo", "rllib-dqn")})

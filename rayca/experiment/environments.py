@@ -1,0 +1,28 @@
+"""From whatever a user names to a Gymnasium environment."""
+
+from dataclasses import replace
+from typing import Any
+
+from rayca import store
+from rayca.env import WorldEnv, WorldVectorEnv
+from rayca.errors import InputError
+from rayca.experiment.fitted import model_and_policy, structural_model
+from rayca.experiment.worlds import model_world, task_world
+from rayca.tabular.pomdp import Pomdp
+from rayca.tasks import TASKS, make_task
+
+
+def environment(
+    source: Any, num_envs: int | None, domain: str | None, horizon: int | None
+) -> WorldEnv | WorldVectorEnv:
+    if isinstance(source, str) and (source in TASKS or not (store.is_folder(source) or source.endswith(".zip"))):
+        world = task_world(make_task(source), domain)
+    else:
+        model, _ = model_and_policy(source)
+        if model is None:
+            raise InputError("a policy is not an environment.\nPass the fit, or its model.")
+        world = model_world(model if domain is None else structural_model(model).in_domain(domain))
+    world = replace(world, horizon=horizon or world.horizon)
+    amounts = all(column.labels is None for column in world.simulator.schema.actions)
+    continuous = amounts and not isinstance(world.simulator, Pomdp)
+    return WorldEnv(world, continuous) if num_envs is None else WorldVectorEnv(world, num_envs, continuous)

@@ -1,0 +1,82 @@
+"""Episodes in the form that the latent fitters take."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from rayca.core import Array, Episodes, Rng, ragged_range
+from rayca.models.latent.kernels import Sequences
+from rayca.tabular.alphabet import Alphabet
+
+
+@dataclass(frozen=True, eq=False)
+class Corpus:
+    """Episodes as symbols, with equal episodes held once."""
+
+    alphabet: Alphabet
+    sequences: Sequences
+    repeats: Array
+    confounded: Array
+
+    @classmethod
+    def of(cls, episodes: Episodes, alphabet: Alphabet) -> Corpus:
+        symbols, unconfounded = alphabet.episode_symbols(episodes), len(alphabet.actions)
+        actions, choices = np.full((2, len(symbols)), unconfounded, dtype=np.int32)
+        actions[episodes.row_of_step] = alphabet.action_indices(episodes.actions)
+        np.copyto(choices, actions, where=np.repeat(episodes.confounded, episodes.lengths + 1))
+        kept, repeats = _distinct(episodes, np.column_stack([symbols, actions, choices]))
+        sizes = episodes.lengths[kept] + 1
+        rows = ragged_range(episodes.first_rows[kept], sizes)
+        sequences = Sequences(np.concatenate([[0], np.cumsum(sizes)]), symbols[rows], actions[rows], choices[rows])
+        return cls(alphabet, sequences, repeats.astype(float), episodes.confounded[kept])
+
+    def minibatches(self, *, episodes: int = 1, steps: int = 0) -> Minibatches:
+        """Return draws of at least that many episodes and steps from each regime."""
+        return Minibatches(self, episodes, steps)
+
+
+def _distinct(episodes: Episodes, rows: Array) -> tuple[Array, Array]:
+    """Return one episode of each kind and how often it occurs, in an order that depends on content alone."""
+    kept, repeats = [], []
+    for length in np.unique(episodes.lengths):
+        members = np.flatnonzero(episodes.lengths == length)
+        flat = rows[episodes.first_rows[members, None] + np.arange(length + 1)].reshape(len(members), -1)
+        _, first, count = np.unique(flat.view(f"V{flat[0].nbytes}").ravel(), return_index=True, return_counts=True)
+        kept.append(members[first])
+        repeats.append(count)
+    return np.concatenate(kept), np.concatenate(repeats)
+
+
+class Minibatches:
+    """Draws from the log and from the trial, with weights that add up to the size of each.
+
+    A tiny trial is thus in every minibatch, at its true weight.
+    """
+
+    def __init__(self, corpus: Corpus, episodes: int, steps: int) -> None:
+        regimes = np.flatnonzero(corpus.confounded), np.flatnonzero(~corpus.confounded)
+        self.regimes = [_Regime(corpus, members, episodes, steps) for members in regimes if len(members)]
+        self.whole = all(regime.whole for regime in self.regimes)
+
+    def draw(self, rng: Rng) -> tuple[Array, Array]:
+        """Return positions in the corpus, and their weights."""
+        episodes, weights = zip(*(regime.draw(rng) for regime in self.regimes), strict=True)
+        return np.concatenate(episodes), np.concatenate(weights)
+
+
+class _Regime:
+    def __init__(self, corpus: Corpus, members: Array, episodes: int, steps: int) -> None:
+        self.members, self.repeats = members, corpus.repeats[members]
+        self.cumulative = np.cumsum(self.repeats)
+        mean_steps = np.diff(corpus.sequences.starts)[members].mean() - 1
+        self.size = max(episodes, int(np.ceil(steps / mean_steps)))
+        self.whole = len(members) <= self.size
+
+    def draw(self, rng: Rng) -> tuple[Array, Array]:
+        if self.whole:
+            return self.members, self.repeats
+        total = self.cumulative[-1]
+        picked = np.searchsorted(self.cumulative, rng.random(self.size) * total)
+        return self.members[picked], np.full(self.size, total / self.size)

@@ -1,0 +1,57 @@
+"""The actor-critic of Gasse et al.'s appendix D, trained on a model's imagined episodes."""
+
+from __future__ import annotations
+
+import numpy as np
+import torch
+
+from rayca.core import Array, Rng
+from rayca.neural.network import Network
+from rayca.neural.training import Backend, MaskedMlps, Optimiser
+from rayca.policies.greedy import Greedy
+from rayca.policies.learning import Checkpoints, Lesson
+from rayca.world import Batch
+
+_EPOCHS, _EPISODES, _HIDDEN, _RATE = 1000, 8, 32, 0.01
+ENTROPY = 0.02
+_MAX_UNROLL = 50
+
+
+def train_dreamer(lesson: Lesson, rng: Rng) -> Checkpoints:
+    """Each epoch imagines a batch, and takes one step along the temporal-difference advantage."""
+    world, choices, backend = lesson.world, lesson.world.choices, Backend.of(lesson.device, rng)
+    batch, checkpoints = Batch(world, _EPISODES, rng), Checkpoints(world, rng, episodes=256)
+    unroll, everything = min(world.horizon, _MAX_UNROLL), np.ones((1, batch.features.shape[1]), dtype=bool)
+    epochs = -(-lesson.steps // (_EPISODES * unroll)) if lesson.steps else _EPOCHS
+    actor, critic = (
+        MaskedMlps(backend, everything, (_HIDDEN, size), activation="relu") for size in (sum(choices.sizes), 1)
+    )
+    optimiser = Optimiser([*actor.parameters(), *critic.parameters()], _RATE, epochs, floor=1)
+    offsets = np.cumsum([0, *choices.sizes[:-1]])
+    for epoch in range(1, epochs + 1):
+        features, picks, reward, following, going_on = _imagine(batch, actor.export(), unroll)
+        inputs = backend.tensor(features)
+        with torch.no_grad():
+            future = backend.tensor(lesson.discount * going_on) * critic(backend.tensor(following))[0, :, 0]
+        advantage = backend.tensor(reward / lesson.reward_unit) + future - critic(inputs)[0, :, 0]
+        log_chances = torch.cat(
+            [head.log_softmax(dim=1) for head in actor(inputs)[0].split(choices.sizes, dim=1)], dim=1
+        )
+        taken = log_chances.gather(1, backend.tensor(picks + offsets)).sum(dim=1)
+        entropy = -(log_chances.exp() * log_chances).sum(dim=1)
+        optimiser.step((advantage.square() - advantage.detach() * taken - ENTROPY * entropy).mean())
+        if epoch % 50 == 0 or epoch == epochs:
+            checkpoints.offer(epoch * _EPISODES * unroll, Greedy(actor.export(), choices))
+    return checkpoints
+
+
+def _imagine(batch: Batch, actor: Network, steps: int) -> list[Array]:
+    choices, rows = batch.world.choices, []
+    for _ in range(steps):
+        features = batch.features
+        scores = actor(features)[0]
+        picks = choices.best(scores + batch.rng.gumbel(size=scores.shape))  # a draw from each head's softmax
+        advance = batch.step(choices.actions(picks))
+        batch.restart(advance.terminated | advance.truncated)
+        rows.append((features, picks, advance.reward, advance.features, ~advance.terminated))
+    return [np.concatenate(column) for column in zip(*rows, strict=True)]

@@ -1,0 +1,82 @@
+"""The rule that every neural learner ends with, and what those learners share."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from rayca.core import Array, Filter, Rng, Schema
+from rayca.neural.network import Network
+from rayca.policies.policy import Actor, Policy
+from rayca.rollout import rollout
+from rayca.world import Batch, Choices, World
+
+
+@dataclass(frozen=True, eq=False)
+class Greedy:
+    """Takes each head's highest-scoring choice."""
+
+    network: Network
+    choices: Choices
+
+    def choose(self, features: Array, steps_left: int) -> Array:
+        return self.choices.actions(self.choices.best(self.network(features)[0]))
+
+
+@dataclass(frozen=True, eq=False)
+class Standardised:
+    """A filter whose features have been brought to a similar scale."""
+
+    inner: Filter
+    centre: Array
+    scale: Array
+
+    @property
+    def schema(self) -> Schema:
+        return self.inner.schema
+
+    def start(self, observation: Array) -> Array:
+        return self.inner.start(observation)
+
+    def update(self, memory: Array, action: Array, observation: Array, reward: Array) -> Array:
+        return self.inner.update(memory, action, observation, reward)
+
+    def features(self, memory: Array) -> Array:
+        return (self.inner.features(memory) - self.centre) / self.scale
+
+    def unfamiliar(self, observation: Array) -> Array:
+        return self.inner.unfamiliar(observation)
+
+
+def survey(world: World, rng: Rng) -> tuple[Array, Array]:
+    """Return the features and rewards of some random play."""
+    batch, features, rewards = Batch(world, 64, rng), [], []
+    for _ in range(min(2 * world.horizon, 100)):
+        features.append(batch.features)
+        advance = batch.step(world.choices.actions(random_picks(world.choices, 64, rng)))
+        batch.restart(advance.terminated | advance.truncated)
+        rewards.append(advance.reward)
+    return np.concatenate(features), np.concatenate(rewards)
+
+
+def standardised(world: World, features: Array) -> World:
+    spread = features.std(axis=0, dtype=float)
+    return replace(
+        world,
+        filter=Standardised(
+            world.filter,
+            features.mean(axis=0, dtype=float),
+            np.where(spread > 1e-6 * np.abs(features).max(axis=0), spread, 1),
+        ),
+    )
+
+
+def random_picks(choices: Choices, count: int, rng: Rng) -> Array:
+    return rng.integers(choices.sizes, size=(count, len(choices.heads)))
+
+
+def mean_return(world: World, rule: Greedy, episodes: int, seed: int) -> float:
+    """Score a rule on luck that the seed fixes, so that checkpoints are compared alike."""
+    actor = Actor(Policy(world.filter, rule, world.horizon))
+    return float(rollout(world.simulator, actor, episodes, np.random.default_rng(seed), world.horizon).returns.mean())
