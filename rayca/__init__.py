@@ -2,6 +2,7 @@
 
 from rayca.api import (
     augment,
+    check,
     collect,
     compare,
     discover,
@@ -20,6 +21,7 @@ from rayca.errors import InputError
 __all__ = [
     "InputError",
     "augment",
+    "check",
     "collect",
     "compare",
     "discover",

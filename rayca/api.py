@@ -64,6 +64,22 @@ def collect(
     return frame
 
 
+def check(
+    log: Source | Episodes | None = None,
+    trial: Source | Episodes | None = None,
+    *,
+    unconfounded: bool = False,
+    **columns: Any,
+) -> dict[str, Any]:
+    """Return what was read, how well the actions are covered, and whether log and trial agree. Nothing is fitted."""
+    from rayca.data import reader
+    from rayca.data.columns import Columns
+    from rayca.experiment import check as checking
+    from rayca.experiment.config import validated
+
+    return checking.check(reader.read(log, trial, validated(Columns, columns, "the columns"), unconfounded))
+
+
 def fit(
     log: Source | Episodes | None = None,
     trial: Source | Episodes | None = None,

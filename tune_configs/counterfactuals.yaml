@@ -1,5 +1,5 @@
 # How close are counterfactuals to the true ones? On var-scaled, the action also scales the noise.
-settings: {steps: 6000, learner: none}
+settings: {learner: none}
 grid:
   task: [var, var-scaled]
   method: [acamda-flow, acamda]

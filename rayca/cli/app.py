@@ -9,7 +9,18 @@ from typing import Annotated, Any
 from typer import Argument, Exit, Option, Typer
 
 from rayca import api
-from rayca.cli.options import Domains, Horizon, Json, Seed, Settings, parse_settings, with_column_flags
+from rayca.cli.options import (
+    Domains,
+    Horizon,
+    Json,
+    Log,
+    Seed,
+    Settings,
+    Trial,
+    Unconfounded,
+    parse_settings,
+    with_column_flags,
+)
 from rayca.errors import InputError
 
 app = Typer(
@@ -44,18 +55,27 @@ def collect(
 
 @app.command()
 @with_column_flags
+def check(
+    columns: dict[str, Any],
+    log: Log = None,
+    trial: Trial = None,
+    unconfounded: Unconfounded = False,
+    json: Json = False,
+) -> None:
+    """Look a log and a trial over, before any fit."""
+    from rayca.cli import printing
+
+    (printing.print_json if json else printing.print_check)(api.check(log, trial, unconfounded=unconfounded, **columns))
+
+
+@app.command()
+@with_column_flags
 def fit(
     columns: dict[str, Any],
     out: Annotated[str, Option(metavar="DIR", help="Where the model, the policy and the report go.")],
-    log: Annotated[
-        str | None, Option(metavar="FILE", help="Decisions that may rest on more than the file holds.")
-    ] = None,
-    trial: Annotated[
-        str | None, Option(metavar="FILE", help="Decisions made at random, or from the file's columns.")
-    ] = None,
-    unconfounded: Annotated[
-        bool, Option("--unconfounded", help="The log's decisions rest on its columns alone.")
-    ] = False,
+    log: Log = None,
+    trial: Trial = None,
+    unconfounded: Unconfounded = False,
     method: Annotated[
         str | None, Option(help="augmented, no-obs, naive; or acamda-flow, acamda and their baselines.")
     ] = None,

@@ -79,10 +79,37 @@ def _print_latent(summary: dict[str, Any]) -> None:
     say("")
     for method in methods:
         say(f"{method}: {wording.METHOD_MEANINGS[method]}")
-    say(wording.SOURCE)
+    say(wording.source(summary))
     say("")
+    if not summary["data"]["trial_episodes"]:
+        _print_bounds(summary)
+    if summary["horizon"] == 1 and len(summary["policy_table"]) > 1:
+        print_table(["when", "do"], [(row["when"], row["action"]) for row in summary["policy_table"]], left=2)
+        say("")
     warn(summary["warnings"])
-    say(wording.answer(summary))
+    say(" ".join(wording.answer(summary)))
+
+
+def _print_bounds(summary: dict[str, Any]) -> None:
+    print_table(["by the log alone", "at least", "at most"], wording.bound_rows(summary))
+    say("")
+
+
+def print_check(result: dict[str, Any]) -> None:
+    say(wording.what_was_read(result))
+    for file, roles in result["columns"].items():
+        say(f"{file}: " + "; ".join(f"{role} = {', '.join(names)}" for role, names in roles.items()))
+    say(f"The longest episode has {result['horizon']:,} decisions, and {result['terminated']:,} ended by themselves.")
+    say("")
+    rows = [(row["column"], row["action"], f"{row['log']:,}", f"{row['trial']:,}") for row in result["coverage"]]
+    print_table(["column", "action", "confounded", "unconfounded"], rows, left=2)
+    say("")
+    if "bounds" in result:
+        _print_bounds(result)
+    warn(result["warnings"])
+    for line in wording.agreement(result):
+        say(line)
+    say(f"rayca fit would use the method {result['method']}.")
 
 
 def print_comparisons(result: dict[str, Any]) -> None:

@@ -35,37 +35,38 @@ class FitConfig(BaseModel):
 
     method: LatentMethod | StructuralMethod | None = None
     preset: Literal["single", "paper"] | None = None
-    horizon: int | None = Field(None, ge=1, le=MAX_HORIZON)
-    discount: float | None = Field(None, gt=0, le=1)
-    updates: int | None = Field(None, ge=1)
+    horizon: int | None = Field(default=None, ge=1, le=MAX_HORIZON)
+    discount: float | None = Field(default=None, gt=0, le=1)
+    updates: int | None = Field(default=None, ge=1)
     device: str = "auto"
 
     # The policy
     learner: Literal["planner", "dqn", "dreamer", "rllib-ppo", "rllib-dqn", "none"] | None = None
-    learner_steps: int | None = Field(None, ge=1, le=MAX_STEPS)
-    env_runners: int = Field(1, ge=0, le=1024)
-    action_grid: int = Field(9, ge=2, le=101)
-    augment_ratio: float = Field(0.1, ge=0, le=100)
-    caution: float = Field(1.0, ge=0)
+    learner_steps: int | None = Field(default=None, ge=1, le=MAX_STEPS)
+    env_runners: int = Field(default=1, ge=0, le=1024)
+    action_grid: int = Field(default=9, ge=2, le=101)
+    augment_ratio: float = Field(default=0.1, ge=0, le=100)
+    caution: float = Field(default=1.0, ge=0)
 
     # The latent model
-    states: int | None = Field(None, ge=1, le=1024)
-    bins: int = Field(12, ge=2, le=256)
-    beliefs: int = Field(200, ge=1, le=5000)
+    states: int | None = Field(default=None, ge=1, le=1024)
+    bins: int = Field(default=12, ge=2, le=256)
+    beliefs: int = Field(default=200, ge=1, le=5000)
 
     # The structural model
-    lasso_strength: float | None = Field(None, ge=0)
+    ensemble: int = Field(default=4, ge=0, le=100)
+    lasso_strength: float | None = Field(default=None, ge=0)
     forbid: str | None = None
     require: str | None = None
     use_graph: bool | None = None
     use_domain: bool | None = None
     factual_residual: bool | None = None
-    learning_rate: float | None = Field(None, gt=0)
-    beta: float | None = Field(None, ge=0)
+    learning_rate: float | None = Field(default=None, gt=0)
+    beta: float | None = Field(default=None, ge=0)
     alpha: bool | None = None
     encoder_sees_parents: bool | None = None
     bias_through_encoder: bool | None = None
-    mean_loss: float | None = Field(None, ge=0)
+    mean_loss: float | None = Field(default=None, ge=0)
 
     @property
     def uses_rllib(self) -> bool:
@@ -77,15 +78,15 @@ class RunConfig(FitConfig):
 
     method: LatentMethod | StructuralMethod | Literal["v-dqn"] | None = None  # type: ignore[assignment]
     task: str | None = None
-    seed: int = Field(0, ge=0, lt=2**63)
+    seed: int = Field(default=0, ge=0, lt=2**63)
     expert: str | None = None
-    log_episodes: int | None = Field(None, ge=0, le=MAX_EPISODES)
-    trial_episodes: int | None = Field(None, ge=0, le=MAX_EPISODES)
-    steps: int | None = Field(None, ge=1, le=MAX_STEPS)
+    log_episodes: int | None = Field(default=None, ge=0, le=MAX_EPISODES)
+    trial_episodes: int | None = Field(default=None, ge=0, le=MAX_EPISODES)
+    steps: int | None = Field(default=None, ge=1, le=MAX_STEPS)
     domain: str | None = None
-    episode_steps: int | None = Field(None, ge=1, le=MAX_HORIZON)
-    test_episodes: int = Field(1000, ge=2, le=MAX_EPISODES)
-    holdout: float = Field(0.25, gt=0, lt=1)
+    episode_steps: int | None = Field(default=None, ge=1, le=MAX_HORIZON)
+    test_episodes: int = Field(default=1000, ge=2, le=MAX_EPISODES)
+    holdout: float = Field(default=0.25, gt=0, lt=1)
 
 
 def validated(config: type[Config], values: Mapping[str, Any], where: str) -> Config:

@@ -8,6 +8,8 @@ from rayca.errors import InputError, choices, quoted
 from rayca.experiment import latent, structural, train
 from rayca.experiment.config import FitConfig
 from rayca.experiment.fitted import Fit, Model
+from rayca.experiment.policy_table import by_history
+from rayca.experiment.verdict import verdict
 from rayca.models.structural.transitions import check_continuous
 from rayca.policies.policy import Policy
 from rayca.tabular.alphabet import Alphabet
@@ -56,6 +58,9 @@ def _structural(episodes: Episodes, method: str, config: FitConfig, seed: int) -
     graph = model.graph.summary if model.graph else {"edges": structural.every_edge(model.schema), "edge_details": []}
     policy = train.in_structural_model(model, episodes, config, seed)
     imagined = train.imagine(model, policy, seed) if policy else {"warnings": []}
+    if policy and config.ensemble:
+        refits = structural.refits(model, episodes, method, config, seed)
+        imagined["policy"] = train.ensemble_value(imagined["policy"]["estimate"], refits, policy, seed)
     notes = structural.cautions(episodes, model, errors) + imagined["warnings"]
     if policy and any(column.labels is None for column in model.schema.actions):
         notes.append(
@@ -67,13 +72,24 @@ def _structural(episodes: Episodes, method: str, config: FitConfig, seed: int) -
 def _latent(episodes: Episodes, method: str, config: FitConfig, seed: int) -> _Found:
     alphabet = Alphabet.of(episodes, config.bins)
     chosen = latent.solve(episodes, alphabet, method, config, seed)
-    estimates = {method: latent.summarise(chosen, seed)}
+    solutions = {method: chosen} | ({"no-obs": chosen} if chosen.mismatches else {})
     for other in latent.METHODS:
-        if other not in estimates and len(latent.as_seen_by(other, episodes)):
-            estimates[other] = latent.summarise(latent.solve(episodes, alphabet, other, config, seed), seed)
-    baselines = {name: each for name, each in estimates.items() if name != "augmented" or name != method}
-    notes = latent.cautions(episodes, alphabet, config)
-    return chosen.model, chosen.policy, {**estimates[method], "baselines": baselines, "warnings": notes}
+        if other not in solutions and len(latent.as_seen_by(other, episodes)):
+            same = not episodes.confounded.any()  # with no log, all methods are one
+            solutions[other] = chosen if same else latent.solve(episodes, alphabet, other, config, seed)
+    estimates = {name: latent.summarise(each, latent.as_seen_by(name, episodes)) for name, each in solutions.items()}
+    found = (
+        {} if config.preset else verdict(chosen.values, latent.as_seen_by(method, episodes)) | {"chosen": chosen.chosen}
+    )
+    if chosen.mismatches:
+        found |= {"verdict": "mismatch", "mismatches": list(chosen.mismatches), "verdict_of_trial": found["verdict"]}
+    found |= estimates[method]
+    found["baselines"] = {name: each for name, each in estimates.items() if name != "augmented" or name != method}
+    if episodes.confounded.any():
+        found["bounds"] = latent.bounds(episodes, alphabet, chosen.model.horizon)
+    found["policy_table"] = by_history(chosen.model, chosen.policy, seed) if chosen.table is None else chosen.table
+    notes = [*chosen.mismatches, *latent.cautions(episodes, alphabet, config)]
+    return chosen.model, chosen.policy, {**found, "warnings": notes}
 
 
 def describe(episodes: Episodes) -> dict[str, Any]:

@@ -2,26 +2,28 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from itertools import combinations
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from rayca.core import Episodes, stream
 from rayca.errors import InputError, quoted
+from rayca.experiment import evidence, policy_table
 from rayca.experiment.config import FitConfig
 from rayca.experiment.train import in_latent_model
-from rayca.models.latent.corpus import Corpus
-from rayca.models.latent.em import EmSettings, fit_em
+from rayca.experiment.verdict import Values, estimates, widened
+from rayca.models.latent.one_decision import infer
 from rayca.policies.point_based import plan
 from rayca.policies.policy import Actor, Policy
 from rayca.rollout import rollout
 from rayca.tabular.alphabet import Alphabet
+from rayca.tabular.first_decisions import FirstDecisions
 from rayca.tabular.pomdp import Pomdp
 
 METHODS = ("augmented", "no-obs", "naive")
 MAX_TRANSITION_CELLS = 2**25
+_PLAIN_STATES = 32
 _IMAGINED_EPISODES = 2000
 
 
@@ -29,6 +31,10 @@ _IMAGINED_EPISODES = 2000
 class Solution:
     model: Pomdp
     policy: Policy
+    values: Values
+    chosen: dict[str, Any]  # what was chosen from the data
+    table: policy_table.Rows | None = None
+    mismatches: tuple[str, ...] = ()
 
 
 def as_seen_by(method: str, episodes: Episodes) -> Episodes:
@@ -43,52 +49,110 @@ def solve(episodes: Episodes, alphabet: Alphabet, method: str, config: FitConfig
     seen = as_seen_by(method, episodes)
     if not len(seen):
         raise InputError(f"{method} has no episodes to learn from.\nGive it a trial, or choose another method.")
-    settings = EmSettings(**config.model_dump(include={"states", "updates"}, exclude_none=True))
-    cells = len(alphabet.actions) * settings.states**2
-    if cells > MAX_TRANSITION_CELLS:
+    states = config.states or (_PLAIN_STATES if config.preset else 1)
+    if (cells := len(alphabet.actions) * states**2) > MAX_TRANSITION_CELLS:
         raise InputError(
-            f"{len(alphabet.actions)} actions and {settings.states} states need {cells:,} transition probabilities, "
+            f"{len(alphabet.actions)} actions and {states} states need {cells:,} transition probabilities, "
             f"and the limit is {MAX_TRANSITION_CELLS:,}.\nLower the key states."
         )
     horizon = config.horizon or int(episodes.lengths.max())
+    if config.preset:
+        return _plain(seen, alphabet, horizon, states, config, seed)
+    if reasons := evidence.mismatches(seen, alphabet):
+        return replace(solve(episodes, alphabet, "no-obs", config, seed), mismatches=tuple(reasons))
+    if _is_one_decision(episodes, config):
+        return _exact(seen, alphabet, config, seed)
+    return _cautious(seen, alphabet, horizon, config, seed)
+
+
+def _is_one_decision(episodes: Episodes, config: FitConfig) -> bool:
+    return bool(episodes.lengths.max() == (config.horizon or 1) == 1)
+
+
+def _plain(seen: Episodes, alphabet: Alphabet, horizon: int, states: int, config: FitConfig, seed: int) -> Solution:
+    """One maximum-likelihood fit, which is its own judge."""
+    from rayca.models.latent.corpus import Corpus  # loads numba
+    from rayca.models.latent.em import EmSettings, fit_em
+
     corpus, rng = Corpus.of(seen, alphabet), stream(seed, "fit")
     if config.preset == "paper":
         from rayca.models.latent.adam import fit_adam  # loads torch
 
-        model = fit_adam(corpus, horizon, settings.states, config.updates, config.device, rng)
+        model = fit_adam(corpus, horizon, states, config.updates, config.device, rng)
     else:
-        model = fit_em(corpus, horizon, settings, rng)
+        model = fit_em(corpus, horizon, EmSettings(states, config.updates or EmSettings.updates), rng)
     learner = config.learner or ("dreamer" if config.preset == "paper" and horizon > 1 else "planner")
-    if learner != "planner":
-        return Solution(model, in_latent_model(model, learner, config, seed))
-    return Solution(model, plan(model, stream(seed, "plan"), discount=config.discount or 1.0, beliefs=config.beliefs))
+    if learner == "planner":
+        policy = plan(model, stream(seed, "plan"), discount=config.discount or 1.0, beliefs=config.beliefs)
+    else:
+        policy = in_latent_model(model, learner, config, seed)
+    fixed = model.action_values()[None]
+    return Solution(model, policy, Values(np.array([_imagined_return(model, policy, seed)]), fixed, fixed), {})
 
 
-def summarise(solution: Solution, seed: int) -> dict[str, Any]:
-    """Return the model's own estimates of its policy, of each fixed action and of their differences."""
-    model = solution.model
-    values = dict(zip(model.alphabet.action_names, model.action_values().tolist(), strict=True))
-    return {
-        "policy": {"estimate": imagined_return(solution, seed)},
-        "actions": {name: {"estimate": value} for name, value in values.items()},
-        "effects": [
-            {"action": action, "versus": versus, "estimate": values[action] - values[versus]}
-            for action, versus in combinations(values, 2)
-        ],
-    }
-
-
-def imagined_return(solution: Solution, seed: int) -> float:
-    """Return what the model expects of the policy."""
-    model = solution.model
+def _imagined_return(model: Pomdp, policy: Policy, seed: int) -> float:
     if model.horizon == 1:  # the best fixed action's value is exact, so only the gain over it is sampled
         fixed = model.action_values()
-        _, observation = model.reset(10 * _IMAGINED_EPISODES, stream(seed, "imagine"))
-        taken = model.alphabet.action_indices(Actor(solution.policy).act(observation, np.zeros(0)))
+        _, observation = model.reset(
+            10 * _IMAGINED_EPISODES if model.schema.observations else 1, stream(seed, "imagine")
+        )
+        taken = model.alphabet.action_indices(Actor(policy).act(observation, np.zeros(0)))
         gains = model.start(observation) * (model.reward[taken] - model.reward[fixed.argmax()])
         return float(fixed.max() + gains.sum(axis=1).mean())
     count = max(20, min(_IMAGINED_EPISODES, 2_000_000 // model.horizon))
-    return float(rollout(model, Actor(solution.policy), count, stream(seed, "imagine")).returns.mean())
+    return float(rollout(model, Actor(policy), count, stream(seed, "imagine")).returns.mean())
+
+
+def _exact(seen: Episodes, alphabet: Alphabet, config: FitConfig, seed: int) -> Solution:
+    posterior = infer(FirstDecisions.of(seen, alphabet), stream(seed, "fit"))
+    model, contexts = posterior.model, posterior.contexts
+    planned = config.learner in (None, "planner")
+    policy = (
+        plan(model, stream(seed, "plan")) if planned else in_latent_model(model, config.learner or "", config, seed)
+    )
+    mix = np.zeros(posterior.values.shape[1:])
+    for rows in np.array_split(np.arange(len(seen)), -(-len(seen) // 100_000)):
+        taken = Actor(policy).act(seen.observations[seen.first_rows[rows]], np.zeros(0))
+        np.add.at(mix, (posterior.context_of[rows], alphabet.action_indices(taken)), 1)
+    weighted = posterior.shares[..., None] * posterior.values
+    fixed, earned = weighted.sum(axis=1), np.tensordot(weighted, mix / mix.sum(axis=1, keepdims=True))
+    table = policy_table.by_context(alphabet, contexts, mix.argmax(axis=1)) if planned else None
+    return Solution(model, policy, Values(earned, fixed, fixed), {"contexts": len(contexts)}, table)
+
+
+def _cautious(seen: Episodes, alphabet: Alphabet, horizon: int, config: FitConfig, seed: int) -> Solution:
+    from rayca.experiment.cautious import choose  # loads numba
+    from rayca.models.latent.corpus import Corpus
+    from rayca.models.latent.ensemble import fit_ensemble
+
+    members = fit_ensemble(Corpus.of(seen, alphabet), horizon, config.states, config.updates, stream(seed, "fit"))
+    candidate, values = choose(members, config, seed)
+    best = members[0]
+    chosen = {
+        "states": len(best.model.initial),
+        "prior": vars(best.prior),
+        "fits": len(members),
+        "policy": candidate.kind,
+    }
+    return Solution(best.model, candidate.policy, values, chosen)
+
+
+def bounds(episodes: Episodes, alphabet: Alphabet, horizon: int) -> dict[str, dict[str, float]]:
+    """Return what the log alone says about always taking each action."""
+    pairs = evidence.action_bounds(episodes.select(episodes.confounded), alphabet, horizon)
+    return {name: {"low": low, "high": high} for name, (low, high) in zip(alphabet.action_names, pairs, strict=True)}
+
+
+def summarise(solution: Solution, seen: Episodes) -> dict[str, Any]:
+    """Return the values of the policy, of each fixed action and of their differences."""
+    alphabet = solution.model.alphabet
+    found = estimates(solution.values, alphabet.action_names)
+    if seen.confounded.all() and "low" in found["policy"]:
+        actions = dict(
+            zip(alphabet.action_names, evidence.action_bounds(seen, alphabet, solution.model.horizon), strict=True)
+        )
+        widened(found, evidence.policy_bounds(seen, solution.policy, alphabet), actions)
+    return found
 
 
 def cautions(episodes: Episodes, alphabet: Alphabet, config: FitConfig) -> list[str]:
@@ -105,13 +169,15 @@ def cautions(episodes: Episodes, alphabet: Alphabet, config: FitConfig) -> list[
     ]
     tried = np.unique(alphabet.action_indices(episodes.actions[~episodes.confounded[episodes.episode_of_step]]))
     if not len(tried):
-        notes.append("There is no trial. A confounded log alone fits many different effects equally well.")
+        notes.append("There is no trial. A confounded log alone gives bounds, and cannot say which action is better.")
     elif untried := [quoted(name) for at, name in enumerate(alphabet.action_names) if at not in tried]:
         notes.append(f"The trial never takes {', '.join(untried[:5])}, so the data do not settle what it does.")
     if np.ptp(episodes.lengths) and not alphabet.terminates:
         notes.append("Episodes differ in length and none is marked --terminated, so all count as cut off.")
     if (config.horizon or 0) > episodes.lengths.max():
         notes.append(f"The horizon is longer than any episode ({episodes.lengths.max()}); the values are extrapolated.")
+    if not config.preset and _is_one_decision(episodes, config) and (config.states or config.updates):
+        notes.append("One decision has an exact answer, so states and updates change nothing without preset=single.")
     if schema.domain and len(schema.domain.labels or ()) > 1:
         notes.append(f"The latent model pools the domains of {quoted(schema.domain.name)}; add it to --obs to use it.")
     return notes

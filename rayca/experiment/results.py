@@ -29,6 +29,9 @@ METRICS = (
     "samples",
     "heldout_log_likelihood",
     "imagined_return",
+    "imagined_low",
+    "imagined_high",
+    "covered",
     "cpu_seconds",
 )
 _ARROW_TYPES = {"integer": pa.int64(), "number": pa.float64(), "string": pa.string(), "boolean": pa.bool_()}

@@ -66,7 +66,7 @@ def check(config: RunConfig, data: Episodes | None) -> None:
         return
     if config.steps and config.trial_episodes:
         raise InputError("steps and trial_episodes both give the size of the trial.\nKeep one.")
-    if not (config.steps or config.trial_episodes or (config.log_episodes and config.method != "no-obs")):
+    if not (task.steps or config.steps or config.trial_episodes or (config.log_episodes and config.method != "no-obs")):
         raise InputError(
             f"{config.method} would have no episodes.\nSet trial_episodes or steps, and log_episodes for a log."
         )
@@ -95,7 +95,10 @@ def _on_task(config: RunConfig) -> dict[str, float]:
     # Runs that differ only in where and how long they are tested share one fit.
     shared = {"horizon": config.horizon or task.simulator.horizon, "domain": None, "test_episodes": 2}
     model, policy, metrics = _fitted(config.model_copy(update=shared))
-    return metrics | evaluate(task, model, policy, config.test_episodes, config.seed, config.horizon, config.domain)
+    metrics = metrics | evaluate(task, model, policy, config.test_episodes, config.seed, config.horizon, config.domain)
+    if "imagined_low" in metrics:
+        metrics["covered"] = float(metrics["imagined_low"] <= metrics["return"] <= metrics["imagined_high"])
+    return metrics
 
 
 @lru_cache(maxsize=8)
@@ -103,13 +106,20 @@ def _fitted(config: RunConfig) -> tuple[Model | None, Policy | None, dict[str, f
     if config.method == "v-dqn":
         policy, samples = train.in_true_task(make_task(config.task or ""), config, config.seed)
         return None, policy, {"samples": samples}
-    wanted = (config.log_episodes, None, config.expert), (config.trial_episodes, config.steps, None)
+    steps = config.steps or (None if config.trial_episodes else make_task(config.task or "").steps)
+    wanted = (config.log_episodes, None, config.expert), (config.trial_episodes, steps, None)
     length = config.episode_steps or config.horizon
     episodes = concatenate([_collected(config.task, *size, length, config.seed) for size in wanted if any(size[:2])])
     if config.method in structural.METHODS:
         return _structural(config, episodes)
     solution = latent.solve(episodes, Alphabet.of(episodes, config.bins), config.method or "", config, config.seed)
-    return solution.model, solution.policy, {"imagined_return": latent.imagined_return(solution, config.seed)}
+    return solution.model, solution.policy, _promise(solution, latent.as_seen_by(config.method or "", episodes))
+
+
+def _promise(solution: latent.Solution, seen: Episodes) -> dict[str, float]:
+    """Return what the fit says its policy earns."""
+    value = latent.summarise(solution, seen)["policy"]
+    return {"imagined_return" if key == "estimate" else f"imagined_{key}": number for key, number in value.items()}
 
 
 _graphs: dict[tuple[Any, ...], Graph] = {}
@@ -142,7 +152,7 @@ def _on_data(config: RunConfig, data: Episodes) -> dict[str, float]:
     solution = latent.solve(training, Alphabet.of(data, config.bins), config.method or "", config, config.seed)
     return {
         "heldout_log_likelihood": float(solution.model.log_likelihood(held_out).mean()),
-        "imagined_return": latent.imagined_return(solution, config.seed),
+        **_promise(solution, latent.as_seen_by(config.method or "", training)),
     }
 
 

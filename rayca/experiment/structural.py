@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import fields, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,6 +15,9 @@ from rayca.models.structural.graph import Graph, cause_names
 from rayca.models.structural.model import StructuralModel
 from rayca.models.structural.transitions import Transitions
 from rayca.tabular.alphabet import MAX_EXACT_LEVELS
+
+if TYPE_CHECKING:
+    from rayca.models.structural.problem import MechanismSettings
 
 # Each method's learning rate is its best of the same three: see docs/structural.md.
 _REPAIRED = {
@@ -85,13 +88,32 @@ def fit_model(
     """Return the model and its held-out errors."""
     check_unconfounded(episodes, method)
     from rayca.models.structural.fitting import fit_structural  # loads torch
-    from rayca.models.structural.problem import MechanismSettings
 
-    parts = _PRINTED | _ABLATIONS[method] if config.preset == "paper" and method in _ABLATIONS else METHODS[method]
-    settings = MechanismSettings(**parts | _keys(config, MechanismSettings))
+    settings = _settings(method, config)
     graph = find_graph(episodes, config, seed) if settings.use_graph else None
     model, errors = fit_structural(episodes, graph, settings, stream(seed, "fit"))
     return replace(model, horizon=config.horizon or model.horizon), errors
+
+
+def refits(
+    model: StructuralModel, episodes: Episodes, method: str, config: FitConfig, seed: int
+) -> list[StructuralModel]:
+    """Fit the same graph to random halves of the data, which differ about as much as new data sets would."""
+    from rayca.models.structural.fitting import fit_structural
+
+    settings = _settings(method, config)
+    fits = [
+        fit_structural(episodes, model.graph, settings, stream(seed, "refit", at), half=True)
+        for at in range(config.ensemble)
+    ]
+    return [replace(each, horizon=model.horizon) for each, _ in fits]
+
+
+def _settings(method: str, config: FitConfig) -> MechanismSettings:
+    from rayca.models.structural.problem import MechanismSettings  # loads torch
+
+    parts = _PRINTED | _ABLATIONS[method] if config.preset == "paper" and method in _ABLATIONS else METHODS[method]
+    return MechanismSettings(**parts | _keys(config, MechanismSettings))
 
 
 def embedding_of(model: StructuralModel, label: object, episodes: Episodes) -> Array:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy import special
 
 from rayca.core import Array, Episodes, Rng, stream
 from rayca.errors import InputError, quoted
@@ -26,7 +27,8 @@ RAY_LEARNERS: dict[str, Learner] = {}
 """Filled by `rayca.distributed.rllib` when it is imported, since this layer may not import Ray."""
 
 MAX_LEARNING_HORIZON = 1000
-_REACH = 0.4
+_REACH = 0.6
+_STEPS_ACROSS_DOMAINS = 768_000  # DQN's own default serves one domain
 _MAX_EXPERIENCE = 100_000
 _IMAGINED_EPISODES = 500
 
@@ -41,11 +43,11 @@ def teach(name: str, lesson: Lesson, rng: Rng) -> Checkpoints:
 
 
 def lesson_in(world: World, config: FitConfig, rewards: Array) -> Lesson:
-    """The default discount looks about a third of an episode ahead."""
+    """The default discount looks about half an episode ahead."""
     discount = config.discount or (0.9 if config.preset == "paper" and isinstance(world.simulator, Pomdp) else None)
     return Lesson(
         world,
-        discount or max(0.9, 1 - 3 / world.horizon) * (world.horizon > 1),
+        discount or max(0.9, 1 - 1.7 / world.horizon) * (world.horizon > 1),
         reward_unit=float(np.sqrt(np.mean(rewards**2))) or 1.0,
         steps=config.learner_steps,
         env_runners=config.env_runners,
@@ -72,6 +74,8 @@ def in_structural_model(model: StructuralModel, episodes: Episodes, config: FitC
     lesson = replace(
         lesson_in(world, config, episodes.rewards), experience=_experience(world, model, episodes, config, rng)
     )
+    if config.learner in (None, "dqn") and model.dynamics.embeddings.size:
+        lesson = replace(lesson, steps=lesson.steps or _STEPS_ACROSS_DOMAINS)
     return Policy(world.filter, teach(config.learner or "dqn", lesson, rng).best, model.horizon)
 
 
@@ -136,6 +140,18 @@ def imagine(model: StructuralModel, policy: Policy, seed: int) -> dict[str, Any]
         "random_return": float(at_random.returns.mean()),
         "warnings": notes,
     }
+
+
+def ensemble_value(own: float, refits: list[StructuralModel], policy: Policy, seed: int) -> dict[str, Any]:
+    """Return the policy's value in models that it was not trained in, with a 90% interval from their spread."""
+    count = max(10, min(_IMAGINED_EPISODES, 200_000 // policy.horizon))
+    others = [
+        rollout(each, Actor(policy), count, stream(seed, "imagine", at + 1)).returns.mean()
+        for at, each in enumerate(refits)
+    ]
+    mean, spread = float(np.mean(others)), float(np.std([own, *others], ddof=1))
+    margin = float(special.stdtrit(len(others), 0.95) * spread * np.sqrt(1 + 1 / len(others)))
+    return {"estimate": mean, "low": mean - margin, "high": mean + margin, "rests_on": "the model"}
 
 
 def dqn_rule(policy: Policy | None, config: FitConfig) -> tuple[Standardised, Greedy]:

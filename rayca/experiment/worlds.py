@@ -93,6 +93,6 @@ class Cautious(_Wrapper):
 
     def step(self, state: Array, action: Array, rng: Rng) -> Step:
         step = self.inner.step(state, action, rng)
-        distance = self.dynamics.excess(step.observation, of_bulk=True).sum(axis=1)
-        charge = self.price * distance / (1 + distance)  # bounded, so that ending the episode does not pay
+        distance = self.dynamics.excess(step.observation, of_bulk=True).max(axis=1)
+        charge = self.price * np.minimum(1, distance / 2)  # bounded, so that ending the episode does not pay
         return step._replace(reward=step.reward - charge)

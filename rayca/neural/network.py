@@ -38,7 +38,10 @@ class Network:
 
 def _silu(values: Array) -> Array:
     half = values / 2
-    return half + half * np.tanh(half)  # x times sigmoid(x), in a form that cannot overflow
+    result = np.tanh(half)  # x times sigmoid(x), in a form that cannot overflow
+    result += 1
+    result *= half
+    return result
 
 
 def _relu(values: Array) -> Array:

@@ -6,14 +6,18 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.optim.adamw import adamw
 
 from rayca.core import Array, Rng
 from rayca.errors import InputError, quoted
 from rayca.neural.network import Network
+
+_PLAIN_ADAM: dict[str, Any] = {"fused": True, "amsgrad": False, "maximize": False, "eps": 1e-8}
 
 
 @dataclass(frozen=True)
@@ -100,7 +104,10 @@ class MaskedMlps(nn.Module):
 
 
 class Optimiser:
-    """Adam with a learning rate that falls along a cosine."""
+    """AdamW with a learning rate that falls along a cosine.
+
+    It calls torch's functional form: the class costs a second to import, and as much a step as these networks do.
+    """
 
     def __init__(
         self,
@@ -112,14 +119,18 @@ class Optimiser:
         momentum: float = 0.9,
         floor: float = 0.02,
     ) -> None:
-        self.parameters, self.peak, self.updates, self.floor, self.done = list(parameters), rate, updates, floor, 0
-        self.adam = torch.optim.AdamW(self.parameters, rate, (momentum, 0.99), weight_decay=decay, fused=True)
+        self.peak, self.updates, self.momentum, self.floor, self.done = rate, updates, momentum, floor, 0
+        self.parameters: list[nn.Parameter] = []
+        self.mean_squares: dict[Tensor, Tensor] = {}
+        self._groups: list[tuple[float, list[tuple[Tensor, Tensor, Tensor]]]] = []
+        self.add(parameters, decay)
 
     def add(self, parameters: Iterable[nn.Parameter], decay: float) -> None:
         """Train more parameters, with a weight decay of their own."""
         added = list(parameters)
         self.parameters += added
-        self.adam.add_param_group({"params": added, "weight_decay": min(decay, 2.0)})
+        self.mean_squares |= {each: torch.zeros_like(each) for each in added}
+        self._groups.append((min(decay, 2.0), [(each, torch.zeros_like(each), each.new_zeros(())) for each in added]))
 
     @property
     def rate(self) -> float:
@@ -134,10 +145,15 @@ class Optimiser:
             parameter.grad = None
         loss.backward(inputs=self.parameters, retain_graph=keep_graph)
 
+    @torch.no_grad()
     def apply(self) -> None:
-        for group in self.adam.param_groups:
-            group["lr"] = self.rate
-        self.adam.step()
+        for decay, members in self._groups:
+            used = [(each, each.grad, mean, count) for each, mean, count in members if each.grad is not None]
+            if used:
+                parameters, gradients, means, counts = map(list, zip(*used, strict=True))
+                squares = [self.mean_squares[each] for each in parameters]
+                rates: dict[str, Any] = {"lr": self.rate, "beta1": self.momentum, "beta2": 0.99, "weight_decay": decay}
+                adamw(parameters, gradients, means, squares, [], counts, **rates, **_PLAIN_ADAM)
         self.done += 1
 
 

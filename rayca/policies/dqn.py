@@ -16,16 +16,16 @@ from rayca.world import Batch, Choices
 
 STEPS = 256_000
 _HIDDEN, _BATCH, _LOOKAHEAD, _CAPACITY = (64, 64), 256, 3, 200_000
-_TARGET_EVERY, _CHECKPOINTS = 25, 8
+_TARGET_EVERY, _CHECKPOINTS, _UPDATES_PER_STEP = 25, 6, 3
 _RATE = 0.005
 
 
 def train_dqn(lesson: Lesson, rng: Rng) -> Checkpoints:
     """The value of an action is the state's value plus an advantage from each head."""
     world, choices, backend = lesson.world, lesson.world.choices, Backend.of(lesson.device, rng)
-    environments = 8 if lesson.real else 64  # and so that many steps for each update
-    updates = -(-(lesson.steps or STEPS) // environments)
-    batch, checkpoints = Batch(world, environments, rng), Checkpoints(world, rng)
+    steps_each = 8 if lesson.real else 64  # steps of the world for each update
+    updates = -(-(lesson.steps or STEPS) // steps_each)
+    batch, checkpoints = Batch(world, steps_each * _UPDATES_PER_STEP, rng), Checkpoints(world, rng, episodes=192)
     width, mixing = batch.features.shape[1], _mixing(choices)
     online = MaskedMlps(backend, np.ones((1, width), dtype=bool), (*_HIDDEN, len(mixing)))
     if lesson.start:
@@ -35,28 +35,31 @@ def train_dqn(lesson: Lesson, rng: Rng) -> Checkpoints:
     acting = target = online.export()
     for update in range(updates):
         if update in _checkpoint_updates(updates, lesson):
-            checkpoints.offer(update * environments, Greedy(online.export(), choices))
-        features = batch.features
-        exploring = 0.05 if lesson.start else max(0.05, 1 - update / min(0.2 * updates, 500))
-        picks = choices.best(acting(features)[0])
-        picks = np.where(rng.random(picks.shape) < exploring, random_picks(choices, environments, rng), picks)
-        advance = batch.step(choices.actions(picks))
-        batch.restart(advance.terminated | advance.truncated)
-        replay.add(features, picks, advance)
+            checkpoints.offer(update * steps_each, Greedy(acting, choices))
+        if update % _UPDATES_PER_STEP == 0:
+            exploring = 0.05 if lesson.start else max(0.05, 1 - update / min(0.2 * updates, 500))
+            _play(batch, acting, exploring, replay)
         if len(replay) >= _BATCH:
             rows = replay.sample(_BATCH, rng)
-            wanted = rows.reward / lesson.value_unit + rows.carry * _next_value(
-                acting, target, rows.following, choices, mixing
-            )
-            values: Tensor = torch.linalg.vecdot(
-                online(backend.tensor(rows.features))[0], backend.tensor(_weights(rows.picks, choices, mixing))
-            )
-            optimiser.step(torch.nn.functional.smooth_l1_loss(values, backend.tensor(wanted)))
+            future = _next_value(acting, target, rows.following, choices, mixing)
+            wanted = backend.tensor(rows.reward / lesson.value_unit + rows.carry * future)
+            weights = backend.tensor(_weights(rows.picks, choices, mixing))
+            values: Tensor = torch.linalg.vecdot(online(backend.tensor(rows.features))[0], weights)
+            optimiser.step(torch.nn.functional.smooth_l1_loss(values, wanted))
             acting = online.export()
         if update % _TARGET_EVERY == 0:
             target = acting
-    checkpoints.offer(updates * environments, Greedy(acting, choices))
+    checkpoints.offer(updates * steps_each, Greedy(acting, choices))
     return checkpoints
+
+
+def _play(batch: Batch, network: Network, exploring: float, replay: Replay) -> None:
+    features, choices, rng = batch.features, batch.world.choices, batch.rng
+    picks = choices.best(network(features)[0])
+    picks = np.where(rng.random(picks.shape) < exploring, random_picks(choices, len(picks), rng), picks)
+    advance = batch.step(choices.actions(picks))
+    batch.restart(advance.terminated | advance.truncated)
+    replay.add(features, picks, advance)
 
 
 def _checkpoint_updates(updates: int, lesson: Lesson) -> range:

@@ -13,7 +13,7 @@ from rayca.policies.learning import Checkpoints, Lesson
 from rayca.world import Batch
 
 _EPOCHS, _EPISODES, _HIDDEN, _RATE = 1000, 8, 32, 0.01
-ENTROPY = 0.02
+_ENTROPY = 0.02
 _MAX_UNROLL = 50
 
 
@@ -39,7 +39,7 @@ def train_dreamer(lesson: Lesson, rng: Rng) -> Checkpoints:
         )
         taken = log_chances.gather(1, backend.tensor(picks + offsets)).sum(dim=1)
         entropy = -(log_chances.exp() * log_chances).sum(dim=1)
-        optimiser.step((advantage.square() - advantage.detach() * taken - ENTROPY * entropy).mean())
+        optimiser.step((advantage.square() - advantage.detach() * taken - _ENTROPY * entropy).mean())
         if epoch % 50 == 0 or epoch == epochs:
             checkpoints.offer(epoch * _EPISODES * unroll, Greedy(actor.export(), choices))
     return checkpoints

@@ -31,12 +31,16 @@ class AlphaVectors:
         return self.actions[stage][(features @ self.vectors[stage].T).argmax(axis=1)]
 
 
-def plan(model: Pomdp, rng: Rng, *, discount: float = 1.0, beliefs: int = 200) -> Policy:
-    """Return a policy planned at sampled beliefs. The last decision keeps every action, and is exact."""
-    stages = [(model.reward, np.arange(len(model.reward)))]
+def plan(model: Pomdp, rng: Rng, *, discount: float = 1.0, beliefs: int = 200, charge: Array | float = 0.0) -> Policy:
+    """Return a policy planned at sampled beliefs. The last decision keeps every action, and is exact.
+
+    `charge`, shape (actions, Z), is taken off the rewards.
+    """
+    reward = model.reward - charge
+    stages = [(reward, np.arange(len(reward)))]
     if model.horizon > 1:
-        points, emission = _sample_beliefs(model, beliefs, discount, rng), _joint_emission(model, rng)
-        backup = _Backup(model, points, discount * emission)
+        points, emission = sample_beliefs(model, reward, beliefs, discount, rng), joint_emission(model, rng)
+        backup = Backup(model.transition, reward, points, discount * emission)
         for _ in range(min(model.horizon, MAX_DEPTH) - 1):
             stages.append(backup(stages[-1][0]))
     vectors, actions = map(np.concatenate, zip(*stages, strict=True))
@@ -44,15 +48,25 @@ def plan(model: Pomdp, rng: Rng, *, discount: float = 1.0, beliefs: int = 200) -
     return Policy(model, AlphaVectors(vectors, model.alphabet.actions[actions], bounds), model.horizon)
 
 
-class _Backup:
+def greedy_on(model: Pomdp, scores: Array) -> Policy:
+    """Return the policy that takes the action whose score, shape (actions, Z), is highest under its belief."""
+    return Policy(model, AlphaVectors(scores, model.alphabet.actions, np.array([0, len(scores)])), model.horizon)
+
+
+class Backup:
     """One step of value iteration at fixed beliefs."""
 
-    def __init__(self, model: Pomdp, points: Array, emission: Array) -> None:
-        self.model, self.points, self.emission = model, points, emission.astype(np.float32)
-        self.predicted = (points @ model.transition).astype(np.float32).reshape(-1, points.shape[1])
+    def __init__(self, transition: Array, reward: Array, points: Array, emission: Array) -> None:
+        self.transition, self.reward, self.points, self.emission = (
+            transition,
+            reward,
+            points,
+            emission.astype(np.float32),
+        )
+        self.predicted = (points @ transition).astype(np.float32).reshape(-1, points.shape[1])
 
     def __call__(self, vectors: Array) -> tuple[Array, Array]:
-        model, states = self.model, vectors.shape[1]
+        states = vectors.shape[1]
         vectors = vectors.astype(np.float32)
         contrast = (vectors - vectors.mean(axis=0)).T  # the same choices, with less round-off
         future = np.empty_like(self.predicted)
@@ -61,14 +75,14 @@ class _Backup:
             joint = self.predicted[first : first + block, None] * self.emission
             best = (joint.reshape(-1, states) @ contrast).argmax(axis=1).reshape(joint.shape[:2])
             future[first : first + block] = np.einsum("psz,sz->pz", vectors[best], self.emission)
-        candidates = model.reward[:, None] + future.reshape(-1, *self.points.shape) @ model.transition.swapaxes(1, 2)
+        candidates = self.reward[:, None] + future.reshape(-1, *self.points.shape) @ self.transition.swapaxes(1, 2)
         actions = np.einsum("apz,pz->ap", candidates, self.points).argmax(axis=0)
         chosen = candidates[actions, np.arange(len(actions))]
         _, kept = np.unique(chosen.astype(np.float32).view(f"V{4 * states}").ravel(), return_index=True)
         return chosen[kept], actions[kept]
 
 
-def _joint_emission(model: Pomdp, rng: Rng) -> Array:
+def joint_emission(model: Pomdp, rng: Rng) -> Array:
     """Return the chance, in each state, of each symbol with which an episode goes on: (symbols, Z).
 
     Where there are too many symbols to list, a sample stands for them all, weighted by importance.
@@ -86,15 +100,15 @@ def _joint_emission(model: Pomdp, rng: Rng) -> Array:
     return emission / emission.sum(axis=0) * model.survival
 
 
-def _sample_beliefs(model: Pomdp, count: int, discount: float, rng: Rng) -> Array:
+def sample_beliefs(model: Pomdp, reward: Array, count: int, discount: float, rng: Rng) -> Array:
     """Return spread-out beliefs, met by acting partly at random and partly as if the state were to be revealed.
 
     Random walks alone seldom reach a distant goal; the goal-directed ones alone never gather information.
     """
     depth = min(model.horizon, MAX_DEPTH)
-    values = model.reward
+    values = reward
     for _ in range(depth - 1):
-        values = model.reward + discount * model.transition @ (values.max(axis=0) * model.survival)
+        values = reward + discount * model.transition @ (values.max(axis=0) * model.survival)
     state, observation = model.reset(_EXPLORERS, rng)
     visited = [model.start(observation)]
     randomness = np.linspace(0, 1, _EXPLORERS)
@@ -102,8 +116,8 @@ def _sample_beliefs(model: Pomdp, count: int, discount: float, rng: Rng) -> Arra
         greedy = (visited[-1] @ values.T).argmax(axis=1)
         index = np.where(rng.random(_EXPLORERS) < randomness, rng.integers(len(values), size=_EXPLORERS), greedy)
         action = model.alphabet.actions[index]
-        state, observation, reward, ended = model.step(state, action, rng)
-        belief = model.update(visited[-1], action, observation, reward)
+        state, observation, paid, ended = model.step(state, action, rng)
+        belief = model.update(visited[-1], action, observation, paid)
         if ended.any():
             state[ended], observation = model.reset(ended.sum(), rng)
             belief[ended] = model.start(observation)

@@ -14,6 +14,7 @@ from rayca.models.structural.model import StructuralModel
 from rayca.report import wording
 from rayca.report.curves import MAX_PANELS, learning_curves, training_curves
 from rayca.report.graph_figure import graph_figure
+from rayca.report.interval_figure import interval_figure
 from rayca.report.statistics import mean_interval
 from rayca.report.study import METRICS, Study, cell_name, outcome
 
@@ -54,7 +55,8 @@ def _means(study: Study, rows: Any, metric: str) -> list[tuple[float, float, flo
 def fit_page(fitted: Fit) -> bytes:
     if isinstance(fitted.model, StructuralModel):
         return graph_page(fitted.summary, graph_figure(fitted.model.graph) if fitted.model.graph else None)
-    return render("fit.html", summary=fitted.summary, wording=wording)
+    figure = interval_figure(fitted.summary) if "verdict" in fitted.summary else None
+    return render("fit.html", summary=fitted.summary, figure=figure, wording=wording)
 
 
 def graph_files(graph: Graph) -> dict[str, bytes]:

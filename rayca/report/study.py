@@ -32,6 +32,7 @@ METRICS = {
     "return": Metric("Return", "measured in the true task", True),
     "js": Metric("Jensen-Shannon divergence", "between the model and the true task", False),
     "success": Metric("Share of successes", "measured in the true task", True),
+    "covered": Metric("Coverage", "how often the stated 90% interval holds the true return", True),
     "shd": Metric("Structural Hamming distance", "between the recovered graph and the true one", False),
     "counterfactual_error": Metric("Counterfactual error (σ)", "against the true task's replayed noise", False),  # noqa: RUF001
     "mse": Metric("Mean squared error", "of one step, in the true task", False),

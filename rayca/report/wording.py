@@ -11,7 +11,6 @@ METHOD_MEANINGS = {
     "no-obs": "the trial alone",
     "naive": "log and trial pooled, as if nothing were hidden",
 }
-SOURCE = "These are the fitted models' own estimates, not measurements, and a model can flatter its own policy."
 _MAX_EFFECTS = 15
 
 
@@ -31,13 +30,72 @@ def what_was_read(summary: Summary) -> str:
     )
 
 
-def answer(summary: Summary) -> str:
-    best = max(summary["actions"], key=lambda name: summary["actions"][name]["estimate"])
+def source(summary: Summary) -> str:
+    if "verdict" not in summary:
+        return "These are one model's own estimates, not measurements, and a model can flatter its own policy."
+    where = "an exact posterior" if "contexts" in summary["chosen"] else "fits that the policy was not planned in"
+    return f"Brackets hold 90% intervals. They come from {where}, and are not measurements."
+
+
+def answer(summary: Summary) -> list[str]:
+    """Return the headline, and then the sentences that support it."""
     span = "decision" if summary["horizon"] == 1 else f"episode of {summary['horizon']} decisions"
-    return (
-        f"By the {summary['method']} model, the policy earns {number(summary['policy']['estimate'])} per {span}. "
-        f"The best single action is {best}, which earns {number(summary['actions'][best]['estimate'])}."
+    table, value = summary.get("policy_table", []), summary["policy"]
+    fixed = len(table) == 1 and summary["horizon"] == 1
+    what = f'always choosing "{table[0]["action"]}"' if fixed else "following the policy"
+    earns = (
+        f"{what[0].upper()}{what[1:]} should give {number(value['estimate'])} ({summary['data']['reward']} per {span})"
     )
+    earns += f", probably between {number(value['low'])} and {number(value['high'])}." if "low" in value else "."
+    others = {name: each for name, each in summary["actions"].items() if not fixed or name != table[0]["action"]}
+    support = [earns]
+    if others:
+        best = max(others, key=lambda name: others[name]["estimate"])
+        support.append(f'The best {"other" if fixed else "single"} action, "{best}", gives {_value(others[best])}.')
+    if "verdict" not in summary:
+        return ["One plain fit, with no verdict.", *support]
+    if "more_trial_episodes" in summary:
+        more, trial = summary["more_trial_episodes"], summary["data"]["trial_episodes"]
+        support.append(f"About {more:,} {'more ' * bool(trial)}trial episodes would settle which is better.")
+    if summary["verdict"] == "mismatch":
+        return [
+            "Mismatch: the log and the trial cannot come from one system.",
+            "This answer uses the trial alone.",
+            *support,
+        ]
+    if summary["verdict"] == "recommend":
+        return [f"We recommend {what}.", *support]
+    if not summary["data"]["trial_episodes"]:
+        return [
+            "Undecided: a log alone cannot say what to do.",
+            "Its bounds leave room for any action to be the best.",
+            *support,
+        ]
+    return [f"Undecided: the data lean towards {what}, but do not settle it.", *support]
+
+
+def bound_rows(summary: Summary) -> list[list[str]]:
+    return [[f"always {name}", number(each["low"]), number(each["high"])] for name, each in summary["bounds"].items()]
+
+
+def agreement(result: Summary) -> list[str]:
+    """Say what `check` found about the log and the trial together."""
+    if "compatible" not in result:
+        return []
+    found, lines = result["confounding"], []
+    if found is None:
+        lines.append("Confounding: the trial is too small to show any.")
+    elif found["p_value"] < 0.05:
+        lines.append(
+            f'Confounding: yes. The first reward of "{found["action"]}" is {number(found["log_reward"])} in the log and '
+            f"{number(found['trial_reward'])} in the trial (p = {found['p_value']:.1g}), so pooling them would mislead."
+        )
+    else:
+        lines.append(
+            f"Confounding: none in the first decisions (p = {found['p_value']:.1g}), which does not rule it out."
+        )
+    fits = "nothing contradicts it" if result["compatible"] else "no, as the warnings say"
+    return [*lines, f"One system behind both files: {fits}."]
 
 
 def side_by_side(summary: Summary) -> tuple[list[str], list[list[str]]]:
@@ -54,7 +112,7 @@ def side_by_side(summary: Summary) -> tuple[list[str], list[list[str]]]:
 
 
 def _value(value: dict[str, float]) -> str:
-    return number(value["estimate"])
+    return number(value["estimate"]) + (f" [{number(value['low'])}, {number(value['high'])}]" if "low" in value else "")
 
 
 EDGE_SCORES = (
@@ -77,9 +135,10 @@ def error_rows(summary: Summary) -> list[list[str]]:
 
 def structural_answer(summary: Summary) -> str:
     return (
-        f"Inside the model, the policy earns {number(summary['policy']['estimate'])} per episode of "
+        f"Inside the model, the policy earns {_value(summary['policy'])} per episode of "
         f"{summary['horizon']} decisions, and random actions earn {number(summary['random_return'])}. "
-        "These figures rest on the model."
+        + ("The brackets hold a 90% interval from refits. " if "low" in summary["policy"] else "")
+        + "These figures rest on the model: they cannot show what it has wrong."
     )
 
 

@@ -24,8 +24,13 @@ class Levels:
     def __len__(self) -> int:
         return len(self.values)
 
+    @cached_property
+    def cuts(self) -> Array:
+        """The values halfway between levels."""
+        return (self.values[1:] + self.values[:-1]) / 2
+
     def nearest(self, values: Array) -> Array:
-        return np.searchsorted((self.values[1:] + self.values[:-1]) / 2, values)
+        return np.searchsorted(self.cuts, values)
 
     def lacks(self, values: Array) -> Array:
         """Return which of the recorded values match no level."""
@@ -101,6 +106,12 @@ class Alphabet:
             rows = self.offsets[channel] + levels.nearest(np.asarray(values))
             symbols[:, channel] = np.where(np.isnan(values), self.missing, rows)
         return symbols
+
+    def emitted(self, picks: list[Array]) -> tuple[Array, Array, Array]:
+        """Turn a level for each channel into observations, rewards and terminations."""
+        values = np.column_stack([levels.values[pick] for levels, pick in zip(self.channels, picks, strict=True)])
+        width = len(self.observations)
+        return values[:, :width], values[:, width], values[:, width + 1 :].sum(axis=1) > 0
 
     def episode_symbols(self, episodes: Episodes) -> Array:
         """Return a symbol for each row of observations. No reward comes with an episode's first."""

@@ -68,9 +68,8 @@ class Pomdp:
 
     def emit(self, state: Array, rng: Rng) -> tuple[Array, Array, Array]:
         """Draw each state's observation, reward and termination."""
-        channels, width = enumerate(self.alphabet.channels), len(self.alphabet.observations)
-        emitted = np.column_stack([levels.values[draw(self._channel(c).T[state], rng)] for c, levels in channels])
-        return emitted[:, :width], emitted[:, width], emitted[:, width + 1 :].sum(axis=1) > 0
+        channels = range(len(self.alphabet.channels))
+        return self.alphabet.emitted([draw(self._channel(channel).T[state], rng) for channel in channels])
 
     # Filter
 

@@ -58,5 +58,6 @@ def cartpole(windy: bool, heterogeneous: bool) -> Task:
         lambda value: CartPole(windy, tilt=value) if windy else CartPole(half_length=value),
         parameters if heterogeneous else {"b": parameters["b"]},
         GRAPH,
+        steps=6000 if heterogeneous else 2000,
         success=200,
     )

@@ -20,6 +20,7 @@ def continuous_task(
     system: Callable[[float], Simulator],
     parameters: Mapping[str, float],
     graph: str,
+    steps: int,
     success: float | None = None,
 ) -> Task:
     """`graph` has a row of digits for each next state: its parents among states, actions and the domain."""
@@ -37,7 +38,7 @@ def continuous_task(
         name, first, lambda state, _, __, rng: random_actions(schema, len(state), rng), edges=edges, success=success
     )
     limits = np.repeat([[-1.0], [1.0]], len(schema.actions), axis=1)
-    return replace(task, action_range=limits, domains=domains if len(domains) > 1 else {})
+    return replace(task, steps=steps, action_range=limits, domains=domains if len(domains) > 1 else {})
 
 
 def random_actions(schema: Schema, count: int, rng: Rng) -> Array:

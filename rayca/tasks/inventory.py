@@ -32,4 +32,4 @@ class Inventory:
 
 
 def inventory() -> Task:
-    return continuous_task("inventory", Inventory, STRENGTHS, GRAPH, success=350)
+    return continuous_task("inventory", Inventory, STRENGTHS, GRAPH, steps=8000, success=350)

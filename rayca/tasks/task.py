@@ -29,6 +29,7 @@ class Task:
     domains: Mapping[str, Simulator] = field(default_factory=dict)  # `simulator` is the first of them
     edges: frozenset[tuple[str, str]] | None = None  # the true graph, as (cause, effect)
     action_range: Array | None = None  # (2, action columns), where some are continuous
+    steps: int | None = None  # the size of its trial in a sweep that sets none
     success: float | None = None  # the return that counts as a success
 
     def in_domains(self, names: str | Sequence[str] | None) -> dict[str, Simulator]:

@@ -38,4 +38,4 @@ class Var:
 
 def var(scaled: bool) -> Task:
     """With `scaled`, the action also scales the noise, so that carrying a residual over is wrong."""
-    return continuous_task("var-scaled" if scaled else "var", partial(Var, scaled=scaled), STRENGTHS, GRAPH)
+    return continuous_task("var-scaled" if scaled else "var", partial(Var, scaled=scaled), STRENGTHS, GRAPH, steps=6000)

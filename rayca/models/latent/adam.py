@@ -27,18 +27,18 @@ def fit_adam(corpus: Corpus, horizon: int, states: int, updates: int | None, dev
     optimiser = Optimiser(logits, _RATE, 1, floor=1)
     regimes = corpus.minibatches(episodes=_BATCH // len(np.unique(corpus.confounded)))
     # A minibatch's loss is too noisy to show a plateau, so one fixed sample is scored after each epoch.
-    watched = [regimes.draw(rng) for _ in range(16)]
+    watched = regimes.draw(rng, 16)
 
     def loss(episodes: Array, weights: Array) -> Tensor:
-        each = _log_likelihood(_normalised(logits, alphabet), corpus, episodes, backend)
-        return -(each @ backend.tensor(weights / weights.sum()))
+        each = _log_likelihood(_normalised(logits, alphabet), corpus, episodes.ravel(), backend)
+        return -(each @ backend.tensor(weights.ravel() / weights.sum()))
 
     best, stale = np.inf, 0
     for _ in range(-(-updates // _STEPS) if updates else _EPOCHS):
         for _ in range(_STEPS):
             optimiser.step(loss(*regimes.draw(rng)))
         with torch.no_grad():
-            current = float(loss(*map(np.concatenate, zip(*watched, strict=True))))
+            current = float(loss(*watched))
         best, stale = (current, 0) if current < best - 1e-4 * abs(current) else (best, stale + 1)
         if stale == _SLOW_AFTER:
             optimiser.peak /= 10

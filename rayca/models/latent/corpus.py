@@ -59,11 +59,12 @@ class Minibatches:
         regimes = np.flatnonzero(corpus.confounded), np.flatnonzero(~corpus.confounded)
         self.regimes = [_Regime(corpus, members, episodes, steps) for members in regimes if len(members)]
         self.whole = all(regime.whole for regime in self.regimes)
+        self.size = sum(min(regime.size, len(regime.members)) for regime in self.regimes)
 
-    def draw(self, rng: Rng) -> tuple[Array, Array]:
-        """Return positions in the corpus, and their weights."""
-        episodes, weights = zip(*(regime.draw(rng) for regime in self.regimes), strict=True)
-        return np.concatenate(episodes), np.concatenate(weights)
+    def draw(self, rng: Rng, count: int = 1) -> tuple[Array, Array]:
+        """Return positions in the corpus and their weights, each with a row for each of `count` minibatches."""
+        episodes, weights = zip(*(regime.draw(rng, count) for regime in self.regimes), strict=True)
+        return np.hstack(episodes), np.hstack(weights)
 
 
 class _Regime:
@@ -74,9 +75,9 @@ class _Regime:
         self.size = max(episodes, int(np.ceil(steps / mean_steps)))
         self.whole = len(members) <= self.size
 
-    def draw(self, rng: Rng) -> tuple[Array, Array]:
+    def draw(self, rng: Rng, count: int) -> tuple[Array, Array]:
         if self.whole:
-            return self.members, self.repeats
+            return np.tile(self.members, (count, 1)), np.tile(self.repeats, (count, 1))
         total = self.cumulative[-1]
-        picked = np.searchsorted(self.cumulative, rng.random(self.size) * total)
-        return self.members[picked], np.full(self.size, total / self.size)
+        picked = np.searchsorted(self.cumulative, rng.random((count, self.size)) * total)
+        return self.members[picked], np.full(picked.shape, total / self.size)

@@ -55,8 +55,8 @@ class _Work(NamedTuple):
 
 
 @_compiled
-def forward_backward(tables: Tables, data: Sequences, episodes: Array, weights: Array, counts: Tables) -> Array:
-    """Return the log-likelihood of each of `episodes`, and add their weighted expected counts to `counts`."""
+def forward_backward(tables: Tables, data: Sequences, episodes: Array, weights: Array, counts: Tables | None) -> Array:
+    """Return the log-likelihood of each of `episodes`, and add their weighted expected counts to any `counts`."""
     states = tables.initial.shape[1]
     actions = len(tables.logging) - 1
     reverse = np.empty_like(tables.transition)
@@ -73,8 +73,9 @@ def forward_backward(tables: Tables, data: Sequences, episodes: Array, weights: 
         chunk = _lay_out(data, episodes[first:], capacity, actions)
         last = first + len(chunk.starts) - 1
         _forward(tables, data, chunk, work, log_likelihood[first:last])
-        _backward(reverse, chunk, work, weights[first:last])
-        _count(tables, data, chunk, work, counts)
+        if counts is not None:
+            _backward(reverse, chunk, work, weights[first:last])
+            _count(tables, data, chunk, work, counts)
         first = last
     return log_likelihood
 

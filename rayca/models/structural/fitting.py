@@ -27,17 +27,20 @@ from rayca.neural.training import Backend
 TRAINING, STOPPING, HELD_OUT = range(3)
 
 
-def split(transitions: Transitions, rng: Rng) -> Array:
+def split(transitions: Transitions, rng: Rng, half: bool) -> Array:
     """Return each row's part. Of each domain's blocks, a tenth tell training when to stop, and a tenth are held out."""
     blocks, first, position = np.unique(transitions.block, return_index=True, return_inverse=True)
     order = np.lexsort((rng.random(len(blocks)), transitions.domain[first]))
     parts = np.empty(len(blocks), dtype=int)
-    parts[order] = np.resize([TRAINING] * 3 + [STOPPING] + [TRAINING] * 3 + [HELD_OUT] + [TRAINING] * 2, len(blocks))
+    spare = HELD_OUT if half else TRAINING
+    parts[order] = np.resize(
+        [TRAINING, spare, TRAINING, STOPPING, spare, TRAINING, spare, HELD_OUT, TRAINING, spare], len(blocks)
+    )
     return parts[position]
 
 
 def fit_structural(
-    episodes: Episodes, graph: Graph | None, settings: MechanismSettings, rng: Rng
+    episodes: Episodes, graph: Graph | None, settings: MechanismSettings, rng: Rng, *, half: bool = False
 ) -> tuple[StructuralModel, dict[str, dict[str, float]]]:
     """Return the model and, for each measurement, its held-out error beside that of "nothing changes"."""
     check_continuous(episodes.schema)
@@ -45,7 +48,7 @@ def fit_structural(
     complete = rows.complete()
     check_enough(len(complete), rows.state.shape[1] + rows.action.shape[1])
     _check_domains(episodes, complete)
-    parts = split(complete, rng)
+    parts = split(complete, rng, half)
     if parts.max() < HELD_OUT:
         raise InputError("too few episodes have a recorded next observation to hold some out.\nGive at least 10.")
     dynamics = _fit_dynamics(episodes, complete, parts, graph, settings, backend)
@@ -53,13 +56,14 @@ def fit_structural(
     embedding = dynamics.embeddings[rows.domain]
     following = np.where(np.isnan(rows.following), dynamics.predict(rows.state, rows.action, embedding), rows.following)
     stopping = np.isin(rows.block, complete.block[parts == STOPPING])
+    unused = stopping | (half & np.isin(rows.block, complete.block[parts == HELD_OUT]))
     inputs = outcome_inputs(dynamics.inputs, rows.state, rows.action, following)
     outcomes = train_outcomes(
         inputs,
         rows.reward,
         rows.terminated,
         following.shape[1],
-        np.flatnonzero(~stopping),
+        np.flatnonzero(~unused),
         np.flatnonzero(stopping),
         backend,
     )

@@ -31,7 +31,7 @@ def weight_norms(design: Design, allowed: Array, own: Array, strength: float, ba
         optimiser.step(error + 0.001 * last.square().sum())
         if update >= _FREE_SHARE * _UPDATES:
             with torch.no_grad():  # the proximal step, at the size of step that Adam takes in each group
-                noise = optimiser.adam.state[first]["exp_avg_sq"].mean(dim=2) @ groups / groups.sum(dim=0).clamp(min=1)
+                noise = optimiser.mean_squares[first].mean(dim=2) @ groups / groups.sum(dim=0).clamp(min=1)
                 norms = (first.square().sum(dim=2) @ groups).sqrt()
                 kept = (1 - optimiser.rate * strength / (noise.sqrt() * norms + 1e-12)).clamp(min=0)
                 first.mul_((kept @ groups.T)[..., None])

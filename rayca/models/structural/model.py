@@ -26,15 +26,16 @@ class StructuralModel:
     starts: Array  # first observations from the data
     start_domains: Array
     action_range: Array  # (2, action columns): the least and the greatest in the data
-    reach: float = 0.0  # how far past the fitted domains episodes are drawn, as a share of the distance between two
+    reach: float = (
+        0.0  # how far past the fitted domains episodes are drawn, as a share of their distance from the centre
+    )
 
     def reset(self, count: int, rng: Rng) -> tuple[Array, Array]:
         picked = rng.integers(len(self.starts), size=count)
         embedding = self.dynamics.embeddings[self.start_domains[picked]]
-        if self.reach and len(self.dynamics.embeddings) > 1:
-            domains = len(self.dynamics.embeddings)
-            other = self.dynamics.embeddings[(self.start_domains[picked] + rng.integers(1, domains, count)) % domains]
-            embedding = embedding + rng.uniform(-self.reach, 0.5, (count, 1)) * (other - embedding)
+        if self.reach:  # mostly outwards: a policy that works at the edges works in between
+            outwards = rng.random((count, 1)) < 0.75
+            embedding = embedding * (1 + np.where(outwards, self.reach, -1) * rng.random((count, 1)))
         return np.hstack([self.starts[picked], embedding]), self.starts[picked]
 
     def step(self, state: Array, action: Array, rng: Rng) -> Step:
