@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from rayca.errors import InputError
@@ -18,7 +17,7 @@ if TYPE_CHECKING:
     from rayca.data.table import Source
     from rayca.experiment.config import FitConfig
     from rayca.experiment.fitted import Fit
-    from rayca.experiment.sweep import Observer, Runner
+    from rayca.experiment.sweep import Observer
     from rayca.models.structural.graph import Graph
     from rayca.policies.policy import Policy
     from rayca.store import Location
@@ -43,8 +42,13 @@ def collect(
     domain: str | Sequence[str] | None = None,
     seed: int = 0,
     out: Location | None = None,
+    workers: int | None = None,
+    address: str | None = None,
 ) -> pd.DataFrame:
-    """Return a trial (random actions) or, with `expert`, a log, and write it to `out` if that is given."""
+    """Return a trial (random actions) or, with `expert`, a log, and write it to `out` if that is given.
+
+    An `out` that ends in a slash becomes a folder of Parquet files, and the result is then the list of those.
+    """
     from rayca.data import writer
     from rayca.experiment import collect as collecting
     from rayca.experiment import config
@@ -52,13 +56,23 @@ def collect(
 
     if (episodes is None) == (steps is None):
         raise InputError("the size of the data is not clear.\nGive either --episodes or --steps.")
-    config.check_ranges(seed=seed, episodes=episodes, steps=steps, horizon=horizon)
-    if out is not None:
+    config.check_ranges(seed=seed, episodes=episodes, steps=steps, horizon=horizon, workers=workers)
+    system, folder = make_task(str(task)), str(out).endswith("/")
+    if folder and steps:
+        raise InputError("a folder is written episode by episode.\nGive --episodes, or name a file with --out.")
+    if out is not None and not folder:
         writer.check_table_path(out)
-    data = collecting.collect(
-        make_task(task), episodes=episodes, steps=steps, expert=expert, horizon=horizon, domain=domain, seed=seed
-    )
-    frame = writer.to_frame(data)
+    wanted: dict[str, Any] = {
+        "episodes": episodes,
+        "expert": expert,
+        "horizon": horizon,
+        "domain": domain,
+        "seed": seed,
+    }
+    with _workers(workers, address, "collect"):
+        if folder:
+            return collecting.collect_files(system, str(out), **wanted)
+        frame = writer.to_frame(collecting.collect(system, steps=steps, **wanted))
     if out is not None:
         writer.write_table(frame, out)
     return frame
@@ -87,24 +101,28 @@ def fit(
     unconfounded: bool = False,
     seed: int = 0,
     out: Location | None = None,
+    workers: int | None = None,
+    address: str | None = None,
     **options: Any,
 ) -> Fit:
     """Fit a model and plan a policy, and leave them with `report.html` in `out` if that is given.
 
     `options` are the column flags (`action="dose"`), `method`, and the keys of `--set` (`states=16`).
+    With `workers` or `address` the work goes to Ray actors, and gives the same result.
     """
     from rayca import store
-    from rayca.data import reader
+    from rayca.data.folder import read_with_folder
     from rayca.experiment import fit as fitting
     from rayca.experiment.config import check_ranges
 
-    check_ranges(seed=seed)
+    check_ranges(seed=seed, workers=workers)
     columns, config = _columns_and_config(options)
     if out is not None:
         store.check_folder(out)
-    reading = reader.read(log, trial, columns, unconfounded)
-    with _learners(config.uses_rllib):
-        fitted = fitting.fit(reading, config, seed)
+    with _workers(workers, address, "fit", gpus=config.device != "cpu", beside_rllib=config.uses_rllib):
+        reading, folder = read_with_folder(log, trial, columns, unconfounded, config.sample_rows)
+        with _learners(config.uses_rllib):
+            fitted = fitting.fit(reading, config, seed, folder)
     return _saved(fitted, out)
 
 
@@ -154,20 +172,19 @@ def augment(
     out: Location | None = None,
     **columns: Any,
 ) -> pd.DataFrame:
-    """Return `ratio` counterfactuals for each decision in `source`, and write them to `out` if that is given."""
-    from rayca.data import writer
+    """Return `ratio` counterfactuals for each decision, and write them to any `out`: a file, or `minari:ID`."""
+    from rayca.data import minari_datasets, writer
     from rayca.experiment import augment as augmenting
     from rayca.experiment.config import check_ranges
     from rayca.experiment.fitted import structural_model
 
     check_ranges(seed=seed)
-    if out is not None:
+    if str(out).startswith(minari_datasets.PREFIX):
+        minari_datasets.check_free(str(out))
+    elif out is not None:
         writer.check_table_path(out)
     model = structural_model(fitted)
-    frame = augmenting.augment(model, _read_like(model.schema, source, columns), ratio, seed)
-    if out is not None:
-        writer.write_table(frame, out)
-    return frame
+    return augmenting.augment(model, _read_like(model.schema, source, columns), ratio, seed, out)
 
 
 def load(path: Location) -> Any:
@@ -193,7 +210,7 @@ def evaluate(
     from rayca.tasks import make_task
 
     check_ranges(seed=seed, episodes=episodes, horizon=horizon)
-    return evaluating.evaluate(make_task(task), *model_and_policy(fitted), episodes, seed, horizon, domain)
+    return evaluating.evaluate(make_task(str(task)), *model_and_policy(fitted), episodes, seed, horizon, domain)
 
 
 def transfer(
@@ -235,6 +252,23 @@ def transfer(
         return _saved(transferring.few_shot(source, episodes, config, seed), out)
 
 
+def solve(file: Location, *, beliefs: int = 400, seed: int = 0) -> dict[str, Any]:
+    """Plan in a `.pomdp` file. `value` is the discounted value at its start, of the best policy that was found."""
+    from rayca.experiment import pomdp_files
+    from rayca.experiment.config import check_ranges
+
+    check_ranges(seed=seed, beliefs=beliefs)
+    return pomdp_files.solve(file, beliefs, seed)
+
+
+def export(fitted: Fit | Location, out: Location, *, discount: float = 0.95) -> None:
+    """Write a latent model as a `.pomdp` file, for other solvers."""
+    from rayca.experiment import pomdp_files
+    from rayca.experiment.fitted import model_and_policy
+
+    pomdp_files.export(model_and_policy(fitted)[0], out, discount)
+
+
 def make_env(source: Any, *, num_envs: int | None = None, domain: str | None = None, horizon: int | None = None) -> Any:
     """Return a Gymnasium environment or, with `num_envs`, a vector environment.
 
@@ -261,17 +295,35 @@ def sweep(
     *,
     address: str | None = None,
     serial: bool = False,
+    dry_run: bool = False,
     observer: Observer | None = None,
     **overrides: Any,
 ) -> dict[str, Any]:
-    """Do the runs of a grid that `out` does not hold yet: with Ray Tune or, if `serial`, in this process."""
+    """Do the runs of a grid that `out` does not hold yet: with Ray Tune or, if `serial`, in this process.
+
+    With `dry_run`, only count them and estimate their cost.
+    """
+    from rayca.distributed.sweep import sweep_on_ray
+    from rayca.experiment import cost
     from rayca.experiment import sweep as sweeping
     from rayca.experiment.grid import load_grid
 
     grid = load_grid(config, overrides)
-    runner: Runner = sweeping.run_serially if serial else partial(_run_on_ray, address=address)
-    with _learners(serial and any(run.config.uses_rllib for run in grid.runs)):
-        return sweeping.sweep(grid, out, runner, observer or sweeping.Observer())
+    if dry_run:
+        return cost.dry_run(grid, out)
+    if not serial:
+        return sweep_on_ray(grid, out, address, observer or sweeping.Observer())
+    if grid.search or any(run.config.gpus > 1 for run in grid.runs):
+        raise InputError("a search, or a run on several GPUs, needs Ray.\nLeave --serial out.")
+    with _learners(any(run.config.uses_rllib for run in grid.runs)):
+        return sweeping.sweep(grid, out, sweeping.run_serially, observer or sweeping.Observer())
+
+
+def compact(folder: Location) -> int:
+    """Merge a finished sweep's rows into one small file, and return their number."""
+    from rayca.experiment import results
+
+    return results.compact(folder)
 
 
 def compare(*folders: Location) -> pd.DataFrame:
@@ -295,11 +347,15 @@ def write_report(*folders: Location, out: Location | None = None) -> dict[str, A
     return {"comparisons": study.comparisons, "warnings": study.warnings, "report": path}
 
 
-def _run_on_ray(*arguments: Any, address: str | None) -> str | None:
-    """Ray is imported only once there is something left to run."""
-    from rayca.distributed.tune import run_on_ray
+def _workers(count: int | None, address: str | None, name: str, **needs: bool) -> AbstractContextManager[None]:
+    """Ray takes seconds to start, so without a request the workers are this process's threads."""
+    if count is None and address is None:
+        from rayca.workers import Workers, using
 
-    return run_on_ray(*arguments, address=address)
+        return using(Workers())
+    from rayca.distributed.actors import on_ray
+
+    return on_ray(count, address, name, **needs)
 
 
 def _learners(rllib: bool) -> AbstractContextManager[Any]:

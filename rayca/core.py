@@ -130,8 +130,8 @@ class Episodes:
         return replace(
             self,
             lengths=lengths,
-            observations=self.observations[ragged_range(self.first_rows[which], lengths + 1)],
-            actions=self.actions[steps],
+            observations=self.observations.take(ragged_range(self.first_rows[which], lengths + 1), axis=0),
+            actions=self.actions.take(steps, axis=0),
             rewards=self.rewards[steps],
             terminated=self.terminated[which],
             confounded=self.confounded[which],
@@ -154,6 +154,8 @@ _EPISODE_ARRAYS = ("lengths", "observations", "actions", "rewards", "terminated"
 
 def concatenate(parts: Sequence[Episodes]) -> Episodes:
     """Join sets of episodes that have one schema."""
+    if len(parts) == 1:
+        return parts[0]
     arrays = {name: np.concatenate([getattr(part, name) for part in parts]) for name in _EPISODE_ARRAYS}
     return Episodes(parts[0].schema, warnings=sum((part.warnings for part in parts), ()), **arrays)
 
@@ -170,6 +172,7 @@ class Step(NamedTuple):
     observation: Array
     reward: Array
     terminated: Array
+    truncated: Array | bool = False  # cut off before the horizon, which only a Gymnasium environment does
 
 
 class Simulator(Protocol):
@@ -204,6 +207,10 @@ class Filter(Protocol):
     def unfamiliar(self, observation: Array) -> Array:
         """Return, shaped like `observation`, which values lie outside the fitted data."""
 
+
+Report = Callable[[float], None]
+"""Hears a fit's score on validation data, `REPORTS` times in the course of training. Higher is better."""
+REPORTS = 8
 
 Behaviour = Callable[[Array, Array, Array, Rng], Array]
 """Picks actions from (hidden state, observation, last reward, generator). Only experts use the state."""

@@ -12,6 +12,7 @@ import uuid
 import zipfile
 import zlib
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -54,6 +55,11 @@ def is_folder(location: Location) -> bool:
     return bool(system.get_file_info(path).type == fs.FileType.Directory)
 
 
+def is_file(location: Location) -> bool:
+    system, path = locate(location)
+    return bool(system.get_file_info(path).is_file)
+
+
 def check_folder(location: Location) -> None:
     """Refuse, before any work is done, a local output folder that could not be written."""
     system, path = locate(location)
@@ -83,6 +89,14 @@ def read_bytes(location: Location) -> bytes:
         ) from None
 
 
+def read_json(location: Location) -> dict[str, Any]:
+    content = read_bytes(location)
+    try:
+        return dict(json.loads(content))
+    except (ValueError, TypeError):
+        raise InputError(f"{printable(str(location))}: it is damaged.\nRemove it and sweep again.") from None
+
+
 def write_atomically(location: Location, content: bytes) -> None:
     """Write under a hidden name and then rename, so that no reader sees half a file."""
     system, path = locate(location)
@@ -103,7 +117,7 @@ def write_atomically(location: Location, content: bytes) -> None:
 
 def remove(location: Location) -> None:
     system, path = locate(location)
-    if system.get_file_info(path).is_file:
+    with suppress(FileNotFoundError):
         system.delete_file(path)
 
 

@@ -107,9 +107,8 @@ class Batch:
         step = self.world.simulator.step(self.state, action, self.rng)
         self.state, self.time = step.state, self.time + 1
         self.memory = self.world.filter.update(self.memory, action, step.observation, step.reward)
-        return Advance(
-            self.features, step.reward, step.terminated, (self.time >= self.world.horizon) & ~step.terminated
-        )
+        cut = (self.time >= self.world.horizon) | step.truncated
+        return Advance(self.features, step.reward, step.terminated, cut & ~step.terminated)
 
     def restart(self, which: Array) -> None:
         if which.any():

@@ -30,4 +30,5 @@ def test_the_shipped_configs_are_valid_and_use_reporting_seeds(config, tmp_path,
     monkeypatch.chdir(tmp_path)
     for name in ("log.csv", "trial.csv"):
         Path(name).write_text("action,reward\na,1\nb,0\n")
+    Path("everyone.csv").write_text("preferred,training,passed\n" + "a,a,1\na,b,0\n" * 200)
     assert min(run.config.seed for run in load_grid(config, {}).runs) >= 1000

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from rayca.core import Column
 from rayca.models.latent import adam
 from rayca.models.latent.corpus import Corpus
-from rayca.models.latent.em import expected_counts
+from rayca.models.latent.passes import expected_counts
 from rayca.policies.point_based import plan
 from rayca.policies.policy import Actor
 from rayca.rollout import rollout

@@ -1,7 +1,6 @@
 """The `rayca` command. Each command imports what it needs when it runs, so that `--help` is quick."""
 
 import io
-import shlex
 import sys
 from contextlib import closing
 from typing import Annotated, Any
@@ -10,6 +9,7 @@ from typer import Argument, Exit, Option, Typer
 
 from rayca import api
 from rayca.cli.options import (
+    Address,
     Domains,
     Horizon,
     Json,
@@ -18,6 +18,7 @@ from rayca.cli.options import (
     Settings,
     Trial,
     Unconfounded,
+    Workers,
     parse_settings,
     with_column_flags,
 )
@@ -34,23 +35,37 @@ app = Typer(
 
 @app.command()
 def collect(
-    task: Annotated[str, Argument(help="A built-in task, such as tiger, var or inventory.")],
-    out: Annotated[str, Option(metavar="FILE", help="A .csv or .parquet file.")],
+    task: Annotated[str, Argument(help="A built-in task, a .pomdp file, a Gymnasium id or module:function.")],
+    out: Annotated[str, Option(metavar="FILE", help="A .csv or .parquet file, or a folder that ends in /.")],
     episodes: Annotated[int | None, Option(help="How many episodes.")] = None,
     steps: Annotated[int | None, Option(help="Or how many decisions.")] = None,
     expert: Annotated[str | None, Option(help="Who acts, seeing the hidden state. Without it, chance does.")] = None,
     domain: Domains = None,
     horizon: Horizon = None,
     seed: Seed = 0,
+    workers: Workers = None,
+    address: Address = None,
     json: Json = False,
 ) -> None:
     """Write a trial or a log from a task."""
     from rayca.cli import printing
 
     frame = api.collect(
-        task, episodes=episodes, steps=steps, expert=expert, horizon=horizon, domain=domain, seed=seed, out=out
+        task,
+        episodes=episodes,
+        steps=steps,
+        expert=expert,
+        horizon=horizon,
+        domain=domain,
+        seed=seed,
+        out=out,
+        workers=workers,
+        address=address,
     )
-    printing.print_written(len(frame), int(frame["episode"].nunique()), [], out, json)
+    sizes = (
+        (frame["rows"].sum(), frame["episodes"].sum()) if "file" in frame else (len(frame), frame["episode"].nunique())
+    )
+    printing.print_written(int(sizes[0]), int(sizes[1]), [], out, json)
 
 
 @app.command()
@@ -81,13 +96,17 @@ def fit(
     ] = None,
     settings: Settings = None,
     seed: Seed = 0,
+    workers: Workers = None,
+    address: Address = None,
     json: Json = False,
 ) -> None:
     """Fit a model and a policy to a log and a trial."""
     from rayca.cli import printing
 
     options = columns | parse_settings(settings, api.fit) | ({"method": method} if method else {})
-    fitted = api.fit(log, trial, unconfounded=unconfounded, seed=seed, out=out, **options)
+    fitted = api.fit(
+        log, trial, unconfounded=unconfounded, seed=seed, out=out, workers=workers, address=address, **options
+    )
     if json:
         printing.print_json(fitted.summary)
     else:
@@ -128,7 +147,7 @@ def augment(
     columns: dict[str, Any],
     folder: Annotated[str, Argument(metavar="DIR", help="The --out folder of a structural fit.")],
     file: Annotated[str, Argument(help="The factual rows.")],
-    out: Annotated[str, Option(metavar="FILE", help="A .csv or .parquet file.")],
+    out: Annotated[str, Option(metavar="FILE", help="A .csv or .parquet file, or minari:ID.")],
     ratio: Annotated[float, Option(help="Counterfactuals for each factual decision.")] = 1.0,
     seed: Seed = 0,
     json: Json = False,
@@ -187,28 +206,61 @@ def evaluate(
 
 
 @app.command()
+def solve(
+    file: Annotated[str, Argument(metavar="FILE.pomdp", help="A model in Cassandra's format.")],
+    beliefs: Annotated[int, Option(help="At how many beliefs to plan.")] = 400,
+    seed: Seed = 0,
+    json: Json = False,
+) -> None:
+    """Plan in a .pomdp file."""
+    from rayca.cli import printing
+
+    (printing.print_json if json else printing.print_solution)(api.solve(file, beliefs=beliefs, seed=seed))
+
+
+@app.command()
+def export(
+    folder: Annotated[str, Argument(metavar="DIR", help="The --out folder of a latent fit.")],
+    out: Annotated[str, Option(metavar="FILE.pomdp", help="The file to write.")],
+    discount: Annotated[float, Option(help="The discount that the file states.")] = 0.95,
+) -> None:
+    """Write a latent model as a .pomdp file."""
+    from rayca.cli import printing
+
+    api.export(folder, out, discount=discount)
+    printing.say(f"Wrote {out}")
+
+
+@app.command()
 def sweep(
     config: Annotated[str, Argument(help="A YAML file; see tune_configs/.")],
     out: Annotated[str, Option(metavar="DIR", help="Where results go. Runs that are already there are kept.")],
-    address: Annotated[str | None, Option(help="A Ray cluster to join, in place of the embedded one.")] = None,
+    address: Address = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only count the runs, and estimate their cost.")] = False,
     serial: Annotated[bool, Option("--serial", help="Run in this process, without Ray.")] = False,
     settings: Settings = None,
     json: Json = False,
 ) -> None:
-    """Run a grid of experiments with Ray Tune."""
+    """Run a grid of experiments, or a search, with Ray Tune."""
     from rayca.cli import printing
     from rayca.cli.progress import ProgressBar
 
     with closing(ProgressBar()) as bar:
         result = api.sweep(
-            config, out, address=address, serial=serial, observer=bar, **parse_settings(settings, api.sweep)
+            config,
+            out,
+            address=address,
+            serial=serial,
+            dry_run=dry_run,
+            observer=bar,
+            **parse_settings(settings, api.sweep),
         )
     if json:
         printing.print_json(result)
+    elif dry_run:
+        printing.print_estimate(result)
     else:
-        printing.warn([*result["warnings"], *(f"{name} failed: {error}" for name, error in result["errors"].items())])
-        printing.say("{done} of {runs} runs are done ({reused} reused, {failed} failed).".format(**result))
-        printing.say(f"Next: rayca report {shlex.quote(out)}")
+        printing.print_sweep(result, out)
     if result["failed"]:
         raise Exit(1)
 
@@ -227,6 +279,14 @@ def report(
         printing.print_json(result)
     else:
         printing.print_comparisons(result)
+
+
+@app.command()
+def compact(folder: Annotated[str, Argument(metavar="DIR", help="The --out folder of a finished sweep.")]) -> None:
+    """Merge a sweep's rows into one small file."""
+    from rayca.cli import printing
+
+    printing.say(f"{api.compact(folder):,} runs are now in one file.")
 
 
 def main() -> None:

@@ -18,6 +18,8 @@ Log = Annotated[str | None, Option(metavar="FILE", help="Decisions that may rest
 Trial = Annotated[str | None, Option(metavar="FILE", help="Decisions made at random, or from the file's columns.")]
 Unconfounded = Annotated[bool, Option("--unconfounded", help="The log's decisions rest on its columns alone.")]
 Domains = Annotated[str | None, Option(metavar="D,...", help="Which of the task's domains, if not its sources.")]
+Workers = Annotated[int | None, Option(help="Spread the work over so many Ray actors.")]
+Address = Annotated[str | None, Option(help="A Ray cluster to join, in place of the embedded one.")]
 Horizon = Annotated[int | None, Option(help="Decisions in an episode, if not the task's own number.")]
 
 _COLUMN_FLAGS = {

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import shlex
 import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -110,6 +111,36 @@ def print_check(result: dict[str, Any]) -> None:
     for line in wording.agreement(result):
         say(line)
     say(f"rayca fit would use the method {result['method']}.")
+
+
+def print_solution(result: dict[str, Any]) -> None:
+    say("Read {states:,} states, {actions:,} actions and {observations:,} observations.".format(**result))
+    bound = "at most" if result["values"] == "cost" else "at least"
+    say(f"At the start, the best discounted {result['values']} is {bound} {result['value']:.6g}.")
+    say(f"The policy that reaches it begins with {result['first_action']}.")
+
+
+def print_estimate(result: dict[str, Any]) -> None:
+    search = f"A search of {result['search_trials']:,} trials, and then " if result["search_trials"] else ""
+    seconds = result["estimated_cpu_seconds"]
+    cost = f"{seconds / 3600:.1f} CPU hours" if seconds > 7200 else f"{seconds / 60:.1f} CPU minutes"
+    say(f"{search}{result['runs']:,} runs, of which {result['reused']:,} are done.")
+    say(f"The rest would take about {cost}, going by {result['estimate_from']}.")
+
+
+def print_sweep(result: dict[str, Any], out: str) -> None:
+    warn([*result["warnings"], *(f"{name} failed: {error}" for name, error in result["errors"].items())])
+    if search := result.get("search"):
+        winner = ", ".join(f"{key} = {value}" for key, value in search["winner"].items())
+        say("Of {trials} trials, {stopped_early} were stopped early and {failed} failed.".format(**search))
+        say(f"The best on validation data: {winner}")
+        scores = search["fresh_seeds"]
+        rows = [
+            [name, *(f"{arm.get(name, float('nan')):.4g}" for arm in scores.values())] for name in scores["default"]
+        ]
+        print_table(["mean on fresh seeds", *scores], rows)
+    say("{done} of {runs} runs are done ({reused} reused, {failed} failed).".format(**result))
+    say(f"Next: rayca report {shlex.quote(out)}")
 
 
 def print_comparisons(result: dict[str, Any]) -> None:

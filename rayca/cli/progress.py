@@ -8,13 +8,13 @@ from rayca.experiment.sweep import Observer
 
 class ProgressBar(Observer):
     def __init__(self) -> None:
-        columns = "runs", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), TimeRemainingColumn()
+        columns = "{task.description}", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), TimeRemainingColumn()
         self.bar = Progress(
             *columns, console=Console(stderr=True, markup=False, highlight=False), redirect_stdout=False
         )
 
-    def planned(self, runs: int, reused: int) -> None:
-        self.task = self.bar.add_task("runs", total=runs, completed=reused)
+    def planned(self, runs: int, reused: int, what: str = "runs") -> None:
+        self.task = self.bar.add_task(what, total=runs, completed=reused)
         self.bar.start()
 
     def dashboard(self, address: str, token_file: str | None) -> None:

@@ -9,21 +9,28 @@ import re
 import warnings
 import zlib
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import IO, Any, TypeAlias
-from zipfile import BadZipFile
+from zipfile import BadZipFile, ZipFile
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from rayca.data import minari_datasets
+from rayca.data.arrays import arrays_to_frame
 from rayca.data.columns import Columns, Roles, find_roles
+from rayca.data.parquet import Piece, open_parquet, read_columns
 from rayca.errors import InputError, printable, quoted
+from rayca.store import MAX_UNPACKED_BYTES
 
-Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
+Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame | Mapping[str, Any] | Piece
+
+MAX_ROWS = 50_000_000
 
 _SEPARATORS = ("\t", ";", ",", "|", " ")
 _SAMPLE_LINES = 2000
@@ -46,19 +53,64 @@ class Table:
 
 
 def load_table(source: Source, columns: Columns, name: str = "the DataFrame") -> Table:
-    """Load CSV, Parquet, JSON Lines or xlsx. `name` stands for a DataFrame in messages."""
+    """Load CSV, Parquet, JSON Lines, xlsx, arrays or a Minari dataset. `name` stands for what has no path."""
     if isinstance(source, pd.DataFrame):
         named_index = any(level is not None and level not in source.columns for level in source.index.names)
         return _table(name, source.reset_index(drop=not named_index), columns, first_row=0)
-    path = Path(source).expanduser()
-    file = printable(str(source))
+    file = printable(str(source)) if isinstance(source, str | os.PathLike | Piece) else name
     with _explained(file, columns):
+        if minari_datasets.is_minari(source):
+            dataset = minari_datasets.open_dataset(source)
+            _check_rows(file, dataset.total_steps)
+            return _table(file, minari_datasets.dataset_to_frame(dataset), columns, first_row=0)
+        if isinstance(source, Mapping):
+            return _table(file, arrays_to_frame(source, file), columns, first_row=None)
+        if isinstance(source, Piece):
+            return _load_parquet(source, file, columns)
+        if not isinstance(source, str | os.PathLike):
+            raise InputError(
+                f"{name}: {quoted(type(source).__name__)} is no table.\n"
+                "Pass a path, a DataFrame, a dict of arrays or a Minari dataset."
+            )
+        path = Path(source).expanduser()
         if path.is_dir() or _starts_with(path, b"PAR1"):
-            frame = pd.read_parquet(path)
-            return _table(file, frame.reset_index(drop=not any(frame.index.names)), columns, first_row=1)
+            return _load_parquet(path, file, columns)
         if _starts_with(path, b"PK\x03\x04"):
-            return _load_sheet(path, file, columns)
+            return _load_zip(path, file, columns)
         return _load_text(path, file, columns)
+
+
+def _check_rows(file: str, rows: float, about: str = "") -> None:
+    if rows > MAX_ROWS:
+        raise InputError(
+            f"{file}: it has {about}{rows:,.0f} rows, and the limit is {MAX_ROWS:,}.\n"
+            "Split a log into a folder of Parquet files, which fit reads one by one."
+        )
+
+
+def _load_parquet(source: Path | Piece, file: str, columns: Columns) -> Table:
+    data = open_parquet(source)
+    if not data.files:
+        raise InputError(f"{file}: the folder holds no files.\nCheck the path.")
+    header = [name.strip() for name in data.schema.names]
+    roles = find_roles(columns, header, file)
+    _check_rows(file, data.count_rows())
+    frame = read_columns(source, [data.schema.names[header.index(name)] for name in roles.names])
+    return replace(_table(file, frame, columns, first_row=1), header=header)
+
+
+def _load_zip(path: Path, file: str, columns: Columns) -> Table:
+    """Both an xlsx and an npz file are zips."""
+    with ZipFile(path) as archive:
+        members = archive.infolist()
+    if (size := sum(member.file_size for member in members)) > MAX_UNPACKED_BYTES:
+        raise InputError(
+            f"{file}: it unpacks to {size:,} bytes, and the limit is {MAX_UNPACKED_BYTES:,}.\nExport it as Parquet."
+        )
+    if all(member.filename.endswith(".npy") for member in members):
+        with np.load(path, allow_pickle=False) as arrays:
+            return _table(file, arrays_to_frame(arrays, file), columns, first_row=None)
+    return _load_sheet(path, file, columns)
 
 
 @contextmanager
@@ -97,11 +149,17 @@ def _starts_with(path: Path, magic: bytes) -> bool:
         return file.read(len(magic)) == magic
 
 
-def _table(file: str, frame: pd.DataFrame, columns: Columns, first_row: int, decimal: str | None = None) -> Table:
+def _table(
+    file: str, frame: pd.DataFrame, columns: Columns, first_row: int | None, decimal: str | None = None
+) -> Table:
     header = [str(name).strip() for name in frame.columns]
     roles = find_roles(columns, header, file)
-    frame = frame.set_axis(header, axis=1).set_axis(pd.RangeIndex(first_row, first_row + len(frame)))
-    frame = frame.dropna(how="all")[roles.names]
+    _check_rows(file, len(frame))
+    frame = frame.set_axis(header, axis=1)
+    if first_row is not None:
+        frame = frame.set_axis(pd.RangeIndex(first_row, first_row + len(frame)))
+    may_be_blank = all(column.hasnans for _, column in frame.items())
+    frame = (frame.dropna(how="all") if may_be_blank else frame)[roles.names]
     if frame.empty:
         raise InputError(f"{file}: there are no rows under the header.\nExport the table again.")
     return Table(file, frame, roles, header, decimal or columns.decimal)
@@ -132,6 +190,9 @@ def _load_text(path: Path, file: str, columns: Columns) -> Table:
             raise InputError(f"{file}: the file is empty.\nExport the table again.")
         if any("\0" in line for line in lines):
             raise UnicodeError
+        if len(lines) == _SAMPLE_LINES:  # later rows may be longer, so only a file far past the limit is refused here
+            rows_if_alike = path.stat().st_size * len(lines) / sum(map(len, lines))
+            _check_rows(file, rows_if_alike if rows_if_alike > 2 * MAX_ROWS else 0, "about ")
         text.seek(0)
         if lines[0].lstrip().startswith("{"):
             frame = pd.read_json(text, lines=True, dtype=False, precise_float=True)
@@ -154,12 +215,13 @@ def _load_text(path: Path, file: str, columns: Columns) -> Table:
             skiprows=header + 1,
             names=range(width),
             index_col=False,
-            dtype={names.index(name): str for name in labelled},
+            dtype={names.index(name): "category" for name in labelled},
             keep_default_na=False,
             na_values=[""],
             skipinitialspace=True,
             skip_blank_lines=False,
             low_memory=False,
+            nrows=MAX_ROWS + 1,
         )
     return _table(file, frame.iloc[:, : len(names)].set_axis(names, axis=1), columns, header + 2, decimal)
 

@@ -27,8 +27,8 @@ from rayca.distributed.runtime import connected
 from rayca.env import WorldEnv, WorldVectorEnv
 from rayca.errors import InputError
 from rayca.experiment.train import RAY_LEARNERS
+from rayca.neural.backend import Backend, to_numpy
 from rayca.neural.network import Network
-from rayca.neural.training import Backend, to_numpy
 from rayca.policies.greedy import Greedy
 from rayca.policies.learning import Checkpoints, Lesson
 from rayca.world import Choices
@@ -107,7 +107,7 @@ def _config(name: str, lesson: Lesson, rng: Rng) -> Any:
             train_batch_size_per_learner=4096,
             minibatch_size=512,
             num_epochs=8,
-            lambda_=LAMBDA,
+            lambda_=0.9,
             entropy_coeff=0.01,
             vf_clip_param=1e3,
         )
@@ -129,16 +129,13 @@ def _config(name: str, lesson: Lesson, rng: Rng) -> Any:
             num_envs_per_env_runner=_ENVIRONMENTS,
             gym_env_vectorize_mode="vector_entry_point",
         )
-        .learners(num_gpus_per_learner=int(Backend.of(lesson.device, rng).device.type == "cuda"))
+        .learners(num_gpus_per_learner=int(Backend(lesson.device, rng).device.type == "cuda"))
         .rl_module(
             model_config=DefaultModelConfig(fcnet_hiddens=[64, 64], fcnet_activation="relu", vf_share_layers=False)
         )
         .reporting(min_time_s_per_iteration=0)
         .debugging(seed=int(rng.integers(2**31)), log_level="ERROR", log_sys_usage=False)
     )
-
-
-LAMBDA = 0.9
 
 
 def export(module: Any, choices: Choices) -> Greedy:

@@ -19,6 +19,7 @@ from ray._private import ray_constants
 from rayca.errors import InputError, printable
 
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
+_FOR_WORKERS = {"RAY_CHDIR_TO_TRIAL_DIR": "0"}  # a task may be a file or a module in the working folder
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,9 @@ def connected(address: str | None, dashboard: bool = True) -> Iterator[Cluster]:
         yield Cluster(None)
     elif address := address or os.environ.get("RAY_ADDRESS"):
         try:
-            context = ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
+            context = ray.init(
+                address, logging_level=logging.ERROR, log_to_driver=False, runtime_env={"env_vars": _FOR_WORKERS}
+            )
         except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
             reason = printable(str(error).splitlines()[0])
             raise InputError(f"cannot join Ray at {printable(address)} ({reason}).\nCheck --address.") from None
@@ -87,7 +90,7 @@ def _embedded(dashboard: bool) -> Iterator[Cluster]:
                         dashboard_host="127.0.0.1",
                         logging_level=logging.ERROR,
                         log_to_driver=False,
-                        runtime_env={"env_vars": {"HOME": real_home}},
+                        runtime_env={"env_vars": {"HOME": real_home, **_FOR_WORKERS}},
                     )
                 yield Cluster(_url(context.dashboard_url), private["RAY_AUTH_TOKEN_PATH"])
             finally:

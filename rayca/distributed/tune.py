@@ -2,89 +2,107 @@
 
 from __future__ import annotations
 
-import io
-import tempfile
+import time
+from collections import deque
 from collections.abc import Sequence
-from contextlib import redirect_stdout
 from typing import Any
 
 import ray
 from ray import tune
+from ray.util.metrics import Counter
 
+from rayca import store
 from rayca.core import Episodes
-from rayca.distributed.runtime import connected, environment
+from rayca.distributed.checks import Bundle, check_resources, shared_folder, unseen
+from rayca.distributed.trials import bundles, ranks, run_trials, slots
 from rayca.errors import InputError
+from rayca.experiment import results
 from rayca.experiment.run import Run
-from rayca.experiment.sweep import Observer, attempt
+from rayca.experiment.sweep import Observer, attempt, pack, unsettled
 
-_MAX_TRIALS = 500  # Tune slows down with more, so a larger grid packs several runs into each
-_RETRIES = 3
+COUNTERS = {
+    "rayca_runs_done": "Runs that have left a row.",
+    "rayca_runs_failed": "Runs that have left an error.",
+    "rayca_episodes": "Episodes that finished runs were fitted to.",
+}
+_REPORT_SECONDS = 2.0
+_CLUSTER_SLOTS = 16  # a cluster may grow, so its packs are cut for at least this many
 
 
-class _Pack(tune.Trainable):
+class Runs(tune.Trainable):
     """Does one pack of runs. The actor is kept for the next pack, since starting one takes seconds."""
 
     def setup(self, config: dict[str, Any]) -> None:
-        self.packs, self.data, self.folder = ray.get(config["shared"])
-        if _env_runners([run for pack in self.packs for run in pack]) is not None:
-            import rayca.distributed.rllib  # noqa: F401  (it registers its learners)
+        self.packs, self.data, self.folder, self.marker = ray.get(config["shared"])
+        self.reset_config(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
+        self.waiting: deque[Run] = deque(ray.get(self.packs[new_config["pack"]]))
+        self.label = self.waiting[0].name
         return True
 
+    def __repr__(self) -> str:
+        """The dashboard lists an actor under this name."""
+        return getattr(self, "label", "runs")
+
     def step(self) -> dict[str, Any]:
-        finished = [attempt(run, self.data, self.folder) for run in self.packs[self.config["pack"]]]
-        return {"runs": len(finished), "failed": finished.count(False), "done": True}
+        counts, started = dict.fromkeys(COUNTERS, 0), time.monotonic()
+        if not store.is_file(self.marker):
+            return {**counts, "done": True, "blind": ray.util.get_node_ip_address()}
+        while self.waiting and time.monotonic() - started < _REPORT_SECONDS:
+            run = self.waiting.popleft()
+            if not results.has_row(self.folder, run.id):  # a retried pack has done some already
+                row = self._attempt(run)
+                counts["rayca_runs_done" if row else "rayca_runs_failed"] += 1
+                counts["rayca_episodes"] += row.get("episodes", 0) if row else 0
+        return {**counts, "done": not self.waiting}
+
+    def _attempt(self, run: Run) -> dict[str, Any] | None:
+        if run.config.uses_rllib:
+            import rayca.distributed.rllib  # noqa: F401  (it registers its learners)
+        with ranks(run.config, run.name):
+            row = attempt(run, self.data, self.folder, fatal=(ray.exceptions.RayActorError,))
+        print(run.name, f"done in {row['cpu_seconds']:.2f} CPU s" if row else "failed", flush=True)
+        return row
 
 
-class _Progress(tune.Callback):
-    def __init__(self, observer: Observer) -> None:
-        self.observer = observer
+def run_on_ray(runs: Sequence[Run], data: Episodes | None, folder: str, observer: Observer) -> None:
+    """Do the runs on a running Ray. Those that need the same resources go together."""
+    alike: dict[str, list[Run]] = {}
+    for run in runs:
+        alike.setdefault(repr(bundles(run.config)), []).append(run)
+    for group in alike.values():
+        check_resources(bundles(group[0].config))
+    with shared_folder(folder) as marker:
+        progress = _Progress(observer, folder)
+        for group in alike.values():
+            needs = bundles(group[0].config)
+            width = slots(needs) if len(ray.nodes()) == 1 else max(slots(needs), _CLUSTER_SLOTS)
+            _run_packs(pack(group, width), needs, (data, folder, marker), progress)
+            # A run that kills every worker takes its pack along, so what is left goes one by one.
+            _run_packs([[run] for run in unsettled(group, folder)], needs, (data, folder, marker), progress)
 
-    def on_trial_result(self, iteration: int, trials: Any, trial: Any, result: dict[str, Any], **info: Any) -> None:
-        self.observer.advanced(result["runs"])
 
-    def __getstate__(self) -> dict[str, Any]:
-        """Tune pickles its callbacks, and a progress bar cannot be pickled."""
-        return {"observer": Observer()}
+class _Progress:
+    def __init__(self, observer: Observer, folder: str) -> None:
+        self.observer, self.folder = observer, folder
+        self.counters = {name: Counter(name, text) for name, text in COUNTERS.items()}
+        self.refusal: InputError | None = None
+
+    def __call__(self, result: dict[str, Any]) -> None:
+        if "blind" in result:
+            self.refusal = unseen(self.folder, result["blind"])
+        for name, counter in self.counters.items():
+            if result[name]:
+                counter.inc(result[name])
+        self.observer.advanced(result["rayca_runs_done"] + result["rayca_runs_failed"])
 
 
-def _env_runners(runs: Sequence[Run]) -> int | None:
-    """Return the most remote runners that a run asks for, or None if no run uses RLlib."""
-    return max((run.config.env_runners for run in runs if run.config.uses_rllib), default=None)
-
-
-def run_on_ray(
-    runs: Sequence[Run], data: Episodes | None, folder: str, observer: Observer, *, address: str | None = None
-) -> str | None:
-    size = -(-len(runs) // _MAX_TRIALS)
-    packs = [runs[first : first + size] for first in range(0, len(runs), size)]
-    names = [pack[0].name for pack in packs]
-    quiet = {"TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1", "TUNE_DISABLE_SIGINT_HANDLER": "1"}
-    with (
-        redirect_stdout(io.StringIO()),  # Tune prints a banner even when told to be silent
-        environment(quiet),
-        tempfile.TemporaryDirectory(prefix="rayca-tune-", ignore_cleanup_errors=True) as scratch,
-        connected(address) as cluster,
-    ):
-        if cluster.dashboard:
-            observer.dashboard(cluster.dashboard, cluster.token_file)
-        bundles = [{"CPU": 1}] * (1 + (_env_runners(runs) or 0))
-        if not address and len(bundles) > (cpus := ray.cluster_resources().get("CPU", 0)):
-            raise InputError(f"a run needs {len(bundles)} CPUs, and Ray has {cpus:.0f}.\nLower env_runners.")
-        tune.Tuner(
-            tune.with_resources(_Pack, tune.PlacementGroupFactory(bundles)),
-            param_space={"pack": tune.grid_search(range(len(packs))), "shared": ray.put((packs, data, folder))},
-            tune_config=tune.TuneConfig(
-                reuse_actors=True, trial_name_creator=lambda trial: names[trial.config["pack"]]
-            ),
-            run_config=tune.RunConfig(
-                name="sweep",
-                storage_path=scratch,
-                verbose=0,
-                callbacks=[_Progress(observer)],
-                failure_config=tune.FailureConfig(max_failures=_RETRIES),
-                checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
-            ),
-        ).fit()
-        return cluster.dashboard
+def _run_packs(packs: list[list[Run]], needs: list[Bundle], shared: tuple[Any, ...], progress: _Progress) -> None:
+    if not packs:
+        return
+    names = [each[0].name + (f"+{len(each) - 1}" if len(each) > 1 else "") for each in packs]
+    space = {"pack": tune.grid_search(range(len(packs))), "shared": ray.put(([*map(ray.put, packs)], *shared))}
+    run_trials(Runs, needs, space, on_result=progress, trial_name_creator=lambda trial: names[trial.config["pack"]])
+    if progress.refusal:
+        raise progress.refusal

@@ -8,15 +8,17 @@ import numpy as np
 import pandas as pd
 
 from rayca.core import UNSEEN, Episodes, stream
+from rayca.data import minari_datasets
 from rayca.data.reader import Reading
 from rayca.data.translate import translate
-from rayca.data.writer import columns_of, to_frame, unused_name
+from rayca.data.writer import columns_of, to_frame, unused_name, write_table
 from rayca.errors import InputError, quoted
 from rayca.experiment.config import MAX_STEPS
 from rayca.experiment.structural import embedding_of
 from rayca.models.structural.counterfactuals import augmentation
 from rayca.models.structural.model import StructuralModel
 from rayca.models.structural.transitions import Transitions
+from rayca.store import Location
 
 
 def for_model(model: StructuralModel, reading: Reading) -> Episodes:
@@ -40,8 +42,11 @@ def for_model(model: StructuralModel, reading: Reading) -> Episodes:
     return episodes
 
 
-def augment(model: StructuralModel, reading: Reading, ratio: float, seed: int) -> pd.DataFrame:
-    """Return each counterfactual as an episode of one decision. `attrs["warnings"]` holds the warnings."""
+def augment(model: StructuralModel, reading: Reading, ratio: float, seed: int, out: Location | None) -> pd.DataFrame:
+    """Return each counterfactual as an episode of one decision, and write them to any `out`.
+
+    `attrs["warnings"]` holds the warnings.
+    """
     episodes, notes = for_model(model, reading), list(reading.episodes.warnings)
     if not 1 <= ratio * len(episodes.actions) <= MAX_STEPS:
         raise InputError(
@@ -61,7 +66,8 @@ def augment(model: StructuralModel, reading: Reading, ratio: float, seed: int) -
     schema = replace(episodes.schema, reward=reading.episodes.schema.reward if model.schema.reward else None)
     pairs = np.stack([rows.state, rows.following], axis=1).reshape(-1, rows.state.shape[1])
     ones = np.ones(len(rows), dtype=np.int64)
-    frame = to_frame(Episodes(schema, ones, pairs, rows.action, rows.reward, rows.terminated, ones == 0, rows.domain))
+    made = Episodes(schema, ones, pairs, rows.action, rows.reward, rows.terminated, ones == 0, rows.domain)
+    frame = to_frame(made)
     ours, theirs = columns_of(schema), reading.tables[0].roles
     frame[ours.episode] = "synthetic-" + frame[ours.episode].astype(str)  # so that no real episode has the same key
     for role in ("episode", "time", "terminated", "truncated"):
@@ -69,4 +75,9 @@ def augment(model: StructuralModel, reading: Reading, ratio: float, seed: int) -
     frame[unused_name("synthetic", set(frame))] = True
     frame[unused_name("factual_row", set(frame))] = np.repeat(reading.step_rows[rows.step], 2)
     frame.attrs["warnings"] = notes
+    if str(out).startswith(minari_datasets.PREFIX):
+        infos = {"synthetic": ones == 1, "factual_row": reading.step_rows[rows.step], "domain": rows.domain}
+        minari_datasets.write_dataset(made, infos, str(out))
+    elif out is not None:
+        write_table(frame, out)
     return frame

@@ -1,17 +1,25 @@
 """Generating logs and trials from a task."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from rayca.core import Column, Episodes, concatenate, stream
-from rayca.errors import InputError
+from rayca import store
+from rayca.core import Column, Episodes, Schema, concatenate, stream
+from rayca.data.writer import to_frame, write_table
+from rayca.errors import InputError, printable
 from rayca.experiment.config import MAX_STEPS
 from rayca.rollout import rollout
+from rayca.tasks import make_task
 from rayca.tasks.task import Task
+from rayca.workers import spread
 
-_BLOCK_EPISODES = 1024
+_FILE_STEPS = 500_000
 
 
 def collect(
@@ -28,22 +36,100 @@ def collect(
 
     Within each domain, a smaller dataset is a prefix of a larger one.
     """
-    behaviour = task.expert(expert) if expert else task.random
+    schema, shares = _plan(task, episodes, steps, expert, horizon, domain)
+    parts = []
+    for position, (name, share) in enumerate(shares.items()):
+        source = Source(task.name, name, expert, horizon, seed)
+        part = _in_steps(source, share) if steps else _in_episodes(source, share)
+        parts.append(replace(part, schema=schema, domains=np.full(len(part), position)))
+    return concatenate(parts).marked(confounded=expert is not None)
+
+
+def _plan(
+    task: Task,
+    episodes: int | None,
+    steps: int | None,
+    expert: str | None,
+    horizon: int | None,
+    domain: str | Sequence[str] | None,
+) -> tuple[Schema, dict[str, int]]:
+    """Return the data's schema, and how many episodes or steps each domain gives."""
+    if expert:
+        task.expert(expert)
     most = steps or (episodes or 0) * (horizon or task.simulator.horizon)
     if most > MAX_STEPS:
         raise InputError(f"this would take up to {most:,} steps, and the limit is {MAX_STEPS:,}.\nAsk for fewer.")
-    simulators = dict(list(task.in_domains(domain).items())[: steps or episodes])
-    schema = replace(task.simulator.schema, domain=Column("domain", tuple(simulators)) if task.domains else None)
-    parts = []
-    for position, (name, simulator) in enumerate(simulators.items()):
-        share = len(range(position, steps or episodes or 0, len(simulators)))
-        blocks: list[Episodes] = []
-        while sum(len(each.actions) if steps else len(each) for each in blocks) < share:
-            rng = stream(seed, ("log" if expert else "trial") + name, len(blocks))
-            blocks.append(rollout(simulator, behaviour, _BLOCK_EPISODES, rng, horizon))
-        part = _first_steps(concatenate(blocks), share) if steps else concatenate(blocks).select(slice(share))
-        parts.append(replace(part, schema=schema, domains=np.full(len(part), position)))
-    return concatenate(parts).marked(confounded=expert is not None)
+    names = list(task.in_domains(domain))[: steps or episodes]
+    schema = replace(task.simulator.schema, domain=Column("domain", tuple(names)) if task.domains else None)
+    return schema, {name: len(range(at, steps or episodes or 0, len(names))) for at, name in enumerate(names)}
+
+
+def collect_files(
+    task: Task,
+    folder: store.Location,
+    *,
+    episodes: int,
+    expert: str | None,
+    horizon: int | None,
+    domain: str | Sequence[str] | None,
+    seed: int,
+) -> pd.DataFrame:
+    """Write the same episodes as a folder of Parquet files, each by the worker that made it. Return their list."""
+    schema, shares = _plan(task, episodes, None, expert, horizon, domain)
+    store.check_folder(folder)
+    if store.list_files(folder, ""):
+        raise InputError(
+            f"{printable(str(folder))}: it is not empty, and old files would mix with the new.\nChoose another --out."
+        )
+    size = task.block * max(1, _FILE_STEPS // (task.block * (horizon or task.simulator.horizon)))
+    parts, before = [], 0
+    for name, share in shares.items():
+        source = Source(task.name, name, expert, horizon, seed)
+        parts += [(source, range(first, min(first + size, share)), before) for first in range(0, share, size)]
+        before += share
+    return pd.DataFrame(spread(_write_part, (schema, store.absolute(folder)), parts))
+
+
+def _write_part(shared: tuple[Schema, str], part: tuple[Source, range, int]) -> dict[str, Any]:
+    (schema, folder), (source, wanted, before) = shared, part
+    blocks = [source.block(first // make_task(source.task).block) for first in wanted[:: make_task(source.task).block]]
+    position = int(schema.domain.encode(source.domain)) if schema.domain else 0
+    episodes = concatenate(blocks).select(slice(len(wanted)))
+    frame = to_frame(replace(episodes, schema=schema, domains=episodes.domains + position))
+    frame["episode"] += before + wanted.start
+    file = store.join(folder, f"part-{before + wanted.start:08d}.parquet")
+    write_table(frame, file)
+    return {"file": file, "rows": len(frame), "episodes": len(episodes)}
+
+
+@dataclass(frozen=True)
+class Source:
+    """An endless run of one domain's episodes. It names its task, so that any process can make any block."""
+
+    task: str
+    domain: str
+    expert: str | None
+    horizon: int | None
+    seed: int
+
+    def block(self, number: int) -> Episodes:
+        task = make_task(self.task)
+        behaviour = task.expert(self.expert) if self.expert else task.random
+        rng = stream(self.seed, ("log" if self.expert else "trial") + self.domain, number)
+        return rollout(task.domains.get(self.domain, task.simulator), behaviour, task.block, rng, self.horizon)
+
+
+def _in_episodes(source: Source, count: int) -> Episodes:
+    size = make_task(source.task).block
+    *whole, last = spread(Source.block, source, range(-(-count // size)))
+    return concatenate([*whole, last.select(slice(count - size * len(whole)))])
+
+
+def _in_steps(source: Source, steps: int) -> Episodes:
+    blocks = [source.block(0)]
+    while (missing := steps - sum(len(each.actions) for each in blocks)) > 0:
+        blocks += spread(Source.block, source, range(len(blocks), len(blocks) + -(-missing // len(blocks[0].actions))))
+    return _first_steps(concatenate(blocks), steps)
 
 
 def _first_steps(episodes: Episodes, steps: int) -> Episodes:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from numbers import Integral
 from typing import Any, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from rayca.errors import InputError, choices, printable, quoted
 
@@ -21,6 +21,8 @@ _RANGES = {
     "steps": (1, MAX_STEPS),
     "horizon": (1, MAX_HORIZON),
     "num_envs": (1, 1_000_000),
+    "workers": (1, 1024),
+    "beliefs": (1, 5000),
     "lags": (1, 100),
     "stride": (1, 10_000),
 }
@@ -39,6 +41,7 @@ class FitConfig(BaseModel):
     discount: float | None = Field(default=None, gt=0, le=1)
     updates: int | None = Field(default=None, ge=1)
     device: str = "auto"
+    sample_rows: int = Field(default=1_000_000, ge=100)
 
     # The policy
     learner: Literal["planner", "dqn", "dreamer", "rllib-ppo", "rllib-dqn", "none"] | None = None
@@ -51,6 +54,7 @@ class FitConfig(BaseModel):
     # The latent model
     states: int | None = Field(default=None, ge=1, le=1024)
     bins: int = Field(default=12, ge=2, le=256)
+    passes: int | None = Field(default=None, ge=0, le=1000)
     beliefs: int = Field(default=200, ge=1, le=5000)
 
     # The structural model
@@ -87,6 +91,15 @@ class RunConfig(FitConfig):
     episode_steps: int | None = Field(default=None, ge=1, le=MAX_HORIZON)
     test_episodes: int = Field(default=1000, ge=2, le=MAX_EPISODES)
     holdout: float = Field(default=0.25, gt=0, lt=1)
+    preference: str | None = None
+    gpus: float = Field(default=0.0, ge=0, le=8)
+
+    @field_validator("gpus")
+    @classmethod
+    def _whole_or_a_fraction(cls, gpus: float) -> float:
+        if gpus > 1 and gpus % 1:
+            raise ValueError("give a fraction of one GPU, or a whole number")
+        return gpus
 
 
 def validated(config: type[Config], values: Mapping[str, Any], where: str) -> Config:

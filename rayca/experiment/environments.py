@@ -1,5 +1,6 @@
 """From whatever a user names to a Gymnasium environment."""
 
+import os
 from dataclasses import replace
 from typing import Any
 
@@ -15,8 +16,9 @@ from rayca.tasks import TASKS, make_task
 def environment(
     source: Any, num_envs: int | None, domain: str | None, horizon: int | None
 ) -> WorldEnv | WorldVectorEnv:
-    if isinstance(source, str) and (source in TASKS or not (store.is_folder(source) or source.endswith(".zip"))):
-        world = task_world(make_task(source), domain)
+    named = isinstance(source, str | os.PathLike)
+    if named and (source in TASKS or not (store.is_folder(source) or str(source).endswith(".zip"))):
+        world = task_world(make_task(str(source)), domain)
     else:
         model, _ = model_and_policy(source)
         if model is None:

@@ -18,7 +18,7 @@ from rayca.rollout import rollout
 from rayca.tabular.pomdp import Pomdp
 from rayca.tasks.task import Task
 
-_BLOCK_EPISODES = 4096
+_SHARE_EPISODES = 500
 _DIVERGENCE_EPISODES = 500
 
 
@@ -61,11 +61,21 @@ def _policy_metrics(
                 simulator, acting_in(task, policy, horizon), size, stream(seed, "evaluate" + name, block), horizon
             ).returns
             for name, simulator in domains.items()
-            for block, size in enumerate(np.diff([*range(0, each, _BLOCK_EPISODES), each]))
+            for block, size in enumerate(np.diff([*range(0, each, 4 * task.block), each]))
         ]
     )
     metrics = {"return": float(returns.mean()), "return_se": float(returns.std(ddof=1) / np.sqrt(len(returns)))}
     return metrics if task.success is None else {**metrics, "success": float((returns >= task.success).mean())}
+
+
+def observed_shares(task: Task, policy: Policy, horizon: int, seed: int) -> dict[str, float] | None:
+    """Return how often the policy meets each label, in a task whose one observation has more than two."""
+    columns = task.simulator.schema.observations
+    if len(columns) != 1 or len(labels := columns[0].labels or ()) <= 2 or not isinstance(task.simulator, Pomdp):
+        return None
+    played = rollout(task.simulator, acting_in(task, policy, horizon), _SHARE_EPISODES, stream(seed, "visit"), horizon)
+    counts = np.bincount(played.observations[:, 0].astype(int), minlength=len(labels))
+    return {str(label): round(count / counts.sum(), 4) for label, count in zip(labels, counts, strict=True) if count}
 
 
 def acting_in(task: Task, policy: Policy, horizon: int) -> Behaviour:

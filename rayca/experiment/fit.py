@@ -2,7 +2,10 @@
 
 from typing import Any
 
+import numpy as np
+
 from rayca.core import Episodes
+from rayca.data.folder import Folder
 from rayca.data.reader import Reading
 from rayca.errors import InputError, choices, quoted
 from rayca.experiment import latent, structural, train
@@ -42,14 +45,30 @@ def check_learner(config: FitConfig, method: str) -> None:
         raise InputError(f"{method} cannot take learner={config.learner}.\nLeave learner out, or choose dqn.")
 
 
-def fit(reading: Reading, config: FitConfig, seed: int) -> Fit:
+def fit(reading: Reading, config: FitConfig, seed: int, folder: Folder | None = None) -> Fit:
     episodes = reading.episodes
     method = config.method or structural.default_method(episodes)
     check_reading(reading, method)
     check_learner(config, method)
-    model, policy, found = (_structural if method in structural.METHODS else _latent)(episodes, method, config, seed)
+    if method in structural.METHODS:
+        model, policy, found = _structural(episodes, method, config, seed)
+    else:
+        model, policy, found = _latent(episodes, method, config, seed, folder)
     notes = [*episodes.warnings, *found.pop("warnings")]
-    summary = {"method": method, **found, "horizon": model.horizon, "data": describe(episodes), "warnings": notes}
+    if folder:
+        passed = method in latent.METHODS and latent.takes_passes(episodes, config)
+        notes.append(
+            f"The log has {folder.episodes:,} episodes. "
+            + ("The last steps of the fit used them all, and the rest used" if passed else "The fit used")
+            + f" a sample of {folder.sampled:,} (sample_rows)."
+        )
+    summary = {
+        "method": method,
+        **found,
+        "horizon": model.horizon,
+        "data": describe(episodes, folder),
+        "warnings": notes,
+    }
     return Fit(model, policy, summary, {**config.model_dump(), "seed": seed}, episodes.fingerprint())
 
 
@@ -69,14 +88,14 @@ def _structural(episodes: Episodes, method: str, config: FitConfig, seed: int) -
     return model, policy, {**graph, "heldout_error": errors, **imagined, "warnings": notes}
 
 
-def _latent(episodes: Episodes, method: str, config: FitConfig, seed: int) -> _Found:
+def _latent(episodes: Episodes, method: str, config: FitConfig, seed: int, folder: Folder | None) -> _Found:
     alphabet = Alphabet.of(episodes, config.bins)
-    chosen = latent.solve(episodes, alphabet, method, config, seed)
+    chosen = latent.solve(episodes, alphabet, method, config, seed, folder)
     solutions = {method: chosen} | ({"no-obs": chosen} if chosen.mismatches else {})
     for other in latent.METHODS:
         if other not in solutions and len(latent.as_seen_by(other, episodes)):
             same = not episodes.confounded.any()  # with no log, all methods are one
-            solutions[other] = chosen if same else latent.solve(episodes, alphabet, other, config, seed)
+            solutions[other] = chosen if same else latent.solve(episodes, alphabet, other, config, seed, folder)
     estimates = {name: latent.summarise(each, latent.as_seen_by(name, episodes)) for name, each in solutions.items()}
     found = (
         {} if config.preset else verdict(chosen.values, latent.as_seen_by(method, episodes)) | {"chosen": chosen.chosen}
@@ -92,13 +111,16 @@ def _latent(episodes: Episodes, method: str, config: FitConfig, seed: int) -> _F
     return chosen.model, chosen.policy, {**found, "warnings": notes}
 
 
-def describe(episodes: Episodes) -> dict[str, Any]:
+def describe(episodes: Episodes, folder: Folder | None = None) -> dict[str, Any]:
     """Return what was read, and as what."""
-    schema = episodes.schema
+    schema, counts, steps = episodes.schema, np.bincount(episodes.confounded, minlength=2), len(episodes.actions)
+    if folder:
+        counts[int(episodes.confounded[0])] += folder.episodes - folder.sampled
+        steps += folder.steps - int(episodes.lengths[: folder.sampled].sum())
     return {
-        "log_episodes": int(episodes.confounded.sum()),
-        "trial_episodes": int((~episodes.confounded).sum()),
-        "steps": len(episodes.actions),
+        "log_episodes": int(counts[1]),
+        "trial_episodes": int(counts[0]),
+        "steps": steps,
         "observations": {each.name: "numbers" if each.labels is None else "labels" for each in schema.observations},
         "actions": {each.name: "continuous" if each.labels is None else "discrete" for each in schema.actions},
         "reward": schema.reward,

@@ -17,11 +17,12 @@ from pydantic import BaseModel, ConfigDict, Field
 from rayca.core import Episodes
 from rayca.data.columns import Columns
 from rayca.data.reader import Reading, read
-from rayca.errors import InputError, printable, quoted
+from rayca.errors import InputError, choices, printable, quoted
 from rayca.experiment.collect import collect
 from rayca.experiment.config import RunConfig, validated
 from rayca.experiment.fit import check_learner, check_reading
 from rayca.experiment.run import Run, check
+from rayca.experiment.search import Search, read_search
 from rayca.experiment.structural import default_method
 from rayca.experiment.yaml_file import merged, read_config
 from rayca.tasks import make_task
@@ -47,6 +48,9 @@ class _Sweep(BaseModel):
     data: dict[str, Any] | None = None
     settings: dict[str, Any] | None = None
     grid: dict[str, Any] | None = None
+    cases: list[dict[str, Any]] | None = Field(None, min_length=1)
+    compare: list[str] | None = None
+    search: dict[str, Any] | None = None
     seeds: Any = None
 
 
@@ -54,6 +58,8 @@ class _Sweep(BaseModel):
 class Grid:
     runs: list[Run]
     data: Episodes | None
+    compare: list[str] | None = None  # the keys that, with the method, tell the report's rivals apart
+    search: Search | None = None
 
 
 def load_grid(config: str | os.PathLike[str] | Mapping[str, Any], overrides: Mapping[str, Any]) -> Grid:
@@ -63,11 +69,19 @@ def load_grid(config: str | os.PathLike[str] | Mapping[str, Any], overrides: Map
     sweep = validated(_Sweep, merged(keys, _as_config(overrides)), where)
     settings, seeds = sweep.settings or {}, _seeds(sweep.seeds, where)
     axes = {key: _as_list(values) for key, values in (sweep.grid or {}).items()}
-    _check_shape(settings, axes, len(seeds), where)
+    cases = [
+        {key: _as_list(values) for key, values in case.items() if key not in overrides} | axes
+        for case in sweep.cases or [{}]
+    ]
+    _check_shape(settings, cases, len(seeds), where)
+    if unknown := [key for key in sweep.compare or () if key not in RunConfig.model_fields]:
+        raise InputError(
+            f"{where}, compare: there is no key {quoted(unknown[0])}.\n{choices(unknown[0], RunConfig.model_fields)}"
+        )
     reading = _read_data(sweep.data, where) if sweep.data else None
     data, cells = reading.episodes if reading else None, []
-    for values in product(*axes.values()):
-        cell = validated(RunConfig, {"task": sweep.task, **settings, **dict(zip(axes, values, strict=True))}, where)
+    for point in (dict(zip(case, values, strict=True)) for case in cases for values in product(*case.values())):
+        cell = validated(RunConfig, {"task": sweep.task, **settings, **point}, where)
         if (cell.task is None) == (data is None):
             raise InputError(f"{where}: a sweep needs either task or data.\nGive one of the two.")
         try:
@@ -80,8 +94,18 @@ def load_grid(config: str | os.PathLike[str] | Mapping[str, Any], overrides: Map
         except InputError as error:
             raise InputError(f"{where}: {error}") from None
     fingerprint = data.fingerprint() if data else None
-    runs = [Run(cell.model_copy(update={"seed": seed}), fingerprint) for seed in seeds for cell in cells]
-    return Grid(list(dict.fromkeys(runs)), data)
+    # Runs with one seed and one task lie together, and those of one fit side by side, so that they share stages.
+    fits: dict[RunConfig, list[RunConfig]] = {}
+    for cell in sorted(dict.fromkeys(cells), key=lambda cell: cell.task or ""):
+        fits.setdefault(Run(cell).untested, []).append(cell)
+    runs = [
+        Run(cell.model_copy(update={"seed": seed}), fingerprint or make_task(cell.task or "").fingerprint)
+        for seed in dict.fromkeys(seeds)
+        for sharing in fits.values()
+        for cell in sharing
+    ]
+    search = None if sweep.search is None else read_search(sweep.search, cells, seeds, where)
+    return Grid(runs, data, sweep.compare or (list(search.space) if search else None), search)
 
 
 def _as_config(overrides: Mapping[str, Any]) -> dict[str, Any]:
@@ -111,12 +135,13 @@ def _seeds(given: Any, where: str) -> Sequence[int]:
     return range(seeds.first, seeds.first + seeds.count)
 
 
-def _check_shape(settings: Mapping[str, Any], axes: Mapping[str, list[Any]], seeds: int, where: str) -> None:
+def _check_shape(settings: Mapping[str, Any], cases: list[dict[str, list[Any]]], seeds: int, where: str) -> None:
+    axes = {key for case in cases for key in case}
     if "seed" in settings or "seed" in axes:
         raise InputError(f'{where}: "seed" is not a setting.\nWrite seeds: {{first: 1000, count: 20}}.')
-    if both := settings.keys() & axes.keys():
-        raise InputError(f"{where}: {quoted(min(both))} is in both settings and grid.\nKeep one.")
-    runs = seeds * math.prod(map(len, axes.values()))
+    if both := settings.keys() & axes:
+        raise InputError(f"{where}: {quoted(min(both))} is in both settings and grid or cases.\nKeep one.")
+    runs = seeds * sum(math.prod(map(len, case.values())) for case in cases)
     if not 1 <= runs <= MAX_RUNS:
         cure = "Split it into several sweeps." if runs else "Give every list at least one value."
         raise InputError(f"{where}: the grid has {runs:,} runs, and a sweep takes from 1 to {MAX_RUNS:,}.\n{cure}")

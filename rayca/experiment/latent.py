@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from rayca.core import Episodes, stream
 from rayca.errors import InputError, quoted
 from rayca.experiment import evidence, policy_table
-from rayca.experiment.config import FitConfig
+from rayca.experiment.config import FitConfig, RunConfig
 from rayca.experiment.train import in_latent_model
 from rayca.experiment.verdict import Values, estimates, widened
 from rayca.models.latent.one_decision import infer
@@ -21,9 +22,14 @@ from rayca.tabular.alphabet import Alphabet
 from rayca.tabular.first_decisions import FirstDecisions
 from rayca.tabular.pomdp import Pomdp
 
+if TYPE_CHECKING:
+    from rayca.data.folder import Folder
+    from rayca.models.latent.passes import Parts
+
 METHODS = ("augmented", "no-obs", "naive")
 MAX_TRANSITION_CELLS = 2**25
 _PLAIN_STATES = 32
+_PASSES_OVER_A_FOLDER = 3
 _IMAGINED_EPISODES = 2000
 
 
@@ -44,8 +50,13 @@ def as_seen_by(method: str, episodes: Episodes) -> Episodes:
     return episodes.marked(confounded=False) if method == "naive" else episodes
 
 
-def solve(episodes: Episodes, alphabet: Alphabet, method: str, config: FitConfig, seed: int) -> Solution:
-    """Fit and plan. All methods take the alphabet and the horizon of all the data, and so stay comparable."""
+def solve(
+    episodes: Episodes, alphabet: Alphabet, method: str, config: FitConfig, seed: int, folder: Folder | None = None
+) -> Solution:
+    """Fit and plan. All methods take the alphabet and the horizon of all the data, and so stay comparable.
+
+    With a `folder`, the episodes hold only a sample of the log that lies there.
+    """
     seen = as_seen_by(method, episodes)
     if not len(seen):
         raise InputError(f"{method} has no episodes to learn from.\nGive it a trial, or choose another method.")
@@ -56,32 +67,66 @@ def solve(episodes: Episodes, alphabet: Alphabet, method: str, config: FitConfig
             f"and the limit is {MAX_TRANSITION_CELLS:,}.\nLower the key states."
         )
     horizon = config.horizon or int(episodes.lengths.max())
+    everything = None
+    if folder and method != "no-obs":
+        from rayca.experiment.shards import Shards  # loads numba
+
+        everything = Shards(folder, episodes.select(slice(folder.sampled, None)), alphabet, bool(seen.confounded[0]))
     if config.preset:
-        return _plain(seen, alphabet, horizon, states, config, seed)
+        return _plain(_one_fit(seen, alphabet, horizon, config, seed, everything), config, seed)
     if reasons := evidence.mismatches(seen, alphabet):
         return replace(solve(episodes, alphabet, "no-obs", config, seed), mismatches=tuple(reasons))
     if _is_one_decision(episodes, config):
         return _exact(seen, alphabet, config, seed)
-    return _cautious(seen, alphabet, horizon, config, seed)
+    return _cautious(seen, alphabet, horizon, config, seed, everything)
 
 
 def _is_one_decision(episodes: Episodes, config: FitConfig) -> bool:
     return bool(episodes.lengths.max() == (config.horizon or 1) == 1)
 
 
-def _plain(seen: Episodes, alphabet: Alphabet, horizon: int, states: int, config: FitConfig, seed: int) -> Solution:
-    """One maximum-likelihood fit, which is its own judge."""
+def fit_watched(episodes: Episodes, alphabet: Alphabet, config: RunConfig, watch: Callable[[Pomdp], None]) -> None:
+    """Fit, and show the model as it improves. Only EM at `preset=single` has anything to show before the end."""
+    method = config.method or ""
+    if config.preset == "single":
+        _one_fit(as_seen_by(method, episodes), alphabet, int(episodes.lengths.max()), config, config.seed, None, watch)
+    else:
+        watch(solve(episodes, alphabet, method, config, config.seed).model)
+
+
+def takes_passes(episodes: Episodes, config: FitConfig) -> bool:
+    by_em = config.preset == "single" or not (config.preset or _is_one_decision(episodes, config))
+    return by_em and config.passes != 0 and config.method != "no-obs"
+
+
+def _passes(config: FitConfig, everything: Parts | None) -> int:
+    return (_PASSES_OVER_A_FOLDER if everything else 0) if config.passes is None else config.passes
+
+
+def _one_fit(
+    seen: Episodes,
+    alphabet: Alphabet,
+    horizon: int,
+    config: FitConfig,
+    seed: int,
+    everything: Parts | None,
+    watch: Callable[[Pomdp], None] | None = None,
+) -> Pomdp:
     from rayca.models.latent.corpus import Corpus  # loads numba
     from rayca.models.latent.em import EmSettings, fit_em
 
-    corpus, rng = Corpus.of(seen, alphabet), stream(seed, "fit")
+    corpus, rng, states = Corpus.of(seen, alphabet), stream(seed, "fit"), config.states or _PLAIN_STATES
     if config.preset == "paper":
         from rayca.models.latent.adam import fit_adam  # loads torch
 
-        model = fit_adam(corpus, horizon, states, config.updates, config.device, rng)
-    else:
-        model = fit_em(corpus, horizon, EmSettings(states, config.updates or EmSettings.updates), rng)
-    learner = config.learner or ("dreamer" if config.preset == "paper" and horizon > 1 else "planner")
+        return fit_adam(corpus, horizon, states, config.updates, config.device, rng)
+    settings = EmSettings(states, config.updates or EmSettings.updates, passes=_passes(config, everything))
+    return fit_em(corpus, horizon, settings, rng, everything, watch)
+
+
+def _plain(model: Pomdp, config: FitConfig, seed: int) -> Solution:
+    """One maximum-likelihood fit is its own judge."""
+    learner = config.learner or ("dreamer" if config.preset == "paper" and model.horizon > 1 else "planner")
     if learner == "planner":
         policy = plan(model, stream(seed, "plan"), discount=config.discount or 1.0, beliefs=config.beliefs)
     else:
@@ -120,12 +165,22 @@ def _exact(seen: Episodes, alphabet: Alphabet, config: FitConfig, seed: int) -> 
     return Solution(model, policy, Values(earned, fixed, fixed), {"contexts": len(contexts)}, table)
 
 
-def _cautious(seen: Episodes, alphabet: Alphabet, horizon: int, config: FitConfig, seed: int) -> Solution:
+def _cautious(
+    seen: Episodes, alphabet: Alphabet, horizon: int, config: FitConfig, seed: int, everything: Parts | None
+) -> Solution:
     from rayca.experiment.cautious import choose  # loads numba
     from rayca.models.latent.corpus import Corpus
     from rayca.models.latent.ensemble import fit_ensemble
 
-    members = fit_ensemble(Corpus.of(seen, alphabet), horizon, config.states, config.updates, stream(seed, "fit"))
+    members = fit_ensemble(
+        Corpus.of(seen, alphabet),
+        horizon,
+        config.states,
+        config.updates,
+        stream(seed, "fit"),
+        _passes(config, everything),
+        everything,
+    )
     candidate, values = choose(members, config, seed)
     best = members[0]
     chosen = {

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import fields, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rayca.core import Array, Episodes, Schema, stream
+from rayca.core import Array, Episodes, Report, Rng, Schema, stream
 from rayca.errors import InputError, quoted
 from rayca.experiment.config import FitConfig
 from rayca.models.structural.graph import Graph, cause_names
 from rayca.models.structural.model import StructuralModel
 from rayca.models.structural.transitions import Transitions
 from rayca.tabular.alphabet import MAX_EXACT_LEVELS
+from rayca.workers import spread
 
 if TYPE_CHECKING:
     from rayca.models.structural.problem import MechanismSettings
@@ -84,6 +86,7 @@ def fit_model(
     config: FitConfig,
     seed: int,
     find_graph: Callable[[Episodes, FitConfig, int], Graph] = discover,
+    report: Report | None = None,
 ) -> tuple[StructuralModel, dict[str, Any]]:
     """Return the model and its held-out errors."""
     check_unconfounded(episodes, method)
@@ -91,7 +94,7 @@ def fit_model(
 
     settings = _settings(method, config)
     graph = find_graph(episodes, config, seed) if settings.use_graph else None
-    model, errors = fit_structural(episodes, graph, settings, stream(seed, "fit"))
+    model, errors = fit_structural(episodes, graph, settings, stream(seed, "fit"), report=report)
     return replace(model, horizon=config.horizon or model.horizon), errors
 
 
@@ -99,14 +102,15 @@ def refits(
     model: StructuralModel, episodes: Episodes, method: str, config: FitConfig, seed: int
 ) -> list[StructuralModel]:
     """Fit the same graph to random halves of the data, which differ about as much as new data sets would."""
+    streams = [stream(seed, "refit", at) for at in range(config.ensemble)]
+    fits = spread(partial(_refit, model.graph, _settings(method, config)), episodes, streams)
+    return [replace(each, horizon=model.horizon) for each in fits]
+
+
+def _refit(graph: Graph | None, settings: MechanismSettings, episodes: Episodes, rng: Rng) -> StructuralModel:
     from rayca.models.structural.fitting import fit_structural
 
-    settings = _settings(method, config)
-    fits = [
-        fit_structural(episodes, model.graph, settings, stream(seed, "refit", at), half=True)
-        for at in range(config.ensemble)
-    ]
-    return [replace(each, horizon=model.horizon) for each, _ in fits]
+    return fit_structural(episodes, graph, settings, rng, half=True)[0]
 
 
 def _settings(method: str, config: FitConfig) -> MechanismSettings:

@@ -34,6 +34,10 @@ def _in_domain(task: Task, model: StructuralModel, name: str, truth: Simulator, 
     see = Translation(truth.schema.observations, model.schema.observations, f"the task {task.name}")
     do = Translation(model.schema.actions, truth.schema.actions, "the model")
     known = embedding_of(model, name, translate(fresh(), model.schema, f"the task {task.name}"))
+    if task.edges is None:  # a user's environment cannot be put in a state, nor made to replay its noise
+        rows = Transitions.of(translate(fresh(), model.schema, f"the task {task.name}"))
+        predicted = model.dynamics.predict(rows.state, rows.action, np.tile(known, (len(rows), 1)))
+        return {"mse": float(((predicted - rows.following) ** 2).mean())}
     true_state = Transitions.of(fresh()).state
     state, embedding = see(true_state), np.tile(known, (len(true_state), 1))
     action = other_actions(model, np.full((len(state), len(model.schema.actions)), np.inf), rng)

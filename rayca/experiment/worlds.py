@@ -55,7 +55,7 @@ class Mixture(_Wrapper):
 
     def step(self, state: Array, action: Array, rng: Rng) -> Step:
         which = state[:, -1].astype(int)
-        step = Step(*_pick(which, [each.step(state[:, :-1], action, rng) for each in self.simulators]))
+        step = Step(*_pick(which, [each.step(state[:, :-1], action, rng)[:4] for each in self.simulators]))
         return step._replace(state=np.column_stack([step.state, which]))
 
 

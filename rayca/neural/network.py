@@ -48,4 +48,12 @@ def _relu(values: Array) -> Array:
     return np.maximum(values, 0)
 
 
-_ACTIVATIONS: dict[str, Callable[[Array], Array]] = {"silu": _silu, "relu": _relu, "tanh": np.tanh}
+def _hardswish(values: Array) -> Array:
+    result = values.clip(-3, 3)
+    result *= 1 / 6
+    result += 0.5
+    result *= values
+    return result
+
+
+_ACTIVATIONS: dict[str, Callable[[Array], Array]] = {"silu": _silu, "relu": _relu, "hardswish": _hardswish}

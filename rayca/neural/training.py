@@ -1,10 +1,9 @@
-"""What all torch code shares: the device, a stack of masked MLPs, and the optimiser's loop."""
+"""What all torch code shares: a stack of masked MLPs, and the optimiser's loop."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
@@ -13,45 +12,12 @@ import torch
 from torch import Tensor, nn
 from torch.optim.adamw import adamw
 
-from rayca.core import Array, Rng
-from rayca.errors import InputError, quoted
+from rayca.core import Array
+from rayca.errors import InputError
+from rayca.neural.backend import Backend, to_numpy
 from rayca.neural.network import Network
 
 _PLAIN_ADAM: dict[str, Any] = {"fused": True, "amsgrad": False, "maximize": False, "eps": 1e-8}
-
-
-@dataclass(frozen=True)
-class Backend:
-    """Where tensors live, and the one source of randomness: NumPy's, so that every device draws alike."""
-
-    device: torch.device
-    rng: Rng
-
-    @classmethod
-    def of(cls, device: str, rng: Rng) -> Backend:
-        if device == "auto":
-            device = "cuda" if torch.cuda.is_available() else "cpu"
-        try:
-            return cls(torch.zeros(1, device=device).add(1).to("cpu").to(device).device, rng)
-        except (RuntimeError, AssertionError, ImportError):
-            raise InputError(f"torch cannot use the device {quoted(device)} here.\nTry device=cpu.") from None
-
-    def tensor(self, values: Array) -> Tensor:
-        dtype = torch.int64 if values.dtype.kind in "iu" else torch.float32
-        return torch.tensor(np.ascontiguousarray(values), dtype=dtype, device=self.device)
-
-    def parameter(self, values: Array) -> nn.Parameter:
-        return nn.Parameter(self.tensor(values))
-
-    def normal(self, *shape: int) -> Tensor:
-        return self.tensor(self.rng.standard_normal(shape, dtype=np.float32))
-
-    def pick(self, rows: Array, count: int) -> Tensor:
-        return self.tensor(rows[self.rng.integers(len(rows), size=count)])
-
-
-def to_numpy(tensor: Tensor) -> Array:
-    return tensor.detach().cpu().numpy().copy()
 
 
 class MaskedMlps(nn.Module):
@@ -92,11 +58,6 @@ class MaskedMlps(nn.Module):
             hidden = torch.baddbmm(bias, self._activate(hidden), weight)
         return hidden if self.skip is None else torch.baddbmm(hidden, inputs, self._visible(self.skip))
 
-    def load(self, network: Network) -> None:
-        with torch.no_grad():
-            for parameter, values in zip(self.registered, network.weights + network.biases, strict=True):
-                parameter.copy_(parameter.new_tensor(values))
-
     def export(self) -> Network:
         weights = tuple(map(to_numpy, [self._visible(self.weights[0]), *self.weights[1:]]))
         skip = None if self.skip is None else to_numpy(self._visible(self.skip))
@@ -136,14 +97,17 @@ class Optimiser:
     def rate(self) -> float:
         return self.peak * (self.floor + (1 - self.floor) * (1 + math.cos(math.pi * self.done / self.updates)) / 2)
 
-    def step(self, loss: Tensor, *, keep_graph: bool = False) -> None:
-        self.differentiate(loss, keep_graph=keep_graph)
+    def step(self, loss: Tensor, backend: Backend | None = None) -> None:
+        self.differentiate(loss, backend)
         self.apply()
 
-    def differentiate(self, loss: Tensor, *, keep_graph: bool = False) -> None:
+    def differentiate(self, loss: Tensor, backend: Backend | None = None, *, keep_graph: bool = False) -> None:
+        """With a `backend`, the loss is this rank's mean over its rows of the last batch."""
         for parameter in self.parameters:
             parameter.grad = None
         loss.backward(inputs=self.parameters, retain_graph=keep_graph)
+        if backend:
+            backend.average([each.grad for each in self.parameters if each.grad is not None])
 
     @torch.no_grad()
     def apply(self) -> None:
@@ -164,15 +128,19 @@ def minimise(
     rows: Array,
     stopping_rows: Array,
     batch: int,
+    after: Callable[[int], None] = lambda update: None,
 ) -> None:
     """Descend on batches of `rows`, and end at the parameters that did best on `stopping_rows`."""
-    watched = backend.tensor(backend.rng.permutation(stopping_rows)[:4096])
+    watched = backend.rng.permutation(stopping_rows)[:4096]
     best, kept = math.inf, None
     for update in range(1, optimiser.updates + 1):
-        optimiser.step(loss(backend.pick(rows, batch)))
+        optimiser.step(loss(backend.pick(rows, batch)), backend)
+        after(update)
         if update % 50 == 0 or update == optimiser.updates:
             with torch.no_grad():
-                current = float(loss(watched))
+                score = loss(backend.own(watched))
+                backend.average([score])
+            current = float(score)
             # A later state has seen more data, and wins unless it is clearly worse.
             if current < best + 0.01 * min(abs(best), 1):
                 best, kept = min(best, current), [each.detach().clone() for each in optimiser.parameters]

@@ -6,8 +6,9 @@ import numpy as np
 import torch
 
 from rayca.core import Array, Rng
+from rayca.neural.backend import Backend
 from rayca.neural.network import Network
-from rayca.neural.training import Backend, MaskedMlps, Optimiser
+from rayca.neural.training import MaskedMlps, Optimiser
 from rayca.policies.greedy import Greedy
 from rayca.policies.learning import Checkpoints, Lesson
 from rayca.world import Batch
@@ -19,7 +20,7 @@ _MAX_UNROLL = 50
 
 def train_dreamer(lesson: Lesson, rng: Rng) -> Checkpoints:
     """Each epoch imagines a batch, and takes one step along the temporal-difference advantage."""
-    world, choices, backend = lesson.world, lesson.world.choices, Backend.of(lesson.device, rng)
+    world, choices, backend = lesson.world, lesson.world.choices, Backend(lesson.device, rng)
     batch, checkpoints = Batch(world, _EPISODES, rng), Checkpoints(world, rng, episodes=256)
     unroll, everything = min(world.horizon, _MAX_UNROLL), np.ones((1, batch.features.shape[1]), dtype=bool)
     epochs = -(-lesson.steps // (_EPISODES * unroll)) if lesson.steps else _EPOCHS

@@ -28,7 +28,9 @@ class AlphaVectors:
     def choose(self, features: Array, steps_left: int) -> Array:
         depth = min(steps_left, len(self.bounds) - 1)
         stage = slice(self.bounds[depth - 1], self.bounds[depth])
-        return self.actions[stage][(features @ self.vectors[stage].T).argmax(axis=1)]
+        blocks = range(0, len(features), 512)  # the scores of so many stay in the processor's cache
+        best = [(features[first : first + 512] @ self.vectors[stage].T).argmax(axis=1) for first in blocks]
+        return self.actions[stage].take(np.concatenate(best), axis=0)
 
 
 def plan(model: Pomdp, rng: Rng, *, discount: float = 1.0, beliefs: int = 200, charge: Array | float = 0.0) -> Policy:
@@ -116,7 +118,7 @@ def sample_beliefs(model: Pomdp, reward: Array, count: int, discount: float, rng
         greedy = (visited[-1] @ values.T).argmax(axis=1)
         index = np.where(rng.random(_EXPLORERS) < randomness, rng.integers(len(values), size=_EXPLORERS), greedy)
         action = model.alphabet.actions[index]
-        state, observation, paid, ended = model.step(state, action, rng)
+        state, observation, paid, ended, _ = model.step(state, action, rng)
         belief = model.update(visited[-1], action, observation, paid)
         if ended.any():
             state[ended], observation = model.reset(ended.sum(), rng)

@@ -53,4 +53,4 @@ class Replay:
 
     def sample(self, count: int, rng: Rng) -> Replayed:
         rows = rng.integers(len(self), size=count)
-        return Replayed(*(column[rows] for column in self.columns))
+        return Replayed(*(column.take(rows, axis=0) for column in self.columns))

@@ -87,8 +87,9 @@ def agreement(result: Summary) -> list[str]:
         lines.append("Confounding: the trial is too small to show any.")
     elif found["p_value"] < 0.05:
         lines.append(
-            f'Confounding: yes. The first reward of "{found["action"]}" is {number(found["log_reward"])} in the log and '
-            f"{number(found['trial_reward'])} in the trial (p = {found['p_value']:.1g}), so pooling them would mislead."
+            f'Confounding: yes. The first reward of "{found["action"]}" is {number(found["log_reward"])} in the log '
+            f"and {number(found['trial_reward'])} in the trial (p = {found['p_value']:.1g}), "
+            "so pooling them would mislead."
         )
     else:
         lines.append(

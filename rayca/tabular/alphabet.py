@@ -30,7 +30,12 @@ class Levels:
         return (self.values[1:] + self.values[:-1]) / 2
 
     def nearest(self, values: Array) -> Array:
-        return np.searchsorted(self.cuts, values)
+        if len(self.cuts) > 4 or np.size(values) < 256:
+            return np.searchsorted(self.cuts, values)
+        positions = np.zeros(len(values), dtype=np.int64)
+        for cut in self.cuts:  # free of the branches that slow a search down
+            positions += values > cut
+        return positions
 
     def lacks(self, values: Array) -> Array:
         """Return which of the recorded values match no level."""
@@ -109,9 +114,9 @@ class Alphabet:
 
     def emitted(self, picks: list[Array]) -> tuple[Array, Array, Array]:
         """Turn a level for each channel into observations, rewards and terminations."""
-        values = np.column_stack([levels.values[pick] for levels, pick in zip(self.channels, picks, strict=True)])
+        values = np.array([levels.values.take(pick) for levels, pick in zip(self.channels, picks, strict=True)])
         width = len(self.observations)
-        return values[:, :width], values[:, width], values[:, width + 1 :].sum(axis=1) > 0
+        return values[:width].T, values[width], values[-1] > (0 if self.terminates else np.inf)
 
     def episode_symbols(self, episodes: Episodes) -> Array:
         """Return a symbol for each row of observations. No reward comes with an episode's first."""

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from rayca.core import Array, Episodes, Rng, Schema, Step
-from rayca.rollout import draw
+from rayca.rollout import Sampler
 from rayca.tabular.alphabet import Alphabet
 
 
@@ -58,18 +58,22 @@ class Pomdp:
 
     # Simulator
 
+    @cached_property
+    def _samplers(self) -> tuple[Sampler, Sampler, list[Sampler]]:
+        channels = [Sampler(self._channel(channel).T) for channel in range(len(self.alphabet.channels))]
+        return Sampler(self.initial[None]), Sampler(self.transition.reshape(-1, len(self.initial))), channels
+
     def reset(self, count: int, rng: Rng) -> tuple[Array, Array]:
-        state = draw(np.broadcast_to(self.initial, (count, len(self.initial))), rng)
+        state = self._samplers[0](np.zeros(count, dtype=np.int64), rng)
         return state, self.emit(state, rng)[0]
 
     def step(self, state: Array, action: Array, rng: Rng) -> Step:
-        state = draw(self.transition[self.alphabet.action_indices(action), state], rng)
+        state = self._samplers[1](self.alphabet.action_indices(action) * len(self.initial) + state, rng)
         return Step(state, *self.emit(state, rng))
 
     def emit(self, state: Array, rng: Rng) -> tuple[Array, Array, Array]:
         """Draw each state's observation, reward and termination."""
-        channels = range(len(self.alphabet.channels))
-        return self.alphabet.emitted([draw(self._channel(channel).T[state], rng) for channel in channels])
+        return self.alphabet.emitted([channel(state, rng) for channel in self._samplers[2]])
 
     # Filter
 
@@ -95,9 +99,9 @@ class Pomdp:
 
     def _predict(self, beliefs: Array, actions: Array) -> Array:
         predicted = np.empty_like(beliefs)
-        for action in np.unique(actions):
-            taken = actions == action
-            predicted[taken] = beliefs[taken] @ self.transition[action]
+        for action in np.flatnonzero(np.bincount(actions)):
+            taken = np.flatnonzero(actions == action)
+            predicted[taken] = beliefs.take(taken, axis=0) @ self.transition[action]
         return predicted
 
     @cached_property
@@ -106,9 +110,9 @@ class Pomdp:
 
     def likelihoods(self, symbols: Array) -> Array:
         """Return the probability of each symbol in each state, shape (N, Z)."""
-        product = self._emission_or_one[symbols[:, 0]]
+        product = self._emission_or_one.take(symbols[:, 0], axis=0)
         for rows in symbols.T[1:]:
-            product *= self._emission_or_one[rows]
+            product *= self._emission_or_one.take(rows, axis=0)
         return product
 
     def _condition(self, beliefs: Array, symbols: Array) -> tuple[Array, Array]:
@@ -143,6 +147,9 @@ class Pomdp:
 def _weigh(beliefs: Array, likelihoods: Array) -> tuple[Array, Array]:
     """Apply Bayes' rule, and return the log-evidence too. Impossible evidence leaves a belief as it was."""
     joint = beliefs * likelihoods
-    evidence = joint.sum(axis=1, keepdims=True)
+    evidence = joint @ np.ones(joint.shape[1])
     with np.errstate(divide="ignore", invalid="ignore"):
-        return np.where(evidence > 0, joint / evidence, beliefs), np.log(evidence[:, 0])
+        joint /= evidence[:, None]
+        if not evidence.all():
+            joint = np.where(evidence[:, None] > 0, joint, beliefs)
+        return joint, np.log(evidence)

@@ -9,7 +9,7 @@ import numpy as np
 
 from rayca.core import Array, Behaviour, Rng, Simulator
 from rayca.errors import InputError, choices, quoted
-from rayca.rollout import draw
+from rayca.rollout import Sampler
 from rayca.tabular.pomdp import Pomdp
 
 TARGETS = ("near", "far", "remote")  # domains that data is not collected from unless they are named
@@ -31,6 +31,8 @@ class Task:
     action_range: Array | None = None  # (2, action columns), where some are continuous
     steps: int | None = None  # the size of its trial in a sweep that sets none
     success: float | None = None  # the return that counts as a success
+    block: int = 1024  # episodes that are run side by side, and share a random stream
+    fingerprint: str | None = None  # of the file that defines a user's task
 
     def in_domains(self, names: str | Sequence[str] | None) -> dict[str, Simulator]:
         """Return the simulators of the named domains, or of the source domains."""
@@ -56,7 +58,9 @@ def tabular_task(name: str, truth: Pomdp, experts: Mapping[str, Array]) -> Task:
 
 
 def _acting_on_state(truth: Pomdp, table: Array) -> Behaviour:
+    choose = Sampler(table)
+
     def act(state: Array, observation: Array, reward: Array, rng: Rng) -> Array:
-        return truth.alphabet.actions[draw(table[state], rng)]
+        return truth.alphabet.actions.take(choose(state, rng), axis=0)
 
     return act

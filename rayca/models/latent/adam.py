@@ -8,7 +8,8 @@ from torch import Tensor
 
 from rayca.core import Array, Rng
 from rayca.models.latent.corpus import Corpus
-from rayca.neural.training import Backend, Optimiser, to_numpy
+from rayca.neural.backend import Backend, to_numpy
+from rayca.neural.training import Optimiser
 from rayca.tabular.alphabet import Alphabet
 from rayca.tabular.pomdp import Pomdp
 
@@ -20,7 +21,7 @@ LogTables = tuple[Tensor, Tensor, Tensor, Tensor]
 
 def fit_adam(corpus: Corpus, horizon: int, states: int, updates: int | None, device: str, rng: Rng) -> Pomdp:
     """Half of a minibatch comes from each regime, weighted to its true size."""
-    backend, alphabet = Backend.of(device, rng), corpus.alphabet
+    backend, alphabet = Backend(device, rng), corpus.alphabet
     actions = len(alphabet.actions)
     shapes = (states,), (actions, states, states), (alphabet.missing, states), (actions, states)
     logits = [backend.parameter(rng.normal(size=shape)) for shape in shapes]
@@ -51,7 +52,7 @@ def fit_adam(corpus: Corpus, horizon: int, states: int, updates: int | None, dev
 
 def log_likelihood(model: Pomdp, corpus: Corpus, device: str = "auto") -> float:
     """Return the log-likelihood of a corpus, as this fitter computes it."""
-    backend = Backend.of(device, np.random.default_rng(0))
+    backend = Backend(device, np.random.default_rng(0))
     initial, transition, emission, logging = (
         backend.tensor(table).log() for table in (model.initial, model.transition, model.emission, model.logging)
     )

@@ -10,10 +10,12 @@ from rayca.core import Array, Episodes, Rng, ragged_range
 from rayca.models.latent.kernels import Sequences
 from rayca.tabular.alphabet import Alphabet
 
+_MIXER = np.uint64(0xD6E8FEB86659FD93)
+
 
 @dataclass(frozen=True, eq=False)
 class Corpus:
-    """Episodes as symbols, with equal episodes held once."""
+    """Episodes as symbols, with equal episodes held once, in an order that depends on content alone."""
 
     alphabet: Alphabet
     sequences: Sequences
@@ -26,10 +28,14 @@ class Corpus:
         actions, choices = np.full((2, len(symbols)), unconfounded, dtype=np.int32)
         actions[episodes.row_of_step] = alphabet.action_indices(episodes.actions)
         np.copyto(choices, actions, where=np.repeat(episodes.confounded, episodes.lengths + 1))
-        kept, repeats = _distinct(episodes, np.column_stack([symbols, actions, choices]))
+        _, kept, repeats = np.unique(
+            _hashes(episodes, [*symbols.T, actions, choices]), return_index=True, return_counts=True
+        )
         sizes = episodes.lengths[kept] + 1
         rows = ragged_range(episodes.first_rows[kept], sizes)
-        sequences = Sequences(np.concatenate([[0], np.cumsum(sizes)]), symbols[rows], actions[rows], choices[rows])
+        sequences = Sequences(
+            np.concatenate([[0], np.cumsum(sizes)]), symbols.take(rows, axis=0), actions.take(rows), choices.take(rows)
+        )
         return cls(alphabet, sequences, repeats.astype(float), episodes.confounded[kept])
 
     def minibatches(self, *, episodes: int = 1, steps: int = 0) -> Minibatches:
@@ -37,16 +43,16 @@ class Corpus:
         return Minibatches(self, episodes, steps)
 
 
-def _distinct(episodes: Episodes, rows: Array) -> tuple[Array, Array]:
-    """Return one episode of each kind and how often it occurs, in an order that depends on content alone."""
-    kept, repeats = [], []
-    for length in np.unique(episodes.lengths):
-        members = np.flatnonzero(episodes.lengths == length)
-        flat = rows[episodes.first_rows[members, None] + np.arange(length + 1)].reshape(len(members), -1)
-        _, first, count = np.unique(flat.view(f"V{flat[0].nbytes}").ravel(), return_index=True, return_counts=True)
-        kept.append(members[first])
-        repeats.append(count)
-    return np.concatenate(kept), np.concatenate(repeats)
+def _hashes(episodes: Episodes, columns: list[Array]) -> Array:
+    """Return a 64-bit hash of each episode's rows. Among ten million, two collide with a chance of 3 in a million."""
+    mixed = ragged_range(np.ones(len(episodes), dtype=np.int64), episodes.lengths + 1).view(np.uint64)
+    for column in columns:
+        mixed *= _MIXER
+        mixed += column.astype(np.uint64)
+    for _ in range(2):
+        mixed ^= mixed >> np.uint64(32)
+        mixed *= _MIXER
+    return np.add.reduceat(mixed ^ (mixed >> np.uint64(32)), episodes.first_rows)
 
 
 class Minibatches:

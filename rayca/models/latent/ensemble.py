@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 from rayca.core import Array, Rng
 from rayca.models.latent.corpus import Corpus
 from rayca.models.latent.em import Fitter
 from rayca.models.latent.kernels import Tables
-from rayca.models.latent.layout import normalised
+from rayca.models.latent.layout import Layout, normalised
+from rayca.models.latent.passes import Parts, Slices, full_pass
 from rayca.models.latent.priors import Prior, drawn
 from rayca.models.latent.validation import Validated, Validator
 from rayca.tabular.pomdp import Pomdp
+from rayca.workers import spread
 
 _STATE_COUNTS = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48)
 _MAX_CELLS = 2**16  # of the transition table; a larger one is fitted only on request
@@ -30,7 +33,15 @@ class Member:
         return normalised(self.model.alphabet, drawn(self.concentration, rng), self.model.horizon)
 
 
-def fit_ensemble(corpus: Corpus, horizon: int, states: int | None, updates: int | None, rng: Rng) -> list[Member]:
+def fit_ensemble(
+    corpus: Corpus,
+    horizon: int,
+    states: int | None,
+    updates: int | None,
+    rng: Rng,
+    passes: int = 0,
+    everything: Parts | None = None,
+) -> list[Member]:
     """Return the plausible fits, best first.
 
     Spare states let a fit explain the trial away as a rare kind of episode, and take the log at face value.
@@ -43,30 +54,42 @@ def fit_ensemble(corpus: Corpus, horizon: int, states: int | None, updates: int 
     def best_size() -> int:
         return max(fits, key=validator.score).states
 
+    def started(size: int, count: int) -> list[Validated]:
+        return spread(partial(_start, size, updates), validator, list(enumerate(rng.spawn(count))), compiled=True)
+
     for position, size in enumerate(sizes):
-        fits += _fits(corpus, size, updates, _FIRST_STARTS, validator, rng)
+        fits += started(size, _FIRST_STARTS)
         if position - sizes.index(best_size()) == 2:
             break
-    fits += _fits(corpus, best_size(), updates, _MORE_STARTS, validator, rng)
+    fits += started(best_size(), _MORE_STARTS)
     fits.sort(key=validator.score, reverse=True)
-    kept = [fit for rank, fit in enumerate(fits) if rank < _FEWEST or validator.is_plausible(fit, fits[0])]
-    return [_member(corpus, fit, horizon) for fit in kept[:_MOST]]
+    kept = [fit for rank, fit in enumerate(fits) if rank < _FEWEST or validator.is_plausible(fit, fits[0])][:_MOST]
+    parts = everything or Slices(corpus)
+    for _ in range(passes):
+        kept = _recounted(kept, corpus, parts)
+    return [_member(corpus, fit, horizon) for fit in kept]
 
 
-def _fits(
-    corpus: Corpus, states: int, updates: int | None, count: int, validator: Validator, rng: Rng
-) -> list[Validated]:
+def _start(states: int, updates: int | None, validator: Validator, job: tuple[int, Rng]) -> Validated:
     """While a fit finds its states the trial is as heavy as the log, and only then falls to its true weight."""
-    small = states <= 16
-    fitter, updates = Fitter(corpus, states, 400 if small else 800, rng), updates or (600 if small else 1500)
-    boost, fits = fitter.parity if small else fitter.parity**0.5, []
-    layout = fitter.layout
-    for start in range(count):
-        tables = layout.anchored(rng) if start % 2 else layout.random(rng)
-        fitter.improve(tables, -(-2 * updates // 3), boost, settled=None)
-        fitter.improve(tables, -(-updates // 3), boost)
-        fits.append(validator.validate(validator.settle(tables, layout), layout))
-    return fits
+    (number, rng), small = job, states <= 16
+    fitter, updates = Fitter(validator.corpus, states, 400 if small else 800), updates or (600 if small else 1500)
+    boost, layout = fitter.parity if small else fitter.parity**0.5, fitter.layout
+    tables = layout.anchored(rng) if number % 2 else layout.random(rng)
+    fitter.improve(tables, -(-2 * updates // 3), rng, boost, settled=None)
+    fitter.improve(tables, -(-updates // 3), rng, boost)
+    return validator.validate(validator.settle(tables, layout), layout)
+
+
+def _recounted(fits: list[Validated], corpus: Corpus, parts: Parts) -> list[Validated]:
+    layouts = [Layout(corpus.alphabet, fit.states) for fit in fits]
+    models = [
+        (layout, layout.from_counts(fit.prior.added_to(fit.counts))) for layout, fit in zip(layouts, fits, strict=True)
+    ]
+    return [
+        replace(fit, counts=layout.unpadded(counts))
+        for fit, layout, (_, counts) in zip(fits, layouts, full_pass(parts, models), strict=True)
+    ]
 
 
 def _member(corpus: Corpus, fit: Validated, horizon: int) -> Member:

@@ -46,6 +46,7 @@ class _Chunk(NamedTuple):
     grouped: Array  # the rows that have an action, sorted by action and then time
     bounds: Array  # where each (action, time) starts in `grouped`
     horizon: int
+    used: int  # the states, without the padding
 
 
 class _Work(NamedTuple):
@@ -58,19 +59,22 @@ class _Work(NamedTuple):
 def forward_backward(tables: Tables, data: Sequences, episodes: Array, weights: Array, counts: Tables | None) -> Array:
     """Return the log-likelihood of each of `episodes`, and add their weighted expected counts to any `counts`."""
     states = tables.initial.shape[1]
-    actions = len(tables.logging) - 1
+    actions, used = len(tables.logging) - 1, np.count_nonzero(tables.logging[-1])
     reverse = np.empty_like(tables.transition)
-    for row in range(actions * states):
-        for state in range(states):
-            reverse[row - row % states + state, row % states] = tables.transition[row, state]
-    capacity = CHUNK_ROWS
+    for first in range(0, actions * states, states):
+        for i in range(states):
+            for j in range(states):
+                reverse[first + j, i] = tables.transition[first + i, j]
+    longest = total = 0
     for episode in episodes:
-        capacity = max(capacity, data.starts[episode + 1] - data.starts[episode])
-    work = _Work(_zeros(capacity, states), _zeros(capacity, states), _zeros(capacity, states))
+        rows = data.starts[episode + 1] - data.starts[episode]
+        longest, total = max(longest, rows), total + rows
+    capacity = max(longest, min(total, CHUNK_ROWS))
+    work = _Work(_empty(capacity, states), _empty(capacity, states), _empty(capacity, states))
     log_likelihood = np.zeros(len(episodes))
     first = 0
     while first < len(episodes):
-        chunk = _lay_out(data, episodes[first:], capacity, actions)
+        chunk = _lay_out(data, episodes[first:], capacity, actions, used)
         last = first + len(chunk.starts) - 1
         _forward(tables, data, chunk, work, log_likelihood[first:last])
         if counts is not None:
@@ -82,14 +86,21 @@ def forward_backward(tables: Tables, data: Sequences, episodes: Array, weights: 
 
 @_compiled
 def _zeros(rows: int, states: int) -> Array:
+    matrix = _empty(rows, states)
+    matrix[:] = 0
+    return matrix
+
+
+@_compiled
+def _empty(rows: int, states: int) -> Array:
     """Return a matrix that starts on a cache line, so that no vector straddles two."""
-    flat = np.zeros(rows * states + LANES, dtype=np.float32)
+    flat = np.empty(rows * states + LANES, dtype=np.float32)
     skip = (LANES - np.int64(flat.ctypes.data) // 4 % LANES) % LANES
     return flat[skip : skip + rows * states].reshape(rows, states)
 
 
 @_compiled
-def _lay_out(data: Sequences, episodes: Array, capacity: int, actions: int) -> _Chunk:
+def _lay_out(data: Sequences, episodes: Array, capacity: int, actions: int, used: int) -> _Chunk:
     """Take as many of `episodes` as fit, and group their rows by a counting sort."""
     starts, sources = np.zeros(capacity + 1, dtype=np.int64), np.empty(capacity, dtype=np.int64)
     taken = horizon = 0
@@ -112,7 +123,7 @@ def _lay_out(data: Sequences, episodes: Array, capacity: int, actions: int) -> _
             group = data.actions[sources[row]] * horizon + row - starts[episode] + 1
             grouped[bounds[group]] = row
             bounds[group] += 1
-    return _Chunk(starts[: taken + 1], sources, grouped, bounds, horizon)
+    return _Chunk(starts[: taken + 1], sources, grouped, bounds, horizon, used)
 
 
 @_compiled
@@ -182,7 +193,7 @@ def _multiply(source: Array, read: int, matrices: Array, target: Array, write: i
             a, b, c, d = rows[k], rows[min(k + 1, last)], rows[min(k + 2, last)], rows[min(k + 3, last)]
             for j in range(0, states, LANES):
                 sum_a = sum_b = sum_c = sum_d = splat(0)
-                for i in range(states):
+                for i in range(chunk.used):
                     entries = load(matrices, action * states + i, j)
                     sum_a += broadcast(source, a + read, i) * entries
                     sum_b += broadcast(source, b + read, i) * entries
@@ -217,19 +228,19 @@ def _count(tables: Tables, data: Sequences, chunk: _Chunk, work: _Work, counts: 
             counts.initial[0, state] += forward[row, state] * backward[row, state]
     for action in range(len(counts.logging) - 1):
         rows = chunk.grouped[chunk.bounds[action * chunk.horizon] : chunk.bounds[(action + 1) * chunk.horizon]]
-        pairs = _outer_sum(forward, work.evidence, rows)
-        for i in range(states):
+        pairs = _outer_sum(forward, work.evidence, rows, chunk.used)
+        for i in range(chunk.used):
             for j in range(states):
                 counts.transition[action * states + i, j] += pairs[i, j] * tables.transition[action * states + i, j]
 
 
 @_compiled
-def _outer_sum(left: Array, right: Array, rows: Array) -> Array:
+def _outer_sum(left: Array, right: Array, rows: Array, used: int) -> Array:
     """Return the sum over `rows` of the outer product of `left[row]` and `right[row + 1]`."""
     states = left.shape[1]
     total = _zeros(states, states)
     for first in range(0, len(rows), 32):  # few enough rows to stay in the nearest cache
-        for i in range(0, states, 4):
+        for i in range(0, used, 4):
             for j in range(0, states, LANES):
                 a, b, c, d = load(total, i, j), load(total, i + 1, j), load(total, i + 2, j), load(total, i + 3, j)
                 for k in range(first, min(first + 32, len(rows))):

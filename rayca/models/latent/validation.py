@@ -15,15 +15,18 @@ from rayca.core import Array, Rng
 from rayca.models.latent.corpus import Corpus
 from rayca.models.latent.kernels import Tables, forward_backward
 from rayca.models.latent.layout import Layout
+from rayca.models.latent.passes import total
 from rayca.models.latent.priors import FIRST_PRIOR, PRIORS, Prior
 
 _FOLDS, _MAX_STEPS, _SETTLING_STEPS = 4, 160_000, 6
+_PRIOR_EPISODES = 128  # of each fold: with more than these, the prior hardly matters
 
 
 class _Fold(NamedTuple):
     episodes: Array
     repeats: Array
     weight: float  # how many episodes of the corpus each of these stands for
+    steps: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +42,7 @@ class Validated:
 
 class Validator:
     def __init__(self, corpus: Corpus, rng: Rng) -> None:
-        self.sequences = corpus.sequences
+        self.corpus, self.sequences = corpus, corpus.sequences
         regimes = [members for flag in (True, False) if len(members := np.flatnonzero(corpus.confounded == flag))]
         self.regimes = [_folds(corpus, members, rng) for members in regimes]
         # By size alone the log would drown the trial, which is all that says what actions do.
@@ -50,8 +53,14 @@ class Validator:
 
     def settle(self, tables: Tables, layout: Layout) -> Tables:
         """Take a few exact EM steps under a prior, in which what was memorised fades."""
-        for _ in range(_SETTLING_STEPS):
-            tables = layout.from_counts(FIRST_PRIOR.added_to(_total(self._counts(tables, layout))))
+        for step in range(_SETTLING_STEPS):
+            counts = layout.zeros()
+            for regime in self.regimes:
+                rough = step < _SETTLING_STEPS - 1 and regime[0].steps > _MAX_STEPS / _FOLDS / 2
+                for fold in [regime[step % _FOLDS]] if rough else regime:  # one large fold stands well for all
+                    weights = fold.repeats * fold.weight * (_FOLDS if rough else 1)
+                    forward_backward(tables, self.sequences, fold.episodes, weights, counts)
+            tables = layout.from_counts(FIRST_PRIOR.added_to(layout.unpadded(counts)))
         return tables
 
     def _counts(self, tables: Tables, layout: Layout) -> list[Tables]:
@@ -64,18 +73,18 @@ class Validator:
     def validate(self, tables: Tables, layout: Layout) -> Validated:
         """Choose the prior under which the trial, or the only regime, is likeliest."""
         views = self._counts(tables, layout)
-        rests = [_total(views[:at] + views[at + 1 :]) for at in range(_FOLDS)]
+        rests = [total(views[:at] + views[at + 1 :]) for at in range(_FOLDS)]
 
-        def heldout(prior: Prior, regime: list[_Fold]) -> Array:
+        def heldout(prior: Prior, regime: list[_Fold], most: int | None = None) -> Array:
             scores = []
             for fold, rest in zip(regime, rests, strict=True):
                 refitted = layout.from_counts(prior.added_to(rest))
-                each = forward_backward(refitted, self.sequences, fold.episodes, fold.repeats, None)
-                scores.append(np.repeat(each, fold.repeats.astype(int)))
+                each = forward_backward(refitted, self.sequences, fold.episodes[:most], fold.repeats[:most], None)
+                scores.append(np.repeat(each, fold.repeats[:most].astype(int)))
             return np.concatenate(scores)
 
-        prior = max(PRIORS, key=lambda each: heldout(each, self.regimes[-1]).mean())
-        return Validated(_total(views), prior, tuple(heldout(prior, regime) for regime in self.regimes))
+        prior = max(PRIORS, key=lambda each: heldout(each, self.regimes[-1], _PRIOR_EPISODES).mean())
+        return Validated(total(views), prior, tuple(heldout(prior, regime) for regime in self.regimes))
 
     def score(self, fit: Validated) -> float:
         return float(self.weights @ [each.mean() for each in fit.heldout] - self.price_of_state * fit.states)
@@ -87,13 +96,12 @@ class Validator:
         return bool(self.score(best) - self.score(fit) <= 2 * error + 0.01 * abs(best.heldout[-1].mean()))
 
 
-def _total(parts: list[Tables]) -> Tables:
-    return Tables(*(np.sum(tables, axis=0) for tables in zip(*parts, strict=True)))
-
-
 def _folds(corpus: Corpus, members: Array, rng: Rng) -> list[_Fold]:
     everyone = rng.permutation(np.repeat(members, corpus.repeats[members].astype(int)))
     steps = np.diff(corpus.sequences.starts)[members].mean()
     sample = everyone[: max(_FOLDS, int(_MAX_STEPS / steps))]
     folds = [np.unique(sample[first::_FOLDS], return_counts=True) for first in range(_FOLDS)]
-    return [_Fold(episodes, repeats.astype(float), len(everyone) / len(sample)) for episodes, repeats in folds]
+    return [
+        _Fold(episodes, repeats.astype(float), len(everyone) / len(sample), len(episodes) * steps)
+        for episodes, repeats in folds
+    ]

@@ -12,8 +12,9 @@ from torch.nn.functional import softplus
 from rayca.core import Array
 from rayca.models.structural.likelihood import gated
 from rayca.models.structural.mechanisms import Adversarial, at_embedding
-from rayca.models.structural.problem import DECAY_ROWS, DomainEmbedding, MechanismSettings, Problem
-from rayca.neural.training import Backend, MaskedMlps, Optimiser, diverged, to_numpy
+from rayca.models.structural.problem import DECAY_ROWS, DomainEmbedding, MechanismSettings, Problem, Trained, Watcher
+from rayca.neural.backend import Backend, to_numpy
+from rayca.neural.training import MaskedMlps, Optimiser, diverged
 
 _HIDDEN, _BATCH = 32, 128
 
@@ -48,7 +49,7 @@ class _Game:
         """Return the discriminator's loss, and that of the generator and encoder."""
         settings, embedding = self.settings, self.embedding()[domains]
         given = torch.cat([inputs, embedding.detach()], dim=1)
-        noise = self.backend.normal(*real.shape)
+        noise = self.backend.noise(len(real))
         fake = self.generate(inputs, embedding, noise)
         encoded = self.encoder(_beside(given, real))[..., 0] if self.two_way else noise
         both = _beside(given.repeat(2, 1), torch.cat([real, fake], dim=1), torch.cat([encoded, noise], dim=1))
@@ -56,7 +57,7 @@ class _Game:
         caught = softplus(on_fake)
         if settings.alpha:
             distance = (fake - real).abs().detach()
-            alpha = 1 - distance / (distance.amax(dim=1, keepdim=True) + 1e-9)
+            alpha = 1 - distance / (self.backend.largest(distance) + 1e-9)
             caught = -torch.log(1 - alpha * on_fake.sigmoid() + 1e-6)
         fooling = (softplus(on_real) + softplus(-on_fake)).mean()  # the non-saturating form of the same game
         if settings.beta:
@@ -64,35 +65,42 @@ class _Game:
             fooling = fooling + settings.beta * (copy - real).square().mean()
         if settings.mean_loss:
             # Two independent samples: the product of their errors estimates the squared bias, and ignores the spread.
-            other = self.generate(inputs, embedding, self.backend.normal(*real.shape))
+            other = self.generate(inputs, embedding, self.backend.noise(len(real)))
             fooling = fooling + settings.mean_loss * ((fake - real) * (other - real)).mean()
         return (softplus(-on_real) + caught).mean(), fooling
+
+    def export(self) -> Trained:
+        generator = gated(self.generator.export(), to_numpy(self.embedding.gate)[:, 0])
+        encoder = self.encoder.export() if self.two_way else None
+        return Adversarial(generator, encoder, np.ones(len(self.generator.mask))), to_numpy(self.embedding())
 
 
 def _beside(shared: Tensor, *own: Tensor) -> Tensor:
     return torch.cat([shared.expand(len(own[0]), -1, -1), *(each[..., None] for each in own)], dim=2)
 
 
-def train_adversarial(problem: Problem, settings: MechanismSettings, backend: Backend) -> tuple[Adversarial, Array]:
-    """Return the mechanism and the domains' embeddings."""
+def train_adversarial(problem: Problem, settings: MechanismSettings, backend: Backend, watch: Watcher) -> Trained:
     game = _Game(problem, settings, backend)
     inputs, targets, domains = map(backend.tensor, (problem.inputs, problem.targets.T, problem.domains))
     critic = Optimiser(game.discriminator.parameters(), settings.learning_rate, settings.updates, momentum=0.5)
     makers = Optimiser(game.embedding.parameters(), settings.learning_rate, settings.updates, momentum=0.5)
     makers.add([*game.generator.parameters(), *game.encoder.parameters()], decay=DECAY_ROWS / len(problem.training))
-    for _ in range(settings.updates):
+    for update in range(1, settings.updates + 1):
         rows = backend.pick(problem.training, _BATCH)
         catching, fooling = game.losses(inputs[rows], domains[rows], targets[:, rows])
-        critic.differentiate(catching, keep_graph=True)
-        makers.step(fooling)
+        critic.differentiate(catching, backend, keep_graph=True)
+        makers.step(fooling, backend)
         critic.apply()
-    embeddings = to_numpy(game.embedding())
-    generator = gated(game.generator.export(), to_numpy(game.embedding.gate)[:, 0])
-    mechanism = Adversarial(generator, game.encoder.export() if game.two_way else None, np.ones(len(problem.mask)))
+        watch(update, game.export)
+    return game.export()
+
+
+def with_error(mechanism: Adversarial, embeddings: Array, problem: Problem) -> Adversarial:
+    """Measure the spread of the data about the generator's mean, and refuse a generator that has run away."""
     seen, at = problem.inputs[problem.stopping], embeddings[problem.domains[problem.stopping]]
     with np.errstate(all="ignore"):
         left = problem.targets[problem.stopping] - at_embedding(mechanism.moments(seen, at)[0], at)
         error = np.sqrt((left**2).mean(axis=0))
     if not (error < 100).all():  # the linear fit that it started from has an error of about 1
         raise diverged()
-    return replace(mechanism, error=error + 1e-6), embeddings
+    return replace(mechanism, error=error + 1e-6)

@@ -14,7 +14,7 @@ from rayca.models.structural.graph import Graph, cause_names, edge_mask
 from rayca.models.structural.lasso import weight_norms
 from rayca.models.structural.refit import heldout_errors
 from rayca.models.structural.transitions import check_continuous, varies
-from rayca.neural.training import Backend
+from rayca.neural.backend import Backend
 
 MAX_PARENTS = 16
 _MIN_GAIN = 0.01  # differences in log error below this can come from training noise, however many rows there are
@@ -38,14 +38,14 @@ def discover(episodes: Episodes, settings: GraphSettings, rng: Rng) -> Graph:
     forbidden, required = edge_mask(settings.forbid, schema, "forbid"), edge_mask(settings.require, schema, "require")
     if (forbidden & required).any():
         raise InputError("an edge is both forbidden and required.\nRemove it from one of the two.")
-    backend, design = Backend.of(settings.device, rng), Design.of(episodes, settings.lags, settings.stride)
+    design = Design.of(episodes, settings.lags, settings.stride)
     changing = np.bincount(design.cause_of, varies(design.inputs), len(causes)) > 0
     allowed = changing & varies(design.targets)[:, None] & ~forbidden
     # Working in the order of the names makes the result independent of the order of the columns.
     order = np.argsort(causes, kind="stable")
     rows = order[order < width]
     place = np.ix_(rows, order)
-    search = _Search(design.reordered(order, rows), required[place], backend)
+    search = _Search(design.reordered(order, rows), required[place], settings.device, rng)
     search.run(allowed[place], np.eye(width, len(causes), dtype=bool)[place], settings.lasso_strength)
     back = np.ix_(np.argsort(rows), np.argsort(order))
     adjacency = search.parents[back]
@@ -57,15 +57,15 @@ def discover(episodes: Episodes, settings: GraphSettings, rng: Rng) -> Graph:
 
 
 class _Search:
-    def __init__(self, design: Design, required: Array, backend: Backend) -> None:
-        self.design, self.required, self.backend = design, required, backend
+    def __init__(self, design: Design, required: Array, device: str, rng: Rng) -> None:
+        self.design, self.required, self.device, self.rng = design, required, device, rng
         self.parents = required.copy()
         self.strength, self.stability = np.zeros((2, *required.shape))
         self.threshold = max(_MIN_GAIN, 2 * np.log(design.independent_rows) / design.independent_rows)
         self.block_sizes = np.bincount(design.blocks)
 
     def run(self, allowed: Array, own: Array, lasso_strength: float) -> None:
-        norms = weight_norms(self.design, allowed, own, lasso_strength, self.backend)
+        norms = weight_norms(self.design, allowed, own, lasso_strength, Backend(self.device, self.rng))
         self._grow(np.where(own & allowed, np.inf, norms))
         unsettled = list(range(len(allowed)))
         while unsettled := [effect for effect in unsettled if self.parents[effect].any()]:
@@ -73,7 +73,7 @@ class _Search:
 
     def _errors(self, sets: dict[int, list[Array]]) -> dict[int, Array]:
         effects = np.repeat(list(sets), [len(each) for each in sets.values()])
-        errors = heldout_errors(self.design, effects, np.vstack(list(sets.values())), self.backend)
+        errors = heldout_errors(self.design, effects, np.vstack(list(sets.values())), self.device, self.rng)
         errors += 1e-8 * self.block_sizes[:, None]  # below this, an exact system's errors are round-off
         return {effect: errors[:, effects == effect] for effect in sets}
 
@@ -96,7 +96,7 @@ class _Search:
             for effect in effects
         }
         blocks = len(self.block_sizes)
-        resamples = self.backend.rng.multinomial(blocks, np.full(blocks, 1 / blocks), _RESAMPLES)
+        resamples = self.rng.multinomial(blocks, np.full(blocks, 1 / blocks), _RESAMPLES)
         changed = []
         for effect, errors in self._errors(sets).items():
             parents, total, resampled = members[self.parents[effect]], errors.sum(axis=0), resamples @ errors

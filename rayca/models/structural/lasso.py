@@ -6,7 +6,8 @@ import torch
 from rayca.core import Array
 from rayca.models.structural.design import Design, standardised
 from rayca.models.structural.transitions import least_squares
-from rayca.neural.training import Backend, MaskedMlps, Optimiser, to_numpy
+from rayca.neural.backend import Backend, to_numpy
+from rayca.neural.training import MaskedMlps, Optimiser
 
 _UPDATES, _BATCH, _HIDDEN = 800, 256, 16
 _FREE_SHARE = 0.25  # a product of two inputs gives no gradient at zero, so the penalty starts late

@@ -9,9 +9,10 @@ from torch import Tensor, nn
 
 from rayca.core import Array
 from rayca.models.structural.mechanisms import LOG_SCALE_LIMIT, LocationScale
-from rayca.models.structural.problem import DECAY_ROWS, DomainEmbedding, MechanismSettings, Problem
+from rayca.models.structural.problem import DECAY_ROWS, DomainEmbedding, MechanismSettings, Problem, Trained, Watcher
+from rayca.neural.backend import Backend, to_numpy
 from rayca.neural.network import Network
-from rayca.neural.training import Backend, MaskedMlps, Optimiser, minimise, to_numpy
+from rayca.neural.training import MaskedMlps, Optimiser, minimise
 
 _HIDDEN, _BATCH = (24,), 256
 _COMPONENTS = {"flow": 4, "gaussian": 1, "deterministic": 0}
@@ -37,10 +38,7 @@ class _Mixture(nn.Module):
         return ((weights / deviations).log() - ((noise[:, None] - means) / deviations).square() / 2).logsumexp(dim=1)
 
 
-def train_location_scale(
-    problem: Problem, settings: MechanismSettings, backend: Backend
-) -> tuple[LocationScale, Array]:
-    """Return the mechanism and the domains' embeddings."""
+def train_location_scale(problem: Problem, settings: MechanismSettings, backend: Backend, watch: Watcher) -> Trained:
     effects, components = len(problem.mask), _COMPONENTS[settings.mechanism]
     embedding, mixture = DomainEmbedding(problem, backend), _Mixture(effects, components, backend)
     networks = MaskedMlps(backend, problem.mask, (*_HIDDEN, 2 * (1 + embedding.size)), skip=True)
@@ -57,13 +55,16 @@ def train_location_scale(
         log_scale = LOG_SCALE_LIMIT * (log_scale / LOG_SCALE_LIMIT).tanh()
         return (log_scale - mixture.log_density(error * (-log_scale).exp())).mean()
 
+    def export() -> Trained:
+        open_heads = np.hstack([to_numpy(embedding.gate)[:, 0]] * 2)
+        open_heads[:, 1 + embedding.size :] *= bool(components)
+        noise = (to_numpy(part)[:, 0].astype(float) for part in mixture.parts())
+        return LocationScale(gated(networks.export(), open_heads), *noise), to_numpy(embedding())
+
     optimiser = Optimiser([*embedding.parameters(), *mixture.parameters()], settings.learning_rate, settings.updates)
     optimiser.add(networks.parameters(), decay=DECAY_ROWS / len(problem.training))
-    minimise(backend, optimiser, loss, problem.training, problem.stopping, _BATCH)
-    open_heads = np.hstack([to_numpy(embedding.gate)[:, 0]] * 2)
-    open_heads[:, 1 + embedding.size :] *= bool(components)
-    noise = (to_numpy(part)[:, 0].astype(float) for part in mixture.parts())
-    return LocationScale(gated(networks.export(), open_heads), *noise), to_numpy(embedding())
+    minimise(backend, optimiser, loss, problem.training, problem.stopping, _BATCH, lambda at: watch(at, export))
+    return export()
 
 
 def gated(network: Network, open_heads: Array) -> Network:

@@ -11,8 +11,9 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 from rayca.core import Array
 from rayca.models.structural.outcomes import Outcomes
 from rayca.models.structural.transitions import varies
+from rayca.neural.backend import Backend, to_numpy
 from rayca.neural.network import Network
-from rayca.neural.training import Backend, MaskedMlps, Optimiser, minimise, to_numpy
+from rayca.neural.training import MaskedMlps, Optimiser, minimise
 
 _UPDATES, _BATCH = 1200, 256
 

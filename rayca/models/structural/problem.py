@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -10,7 +11,8 @@ import torch
 from torch import Tensor, nn
 
 from rayca.core import Array
-from rayca.neural.training import Backend
+from rayca.models.structural.mechanisms import Mechanism
+from rayca.neural.backend import Backend
 
 DECAY_ROWS = 1000  # weight decay is this over the number of rows, so that it fades as a prior does
 _MAX_COORDINATES = 3
@@ -43,6 +45,23 @@ class Problem:
     shifts: Array  # (effects,): whether the domain is a parent
     training: Array  # rows
     stopping: Array  # rows
+    first_embedding: Array  # (domains, coordinates)
+    rank: int = 0
+    ranks: int = 1
+
+    def parts(self, ranks: int) -> list[Problem]:
+        """Deal the data out. Rows keep the numbers that they have in the whole."""
+        dealt = [{name: getattr(self, name)[rank::ranks] for name in _DEALT} for rank in range(ranks)]
+        return [replace(self, **held, rank=rank, ranks=ranks) for rank, held in enumerate(dealt)]
+
+
+_DEALT = ("inputs", "targets", "domains")
+
+Trained = tuple[Mechanism, Array]
+"""A mechanism, and the domains' embeddings."""
+
+Watcher = Callable[[int, Callable[[], Trained]], None]
+"""Is told of each update, and may ask for what has been learned so far."""
 
 
 class DomainEmbedding(nn.Module):
@@ -50,7 +69,7 @@ class DomainEmbedding(nn.Module):
 
     def __init__(self, problem: Problem, backend: Backend) -> None:
         super().__init__()
-        self.raw = backend.parameter(_first_embedding(problem))
+        self.raw = backend.parameter(problem.first_embedding)
         self.size = self.raw.shape[1]
         self.gate = backend.tensor(
             np.column_stack([np.ones(len(problem.shifts)), *[problem.shifts] * self.size])[:, None]
@@ -67,17 +86,15 @@ class DomainEmbedding(nn.Module):
         return torch.linalg.vecdot(heads, nn.functional.pad(embedding, (1, 0), value=1.0) * self.gate)
 
 
-def _first_embedding(problem: Problem) -> Array:
+def first_embedding(inputs: Array, targets: Array, domains: Array, mask: Array, shifts: Array) -> Array:
     """Take the main directions in which the domains' linear fits differ. Their number is the embedding's size."""
-    count = problem.domains.max() + 1
-    if count == 1 or not problem.shifts.any():
+    count = domains.max() + 1
+    if count == 1 or not shifts.any():
         return np.zeros((count, 0))
-    design = np.column_stack([problem.inputs, np.ones(len(problem.inputs))])
-    visible = np.column_stack([problem.mask, np.ones(len(problem.mask), dtype=bool)]) & problem.shifts[:, None]
-    sizes = np.maximum(np.bincount(problem.domains), 1)
-    slopes = np.array(
-        [(problem.targets[problem.domains == at].T @ design[problem.domains == at])[visible] for at in range(count)]
-    )
+    design = np.column_stack([inputs, np.ones(len(inputs))])
+    visible = np.column_stack([mask, np.ones(len(mask), dtype=bool)]) & shifts[:, None]
+    sizes = np.maximum(np.bincount(domains), 1)
+    slopes = np.array([(targets[domains == at].T @ design[domains == at])[visible] for at in range(count)])
     directions, values, _ = np.linalg.svd(slopes / np.sqrt(sizes)[:, None], full_matrices=False)
     chance = 1.5 * (np.sqrt(count) + np.sqrt(visible.sum()))  # above the largest singular value of pure noise
     size = np.clip(np.count_nonzero(values > max(chance, 0.25 * values[0])), 1, min(_MAX_COORDINATES, count - 1))

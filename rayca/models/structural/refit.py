@@ -1,19 +1,23 @@
 """How well each of many sets of causes predicts its effect, on rows that the fit has not seen."""
 
+from functools import partial
+
 import numpy as np
 import torch
 
-from rayca.core import Array
+from rayca.core import Array, Rng
 from rayca.models.structural.design import Design
 from rayca.models.structural.transitions import least_squares
-from rayca.neural.training import Backend, MaskedMlps, Optimiser, to_numpy
+from rayca.neural.backend import Backend, to_numpy
+from rayca.neural.training import MaskedMlps, Optimiser
+from rayca.workers import spread
 
 _UPDATES, _BATCH, _HIDDEN = 500, 128, 16
 _MAX_INTERACTIONS = 300
 _MODELS_AT_ONCE, _ROWS_AT_ONCE = 96, 1024
 
 
-def heldout_errors(design: Design, effects: Array, parents: Array, backend: Backend) -> Array:
+def heldout_errors(design: Design, effects: Array, parents: Array, device: str, rng: Rng) -> Array:
     """Return squared errors summed by block, shape (blocks, sets), for each row of `parents`.
 
     Alternate blocks form two folds. A set is fitted by least squares, then by an MLP on what that leaves,
@@ -21,13 +25,16 @@ def heldout_errors(design: Design, effects: Array, parents: Array, backend: Back
     The MLP pays for its size. In a short, smooth series it could otherwise read the time off any
     two variables, and from the time every other one.
     """
-    errors = []
-    for sets in np.array_split(np.arange(len(effects)), -(-len(effects) // _MODELS_AT_ONCE)):
-        mask = parents[sets][:, design.cause_of]
-        linear, neural = sum(_fold_errors(design, effects[sets], mask, fold, backend) for fold in (0, 1))  # type: ignore[misc]
-        neural *= np.exp(3 * _HIDDEN / design.independent_rows)
-        errors.append(np.where(neural.sum(axis=0) < linear.sum(axis=0), neural, linear))
-    return np.hstack(errors)
+    groups = np.array_split(np.arange(len(effects)), -(-len(effects) // _MODELS_AT_ONCE))
+    jobs = [
+        (effects[sets], parents[sets][:, design.cause_of], fold, child)
+        for sets in groups
+        for fold, child in enumerate(rng.spawn(2))
+    ]
+    folds = spread(partial(_fold_errors, device), design, jobs)
+    linear, neural = np.concatenate(folds[::2], axis=2) + np.concatenate(folds[1::2], axis=2)
+    neural *= np.exp(3 * _HIDDEN / design.independent_rows)
+    return np.where(neural.sum(axis=0) < linear.sum(axis=0), neural, linear)
 
 
 def _with_interactions(columns: Array, mask: Array, is_domain: Array) -> tuple[Array, Array]:
@@ -41,7 +48,9 @@ def _with_interactions(columns: Array, mask: Array, is_domain: Array) -> tuple[A
     return widened(columns), widened(mask)
 
 
-def _fold_errors(design: Design, effects: Array, mask: Array, fold: int, backend: Backend) -> Array:
+def _fold_errors(device: str, design: Design, job: tuple[Array, Array, int, Rng]) -> Array:
+    effects, mask, fold, rng = job
+    backend = Backend(device, rng)
     training, testing = (np.flatnonzero((design.blocks % 2 == fold) == side) for side in (True, False))
     used = mask.sum(axis=0) > 0
     columns, mask = design.inputs[:, used], mask[:, used]

@@ -1,0 +1,1 @@
+"""Cassandra's `.pomdp` format, in and out."""

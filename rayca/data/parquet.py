@@ -1,0 +1,46 @@
+"""Parquet files and folders, whose size and columns are known before any row is read."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+from pyarrow import dataset
+
+
+@dataclass(frozen=True)
+class Piece:
+    """One file of a folder. The names of the folders above it, such as `site=a`, may hold columns."""
+
+    path: str
+    root: str
+    rows: int
+
+    def __str__(self) -> str:
+        return self.path
+
+
+def open_parquet(source: Path | Piece, coded: Sequence[str] = ()) -> dataset.Dataset:
+    """The text columns among `coded` are read as codes and their labels, which is how the file holds them."""
+    form = dataset.ParquetFileFormat(dictionary_columns=coded)
+    if isinstance(source, Piece):
+        return dataset.dataset([source.path], format=form, partitioning="hive", partition_base_dir=source.root)
+    return dataset.dataset(source, format=form, partitioning="hive" if source.is_dir() else None)
+
+
+def read_columns(source: Path | Piece, names: Sequence[str]) -> pd.DataFrame:
+    table = open_parquet(source, names).to_table(columns=names)
+    return table.to_pandas(ignore_metadata=True, split_blocks=True)
+
+
+def pieces(folder: Path) -> list[Piece]:
+    """Return the files of a folder that have rows, or none if it is not a folder of Parquet files."""
+    try:
+        fragments = list(open_parquet(folder.resolve()).get_fragments()) if folder.is_dir() else []
+        files = [Piece(each.path, str(folder.resolve()), each.count_rows()) for each in fragments]
+    except (pa.ArrowException, OSError):
+        return []  # the reader will say what is wrong with it
+    return [file for file in files if file.rows]

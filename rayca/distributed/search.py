@@ -1,0 +1,97 @@
+"""A search as Tune trials, with Optuna proposing settings and ASHA stopping the poor ones."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+from uuid import uuid4
+
+import optuna
+import ray
+from optuna import distributions
+from ray import tune
+from ray.tune.schedulers import ASHAScheduler
+from ray.tune.search.optuna import OptunaSearch
+
+from rayca.core import REPORTS
+from rayca.distributed.checks import check_resources
+from rayca.distributed.trials import run_trials, slots
+from rayca.errors import InputError
+from rayca.experiment.config import RunConfig
+from rayca.experiment.grid import Grid
+from rayca.experiment.search import Range, Record, Search, is_whole
+from rayca.experiment.stages import validate
+from rayca.experiment.sweep import Observer
+
+_FAILED = -1e9  # a score that steers the search away
+
+
+def run_search(grid: Grid, search: Search, record: Record, observer: Observer) -> None:
+    """Do the trials that the record lacks, on a running Ray."""
+    base, earlier = grid.runs[0].config.model_copy(update={"seed": search.seed}), record.trials
+    needs = [{"CPU": 1, "GPU": min(base.gpus, 1)} if base.gpus else {"CPU": 1.0}]
+    check_resources(needs)
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    seed = search.seed + len(earlier)
+    searcher = OptunaSearch(
+        {key: _distribution(key, values) for key, values in search.space.items()},
+        metric="score",
+        mode="max",
+        sampler=optuna.samplers.TPESampler(seed=seed, n_startup_trials=6)
+        if search.algorithm == "optuna"
+        else optuna.samplers.RandomSampler(seed),
+    )
+    for trial in earlier:
+        searcher.add_evaluated_point(trial["settings"], _FAILED if trial["error"] else trial["scores"][-1])
+
+    def keep(trial: Any) -> None:
+        last = trial.last_result
+        outcome = {"scores": list(last["scores"]), "error": last["error"]}
+        cut = not (last["ended"] or len(last["scores"]) >= REPORTS)
+        record.add(uuid4().hex, {"settings": trial.config, "stopped_early": cut, **outcome})
+        observer.advanced(1)
+
+    run_trials(
+        tune.with_parameters(search_trial, base=base, data=ray.put(grid.data)),
+        needs,
+        {},
+        on_end=keep,
+        metric="score",
+        mode="max",
+        num_samples=search.trials - len(earlier),
+        max_concurrent_trials=slots(needs),
+        search_alg=searcher,
+        scheduler=search.scheduler and ASHAScheduler(max_t=REPORTS, grace_period=2, reduction_factor=2),
+        trial_name_creator=partial(_name, base),
+    )
+
+
+def search_trial(settings: dict[str, Any], base: RunConfig, data: ray.ObjectRef) -> None:
+    scores: list[float] = []
+
+    def report(score: float, ended: bool = False, error: str | None = None) -> None:
+        scores.extend([] if ended else [float(score)])
+        tune.report({"score": float(score), "scores": tuple(scores), "ended": ended, "error": error})
+
+    try:
+        validate(base.model_copy(update=settings), ray.get(data), report)
+    except InputError as error:  # such as a GAN that diverges, which a retry would only repeat
+        report(_FAILED, True, " ".join(str(error).split()))
+    else:
+        report(scores[-1], True)
+
+
+def _distribution(key: str, values: Range) -> distributions.BaseDistribution:
+    if values.choice:
+        return distributions.CategoricalDistribution(values.choice)
+    (low, high), log = values.uniform or values.log_uniform or (0, 1), bool(values.log_uniform)
+    if is_whole(key):
+        return distributions.IntDistribution(int(low), int(high), log=log)
+    return distributions.FloatDistribution(low, high, log=log)
+
+
+def _name(base: RunConfig, trial: Any) -> str:
+    settings = [
+        f"{key}={value:.3g}" if isinstance(value, float) else f"{key}={value}" for key, value in trial.config.items()
+    ]
+    return "-".join([str(base.method), *settings])

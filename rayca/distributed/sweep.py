@@ -1,0 +1,50 @@
+"""A whole sweep on Ray: its grid or else its search, and then the search's winner beside the default."""
+
+from __future__ import annotations
+
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any
+
+from rayca import store
+from rayca.experiment import search as searching
+from rayca.experiment.grid import Grid
+from rayca.experiment.sweep import Observer, sweep
+
+
+def sweep_on_ray(grid: Grid, out: store.Location, address: str | None, observer: Observer) -> dict[str, Any]:
+    """Ray is imported and started only once there is something left to run."""
+    with ExitStack() as stack:
+        dashboards: list[str | None] = []
+
+        def connect() -> None:
+            from rayca.distributed.trials import joined
+
+            if not dashboards:
+                dashboards.append(stack.enter_context(joined(address, observer)))
+
+        def runner(*arguments: Any) -> None:
+            from rayca.distributed.tune import run_on_ray
+
+            connect()
+            run_on_ray(*arguments)
+
+        if grid.search is None:
+            return sweep(grid, out, runner, observer) | {"dashboard": next(iter(dashboards), None)}
+        store.check_folder(out)
+        record = searching.Record(out, grid.search, grid.runs[0])
+        if (done := len(record.trials)) < grid.search.trials:
+            from rayca.distributed.search import run_search
+
+            connect()
+            observer.planned(grid.search.trials, done, "search")
+            run_search(grid, grid.search, record, observer)
+        settings = searching.winner(record.trials)["settings"]
+        arms = {
+            "winner": [replace(run, config=run.config.model_copy(update=settings)) for run in grid.runs],
+            "default": grid.runs,
+        }
+        runs = dict.fromkeys(run for pair in zip(*arms.values(), strict=True) for run in pair)
+        result = sweep(replace(grid, runs=list(runs)), out, runner, observer)
+        found = searching.summarise(record.trials, arms, out)
+        return result | {"dashboard": next(iter(dashboards), None), "search": found}

@@ -1,0 +1,74 @@
+"""Where tensors live, where their randomness comes from, and which rows of a batch this process holds."""
+
+from __future__ import annotations
+
+import numpy as np
+import torch
+from torch import Tensor, distributed, nn
+
+from rayca.core import Array, Rng
+from rayca.errors import InputError, quoted
+
+_GPU_BATCH_FACTOR = 16
+
+
+class Backend:
+    """All randomness is NumPy's, so that every device and every rank draws alike.
+
+    Rank r of n holds the rows r, r + n, ... Ranks draw the same batch, and each takes the rows that it holds.
+    """
+
+    def __init__(self, device: str, rng: Rng, rank: int = 0, ranks: int = 1) -> None:
+        if device == "auto":
+            device = "cuda" if torch.cuda.is_available() else "cpu"
+        try:
+            self.device = torch.zeros(1, device=device).add(1).to("cpu").to(device).device
+        except (RuntimeError, AssertionError, ImportError):
+            raise InputError(f"torch cannot use the device {quoted(device)} here.\nTry device=cpu.") from None
+        self.rng, self.rank, self.ranks = rng, rank, ranks
+        self._held = np.ones(0, dtype=bool)  # of the last batch
+
+    def tensor(self, values: Array) -> Tensor:
+        dtype = torch.int64 if values.dtype.kind in "iu" else torch.float32
+        return torch.tensor(np.ascontiguousarray(values), dtype=dtype, device=self.device)
+
+    def parameter(self, values: Array) -> nn.Parameter:
+        return nn.Parameter(self.tensor(values))
+
+    def batch_size(self, on_cpu: int) -> int:
+        """A GPU takes as long over a small batch as over a large one."""
+        return on_cpu * (1 if self.device.type == "cpu" else _GPU_BATCH_FACTOR)
+
+    def pick(self, rows: Array, count: int) -> Tensor:
+        """Draw a batch, of `count` rows on a CPU."""
+        return self.own(rows[self.rng.integers(len(rows), size=self.batch_size(count))])
+
+    def own(self, batch: Array) -> Tensor:
+        """Return where the rows of a batch that this rank holds lie among its own."""
+        self._held = batch % self.ranks == self.rank
+        return self.tensor(batch[self._held] // self.ranks)
+
+    def noise(self, effects: int) -> Tensor:
+        """Draw Gaussian noise, shape (effects, rows), for this rank's rows of the last batch."""
+        return self.tensor(self.rng.standard_normal((effects, len(self._held)), dtype=np.float32)[:, self._held])
+
+    def average(self, means: list[Tensor]) -> None:
+        """Turn means over this rank's rows of the last batch into means over all of it, in place."""
+        if self.ranks > 1:
+            share = float(self._held.mean())
+            joined = torch.cat([each.flatten() for each in means])
+            joined = joined * share if share else torch.zeros_like(joined)
+            distributed.all_reduce(joined)
+            for each, total in zip(means, joined.split([each.numel() for each in means]), strict=True):
+                each.copy_(total.view_as(each))
+
+    def largest(self, values: Tensor) -> Tensor:
+        """Return each row's maximum over the batch of every rank."""
+        maximum = nn.functional.pad(values, (0, 1), value=-np.inf).amax(dim=1, keepdim=True)
+        if self.ranks > 1:
+            distributed.all_reduce(maximum, distributed.ReduceOp.MAX)
+        return maximum
+
+
+def to_numpy(tensor: Tensor) -> Array:
+    return tensor.detach().cpu().numpy().copy()

@@ -1,0 +1,125 @@
+"""DQN's network and its update, compiled. At this size a framework's overhead would be five sixths of the time."""
+
+from __future__ import annotations
+
+from itertools import pairwise
+
+import numpy as np
+from numba import njit
+
+from rayca.core import Array, Rng
+from rayca.neural.network import Network
+from rayca.policies.replay import Replayed
+
+Layers = tuple[Array, ...]
+"""A float32 matrix for each layer, with the bias as its last row."""
+
+_compiled = njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz", "nnan"})
+
+
+def random_layers(sizes: tuple[int, ...], rng: Rng) -> Layers:
+    layers = [np.vstack([rng.normal(0, n**-0.5, (n, m)), rng.uniform(-0.5, 0.5, m)]) for n, m in pairwise(sizes)]
+    layers[-1] *= 0.1
+    return tuple(layer.astype(np.float32) for layer in layers)
+
+
+def layers_of(network: Network) -> Layers:
+    return tuple(np.vstack([weight[0], bias[0]]) for weight, bias in zip(network.weights, network.biases, strict=True))
+
+
+def as_network(layers: Layers) -> Network:
+    weights, biases = (tuple(layer[None, rows].copy() for layer in layers) for rows in (slice(-1), slice(-1, None)))
+    return Network(weights, biases, activation="hardswish")
+
+
+@_compiled
+def forward(layers: Layers, features: Array) -> list[Array]:
+    """Return, for each layer in turn, its input and its sums. The last sums are the advantages, then the value."""
+    trace = [features]
+    for depth, layer in enumerate(layers):
+        sums = trace[-1] @ layer[:-1]
+        for row in range(len(sums)):
+            for unit in range(sums.shape[1]):
+                sums[row, unit] += layer[-1, unit]
+        trace.append(sums)
+        if depth < len(layers) - 1:
+            trace.append(_hardswish(sums))
+    return trace
+
+
+@_compiled
+def _hardswish(sums: Array) -> Array:
+    flat, result = sums.ravel(), np.empty(sums.size, dtype=np.float32)
+    for at in range(len(flat)):
+        result[at] = flat[at] * min(max(flat[at] * np.float32(1 / 6) + np.float32(0.5), np.float32(0)), np.float32(1))
+    return result.reshape(sums.shape)
+
+
+@_compiled
+def _through_hardswish(slope: Array, sums: Array) -> Array:
+    outer, flat, result = slope.ravel(), sums.ravel(), np.empty(sums.size, dtype=np.float32)
+    for at in range(len(flat)):
+        inner = flat[at] * np.float32(1 / 3) + np.float32(0.5)
+        inner = np.float32(1) if inner > np.float32(1.5) else inner
+        result[at] = outer[at] * (np.float32(0) if inner < np.float32(-0.5) else inner)
+    return result.reshape(sums.shape)
+
+
+@_compiled
+def gradients(online: Layers, target: Layers, rows: Replayed, bounds: Array) -> list[Array]:
+    """Return the gradient of the mean Huber loss. One network picks the next action, and the other values it.
+
+    Head h has the outputs `bounds[h] : bounds[h + 1]`. An action is worth the state's value plus, for each
+    head, its advantage over the head's mean.
+    """
+    picking, valuing = forward(online, rows.following)[-1], forward(target, rows.following)[-1]
+    trace = forward(online, rows.features)
+    scores, slope = trace[-1], np.zeros_like(trace[-1])
+    for row in range(len(scores)):
+        now, future = scores[row, -1], valuing[row, -1]
+        for head in range(len(bounds) - 1):
+            first, last, best = bounds[head], bounds[head + 1], bounds[head]
+            for option in range(first, last):
+                slope[row, option] = (option - first == rows.picks[row, head]) - 1 / (last - first)
+                now += slope[row, option] * scores[row, option]
+                future -= valuing[row, option] / (last - first)
+                best = option if picking[row, option] > picking[row, best] else best
+            future += valuing[row, best]
+        slope[row, -1] = 1
+        error = min(max(now - rows.reward[row] - rows.carry[row] * future, -1.0), 1.0) / len(scores)
+        for option in range(scores.shape[1]):
+            slope[row, option] *= error
+    return _backward(online, trace, slope)
+
+
+@_compiled
+def _backward(layers: Layers, trace: list[Array], slope: Array) -> list[Array]:
+    found = [np.empty_like(layer) for layer in layers]
+    for depth in range(len(layers) - 1, -1, -1):
+        np.dot(trace[2 * depth].T, slope, found[depth][:-1])
+        np.dot(np.ones(len(slope), dtype=np.float32), slope, found[depth][-1])
+        if depth:
+            slope = _through_hardswish(slope @ layers[depth][:-1].T, trace[2 * depth - 1])
+    return found
+
+
+@_compiled
+def learn(
+    online: Layers,
+    target: Layers,
+    moments: tuple[Layers, Layers],
+    rows: Replayed,
+    bounds: Array,
+    rate: float,
+    done: int,
+) -> None:
+    """Take one step of Adam, in place. `done` counts the steps before it."""
+    size = np.float32(rate * np.sqrt(1 - 0.99 ** (done + 1)) / (1 - 0.9 ** (done + 1)))
+    for depth, gradient in enumerate(gradients(online, target, rows, bounds)):
+        slope, weight = gradient.ravel(), online[depth].ravel()
+        mean, square = moments[0][depth].ravel(), moments[1][depth].ravel()
+        for at in range(len(slope)):
+            # The tiny terms keep an idle unit's moments clear of slow denormal numbers.
+            mean[at] += np.float32(0.1) * (slope[at] - mean[at]) + np.float32(1e-24)
+            square[at] += np.float32(0.01) * (slope[at] * slope[at] - square[at]) + np.float32(1e-24)
+            weight[at] -= size * mean[at] / (np.sqrt(square[at]) + np.float32(1e-8))

@@ -1,0 +1,13 @@
+# ACAMDA with each of its four parts switched off in turn, in the source domains and both targets.
+task: cartpole-noisy-hd
+grid:
+  domain: [source, near, far]
+cases:
+  - {method: acamda}
+  - {method: add-bfl} # no graph
+  - {method: add-causal} # no bias loss
+  - {method: bicogan} # neither
+  - {method: acamda, augment_ratio: 0} # no counterfactuals in the replay buffer
+  - {method: acamda, use_domain: false} # no domain embedding
+compare: [augment_ratio, use_domain]
+seeds: {first: 1000, count: 10}
