@@ -326,25 +326,31 @@ def compact(folder: Location) -> int:
     return results.compact(folder)
 
 
-def compare(*folders: Location) -> pd.DataFrame:
-    """Return the paired Wilcoxon tests of one or more sweeps, a row for each."""
+def compare(*folders: Location, by: Sequence[str] | None = None) -> pd.DataFrame:
+    """Return the paired Wilcoxon tests of one or more sweeps. `by` names settings to compare, beside the method."""
     import pandas as pd
 
     from rayca.report.study import Study
 
-    return pd.DataFrame(Study.load(folders).comparisons)
+    return pd.DataFrame(Study.load(folders, by).comparisons)
 
 
-def write_report(*folders: Location, out: Location | None = None) -> dict[str, Any]:
-    """Write the page of one or more sweeps, by default to `report.html` in the first, and return its tests."""
+def write_report(*folders: Location, out: Location | None = None, by: Sequence[str] | None = None) -> dict[str, Any]:
+    """Write the page of one or more sweeps, by default to `report.html` in the first, and return its tests.
+
+    Its figures and tables go in a folder beside it.
+    """
     from rayca import store
-    from rayca.report.pages import sweep_page
+    from rayca.report.pages import sweep_files
     from rayca.report.study import Study
 
-    study = Study.load(folders)
+    study = Study.load(folders, by)
     path = str(out or store.join(folders[0], "report.html"))
-    store.write_atomically(path, sweep_page(study))
-    return {"comparisons": study.comparisons, "warnings": study.warnings, "report": path}
+    (page, files), beside = sweep_files(study), path.removesuffix(".html") + "_files"
+    store.write_atomically(path, page)
+    for name, content in files.items():
+        store.write_atomically(store.join(beside, name), content)
+    return {"comparisons": study.comparisons, "warnings": study.warnings, "report": path, "files": beside}
 
 
 def _workers(count: int | None, address: str | None, name: str, **needs: bool) -> AbstractContextManager[None]:

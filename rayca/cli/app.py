@@ -269,12 +269,13 @@ def sweep(
 def report(
     folders: Annotated[list[str], Argument(metavar="DIR...", help="The --out folders of sweeps.")],
     out: Annotated[str | None, Option(metavar="FILE", help="The page, if not report.html in the first folder.")] = None,
+    by: Annotated[list[str] | None, Option(metavar="KEY", help="A setting to compare, beside the method.")] = None,
     json: Json = False,
 ) -> None:
-    """Write learning curves and paired tests as one HTML page."""
+    """Write learning curves and paired tests as one HTML page, with figures and tables beside it."""
     from rayca.cli import printing
 
-    result = api.write_report(*folders, out=out)
+    result = api.write_report(*folders, out=out, by=by)
     if json:
         printing.print_json(result)
     else:

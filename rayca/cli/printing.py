@@ -14,6 +14,8 @@ from rich.table import Table
 from rayca.errors import printable
 from rayca.report import wording
 
+_MAX_TESTS = 60
+
 
 def say(text: str) -> None:
     print(printable(text))
@@ -151,11 +153,14 @@ def print_comparisons(result: dict[str, Any]) -> None:
             *(test["metric"], cell_name(test["cell"]), test["method"], test["baseline"], outcome(test)),
             *(str(test["n"]), wording.number(test["mean_difference"]), f"{test['p_holm']:.2g}"),
         ]
-        for test in result["comparisons"]
+        for test in result["comparisons"][:_MAX_TESTS]
     ]
     if rows:
         print_table(
             ["metric", "cell", "method", "baseline", "outcome", "pairs", "difference", "p (Holm)"], rows, left=5
         )
+    if (more := len(result["comparisons"]) - _MAX_TESTS) > 0:
+        say(f"The page holds {more:,} more tests.")
     warn(result["warnings"])
     say(f"Report: {result['report']}")
+    say(f"Figures and tables: {result['files']}")

@@ -44,7 +44,7 @@ def connected(address: str | None, dashboard: bool = True) -> Iterator[Cluster]:
         with context:
             yield Cluster(_url(context.dashboard_url))
     else:
-        with _embedded(dashboard) as cluster:
+        with embedded(dashboard) as cluster:
             yield cluster
 
 
@@ -75,7 +75,7 @@ def _token() -> str:
 
 
 @contextmanager
-def _embedded(dashboard: bool) -> Iterator[Cluster]:
+def embedded(dashboard: bool, **resources: int) -> Iterator[Cluster]:
     real_home = str(Path.home())
     with tempfile.TemporaryDirectory(prefix="rayca-", ignore_cleanup_errors=True) as home:
         private = private_environment(Path(home))
@@ -91,6 +91,7 @@ def _embedded(dashboard: bool) -> Iterator[Cluster]:
                         logging_level=logging.ERROR,
                         log_to_driver=False,
                         runtime_env={"env_vars": {"HOME": real_home, **_FOR_WORKERS}},
+                        **resources,
                     )
                 yield Cluster(_url(context.dashboard_url), private["RAY_AUTH_TOKEN_PATH"])
             finally:

@@ -91,6 +91,8 @@ class RunConfig(FitConfig):
     episode_steps: int | None = Field(default=None, ge=1, le=MAX_HORIZON)
     test_episodes: int = Field(default=1000, ge=2, le=MAX_EPISODES)
     holdout: float = Field(default=0.25, gt=0, lt=1)
+    transfer: Literal["few-shot", "warm-start"] | None = None
+    target_steps: int = Field(default=200, ge=10, le=MAX_STEPS)
     preference: str | None = None
     gpus: float = Field(default=0.0, ge=0, le=8)
 

@@ -31,6 +31,8 @@ METRICS = (
     "spread",
     "heldout_error",
     "samples",
+    "target_samples",
+    "scratch_samples",
     "heldout_log_likelihood",
     "imagined_return",
     "imagined_low",

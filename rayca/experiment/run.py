@@ -40,12 +40,14 @@ class Run:
 
     @property
     def untested(self) -> RunConfig:
-        """Runs that differ only in where and how long they are tested share one fit."""
-        return self.config.model_copy(update={"domain": None, "test_episodes": 2})
+        """Runs that differ only in where and how they are tested share one fit."""
+        return self.config.model_copy(update={"domain": None, "test_episodes": 2, "transfer": None})
 
 
 def check(config: RunConfig, data: Episodes | None) -> None:
     """Refuse a run that is bound to fail, before any run starts."""
+    if config.transfer and (data is not None or config.method not in structural.METHODS or not config.domain):
+        raise InputError("transfer takes a structural fit to a domain of a task.\nSet task, method and domain.")
     if data is not None:
         if config.expert or config.episode_steps or config.steps or config.domain:
             raise InputError(

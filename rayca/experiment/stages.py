@@ -16,8 +16,9 @@ from rayca.experiment import latent, structural, train
 from rayca.experiment.collect import collect
 from rayca.experiment.config import FitConfig, RunConfig
 from rayca.experiment.evaluate import evaluate, observed_shares
-from rayca.experiment.fitted import Model
+from rayca.experiment.fitted import Fit, Model
 from rayca.experiment.run import ALGORITHM_VERSION, Run, split
+from rayca.experiment.transfer import few_shot, warm_start
 from rayca.experiment.within_study import effect_metrics, split_study
 from rayca.models.structural.graph import Graph
 from rayca.policies.policy import Policy
@@ -84,10 +85,24 @@ def _on_task(run: Run) -> Metrics:
     config, task = run.config, make_task(run.config.task or "")
     horizon = config.horizon or task.simulator.horizon
     model, policy, metrics = _fitted(task, run.untested.model_copy(update={"horizon": horizon}))
+    if config.transfer:
+        assert model
+        moved, cost = _transferred(Fit(model, policy, {}, config.model_dump(), ""), task, config)
+        model, policy, metrics = moved.model, moved.policy, metrics | cost | {"imagined_return": None}
     metrics = metrics | _scored(task, model, policy, config.test_episodes, config.seed, horizon, config.domain)
     if "imagined_low" in metrics:
         metrics["covered"] = float(metrics["imagined_low"] <= metrics["return"] <= metrics["imagined_high"])
     return metrics
+
+
+def _transferred(source: Fit, task: Task, config: RunConfig) -> tuple[Fit, Metrics]:
+    """Return the adapted fit, and the steps that it took in the target domain."""
+    if config.transfer == "few-shot":
+        episodes = collect(task, steps=config.target_steps, domain=config.domain, seed=config.seed)
+        return few_shot(source, episodes, FitConfig(), config.seed), {"target_samples": config.target_steps}
+    moved = warm_start(source, task, config.domain, FitConfig(), config.seed)
+    steps = moved.summary["warm_start"]["steps_to_goal"]
+    return moved, {"target_samples": steps["warm start"], "scratch_samples": steps["from scratch"]}
 
 
 @lru_cache(maxsize=64)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 import numpy as np
 import scipy.linalg  # noqa: F401  (numba multiplies with its BLAS, which must be loaded to be limited)
 from threadpoolctl import threadpool_limits
@@ -57,10 +59,10 @@ def _play(batch: Batch, layers: Layers, exploring: float, replay: Replay) -> Non
     replay.add(features, picks, advance)
 
 
-def _checkpoint_updates(updates: int, lesson: Lesson) -> range:
-    """In the true system the whole curve matters; in a model, only the best of the later rules."""
+def _checkpoint_updates(updates: int, lesson: Lesson) -> Collection[int]:
+    """In the true system the whole curve matters, its start most; in a model, only the best of the later rules."""
     if lesson.real:
-        return range(0, updates, max(1, min(updates // 20, 250)))
+        return {*range(0, min(updates, 500), 50), *range(0, updates, max(1, min(updates // 20, 250)))}
     return range(0 if lesson.start else updates // 2, updates, max(1, updates // (2 * _CHECKPOINTS)))
 
 

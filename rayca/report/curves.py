@@ -15,10 +15,11 @@ from rayca.report.statistics import mean_interval
 from rayca.report.study import ALPHA, METRICS, Cell, Study, cell_name, plain
 
 MAX_PANELS = 24
+_DISTANCE = {"near": 1, "far": 2, "remote": 3}
 
 
-def learning_curves(study: Study, metric: str) -> bytes:
-    """Return a PNG with a panel for each combination of the settings that are not on the x axis."""
+def learning_curves(study: Study, metric: str) -> Figure:
+    """Return a panel for each combination of the settings that are not on the x axis."""
     along = _x_axis(study)
     panels = [
         (cell, rows)
@@ -35,8 +36,13 @@ def learning_curves(study: Study, metric: str) -> bytes:
             _draw_panel(axes, study, metric, along, cell, runs)
             handles, labels = axes.get_legend_handles_labels()
             legend.update(zip(labels, handles, strict=True))
-        figure.legend(legend.values(), list(legend), loc="outside upper center", ncols=4)
-        return as_png(figure)
+        figure.legend(
+            legend.values(),
+            list(legend),
+            loc="outside upper center",
+            ncols=4 if max(map(len, legend)) < 16 else 1 + columns,
+        )
+        return figure
 
 
 def training_curves(curves: dict[str, list[list[float]]]) -> bytes:
@@ -54,13 +60,15 @@ def training_curves(curves: dict[str, list[list[float]]]) -> bytes:
 def _x_axis(study: Study) -> str | None:
     sizes: list[str] = [key for key in ("trial_episodes", "log_episodes") if key in study.keys]
     numeric = [key for key in study.keys if pd.api.types.is_numeric_dtype(study.rows[key])]
-    return next(iter(sizes + sorted(numeric, key=lambda key: -study.rows[key].nunique()) + study.keys), None)
+    ranked = sizes + sorted(numeric, key=lambda key: -study.rows[key].nunique()) + ["domain"] + study.keys
+    return next((key for key in ranked if key in study.keys), None)
 
 
 def _draw_panel(axes: Axes, study: Study, metric: str, along: str | None, cell: Cell, runs: pd.DataFrame) -> None:
     settings = runs[along] if along else pd.Series("", index=runs.index)
-    codes, distinct = pd.factorize(settings, sort=True, use_na_sentinel=False)
-    ticks = [plain(value) for value in distinct]
+    ticks = [plain(value) for value in pd.factorize(settings, sort=True, use_na_sentinel=False)[1]]
+    ticks.sort(key=lambda tick: _DISTANCE.get(tick, 0))
+    codes, joined = np.array([ticks.index(plain(value)) for value in settings]), pd.api.types.is_numeric_dtype(settings)
     for index, method in enumerate(study.methods):
         scores = runs[metric].where(runs["method"] == method)
         groups = {at: scores[codes == at].dropna().to_numpy() for at in range(len(ticks))}
@@ -69,8 +77,8 @@ def _draw_panel(axes: Axes, study: Study, metric: str, along: str | None, cell: 
             continue
         mean, low, high = np.transpose([mean_interval(groups[at]) for at in x])
         style: dict[str, Any] = {"color": COLOURS[index % len(COLOURS)], "marker": MARKERS[index % len(MARKERS)]}
-        shift = 0.04 * (index - (len(study.methods) - 1) / 2)
-        axes.plot(x + shift, mean, label=method, markersize=5, **style)
+        shift = (0.04 if joined else 0.6 / len(study.methods)) * (index - (len(study.methods) - 1) / 2)
+        axes.plot(x + shift, mean, label=method, markersize=5, ls="-" if joined else "", **style)
         axes.vlines(x + shift, low, high, color=style["color"], alpha=0.45, linewidth=3)
         significant = [
             ticks.index(test["cell"].get(along, ""))
@@ -79,11 +87,22 @@ def _draw_panel(axes: Axes, study: Study, metric: str, along: str | None, cell: 
             and test["p_holm"] < ALPHA
             and cell.items() <= test["cell"].items()
         ]
-        heights = np.full(len(significant), 0.98 + 0.05 * index)
+        heights = np.full(len(significant), 0.98 + 0.05 * (index if joined else 1))
         axes.plot(
-            significant, heights, ls="", ms=5, mfc="none", clip_on=False, transform=axes.get_xaxis_transform(), **style
+            np.add(significant, 0 if joined else shift),
+            heights,
+            ls="",
+            ms=5,
+            mfc="none",
+            clip_on=False,
+            transform=axes.get_xaxis_transform(),
+            **style,
         )
-    axes.set_xticks(range(len(ticks)), ["default" if tick is None else str(tick) for tick in ticks])
+    axes.set_xticks(
+        range(len(ticks)),
+        ["default" if tick is None else str(tick) for tick in ticks],
+        fontsize=8 if len(ticks) > 8 else None,
+    )
     axes.set(xlabel=along or "", ylabel=METRICS[metric].title, xlim=(-0.4, len(ticks) - 0.6))
-    axes.set_title(textwrap.fill(cell_name(cell), 55), fontsize=10, pad=10 * len(study.methods))
+    axes.set_title(textwrap.fill(cell_name(cell), 55), fontsize=10, pad=10 * (len(study.methods) if joined else 2))
     axes.grid(axis="y", alpha=0.25)

@@ -4,6 +4,7 @@ import io
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
@@ -23,6 +24,15 @@ def house_style() -> Iterator[None]:
 
 
 def as_png(figure: Figure) -> bytes:
+    return _saved(figure, format="png", dpi=150)
+
+
+def as_pdf(figure: Figure) -> bytes:
+    return _saved(figure, format="pdf", metadata={"CreationDate": None})
+
+
+def _saved(figure: Figure, **options: Any) -> bytes:
     buffer = io.BytesIO()
-    figure.savefig(buffer, format="png", dpi=150)
+    with house_style():
+        figure.savefig(buffer, **options)
     return buffer.getvalue()

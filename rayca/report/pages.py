@@ -11,12 +11,12 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from rayca.experiment.fitted import Fit
 from rayca.models.structural.graph import Graph
 from rayca.models.structural.model import StructuralModel
-from rayca.report import wording
+from rayca.report import heatmaps, tables, wording
 from rayca.report.curves import MAX_PANELS, learning_curves, training_curves
+from rayca.report.drawing import as_pdf, as_png
 from rayca.report.graph_figure import graph_figure
 from rayca.report.interval_figure import interval_figure
-from rayca.report.statistics import mean_interval
-from rayca.report.study import METRICS, Study, cell_name, outcome
+from rayca.report.study import METRICS, Study, cell_name, plain
 
 
 def render(template: str, **values: Any) -> bytes:
@@ -26,30 +26,42 @@ def render(template: str, **values: Any) -> bytes:
     environment.filters.update(
         number=wording.number,
         cell=cell_name,
-        outcome=outcome,
         png=lambda image: "data:image/png;base64," + base64.b64encode(image).decode(),
     )
     return environment.get_template(template).render(values).encode()
 
 
-def sweep_page(study: Study) -> bytes:
-    sections = [
-        {
-            "metric": METRICS[metric],
-            "figure": learning_curves(study, metric),
-            "means": [
-                (cell, _means(study, rows, metric)) for cell, rows in study.cells() if rows[metric].notna().any()
-            ],
-            "tests": [test for test in study.comparisons if test["metric"] == metric],
-        }
-        for metric in study.metrics
-    ]
-    return render("sweep.html", study=study, sections=sections, max_panels=MAX_PANELS)
-
-
-def _means(study: Study, rows: Any, metric: str) -> list[tuple[float, float, float] | None]:
-    scores = [rows.loc[rows["method"] == method, metric].dropna().to_numpy() for method in study.methods]
-    return [mean_interval(values) if len(values) else None for values in scores]
+def sweep_files(study: Study) -> tuple[bytes, dict[str, bytes]]:
+    """Return the page of a study, and its figures and tables as files of their own."""
+    by_size = heatmaps.spans_both_sizes(study)
+    drawn = {
+        metric: (heatmaps.size_heatmaps if by_size else learning_curves)(study, metric) for metric in study.metrics
+    }
+    extra = {"visits": heatmaps.visit_heatmaps(study), "graphs": heatmaps.graph_heatmaps(study)}
+    figures = drawn | {name: figure for name, figure in extra.items() if figure}
+    files = {
+        f"{name}.{kind}": save(figure)
+        for name, figure in figures.items()
+        for kind, save in (("png", as_png), ("pdf", as_pdf))
+    }
+    found = {
+        "summary": tables.summary_table(study),
+        "tests": tables.comparison_table(study),
+        "saved": tables.saved_table(study),
+    }
+    for name, table in found.items():
+        files |= {f"{name}.{kind}": content for kind, content in tables.as_files(table).items()} if len(table) else {}
+    records = {
+        name: [
+            row | {"cell": {key: plain(row[key]) for key in study.keys if key in row}}
+            for row in table.to_dict("records")
+        ]
+        for name, table in found.items()
+    }
+    page = render(
+        "sweep.html", study=study, metrics=METRICS, files=files, by_size=by_size, max_panels=MAX_PANELS, **records
+    )
+    return page, files
 
 
 def fit_page(fitted: Fit) -> bytes:

@@ -1,6 +1,7 @@
 """Paired tests and intervals over seeds."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Literal
 
 import numpy as np
@@ -48,8 +49,29 @@ def holm(p_values: Sequence[float]) -> list[float]:
     return [float(p) for p in np.minimum(adjusted, 1)]
 
 
-def mean_interval(values: Array) -> tuple[float, float, float]:
-    """Return the mean and its 95% percentile-bootstrap interval."""
-    means = np.random.default_rng(0).choice(np.sort(values), (2000, len(values))).mean(axis=1)
-    low, high = np.quantile(means, [0.025, 0.975])
-    return float(values.mean()), float(low), float(high)
+def rank_biserial(first: Array, second: Array) -> float:
+    """Return the signed-rank test's effect size: from -1, where `second` wins every pair, to 1."""
+    differences = _snapped(first - second, 1e-12 * max(np.abs(first).max(), np.abs(second).max()))
+    ranks = stats.rankdata(np.abs(differences))
+    return float(np.sign(differences) @ ranks / ranks.sum())
+
+
+def mean_interval(values: Array, trim: float = 0.0) -> tuple[float, float, float]:
+    """Return the mean and its 95% percentile-bootstrap interval. A `trim` of 0.25 gives the interquartile mean."""
+    ordered, middle = np.sort(values), slice(int(trim * len(values)), len(values) - int(trim * len(values)))
+    low, high = np.quantile(ordered[_resamples(len(values))[:, middle]].mean(axis=1), [0.025, 0.975])
+    return float(ordered[middle].mean()), float(low), float(high)
+
+
+@lru_cache(maxsize=8)
+def _resamples(size: int) -> Array:
+    return np.sort(np.random.default_rng(0).integers(size, size=(2000, size)), axis=1)
+
+
+def size_to_reach(sizes: Array, scores: Array, goal: float) -> float | None:
+    """Return the size at which a learning curve first reaches a goal, interpolated in log size, or None."""
+    reached = np.flatnonzero(scores >= goal)
+    if not len(reached) or reached[0] == 0:
+        return float(sizes[0]) if len(reached) else None
+    pair = slice(reached[0] - 1, reached[0] + 1)
+    return float(np.exp(np.interp(goal, scores[pair], np.log(sizes[pair]))))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,10 +13,10 @@ import pandas as pd
 
 from rayca import store
 from rayca.core import as_label
-from rayca.errors import InputError, printable
+from rayca.errors import InputError, choices, printable, quoted
 from rayca.experiment import results
 from rayca.experiment.config import RunConfig
-from rayca.report.statistics import holm, wilcoxon
+from rayca.report.statistics import holm, rank_biserial, wilcoxon
 
 ALPHA = 0.05
 Cell = dict[str, Any]
@@ -32,7 +33,10 @@ METRICS = {
     "return": Metric("Return", "measured in the true task", True),
     "js": Metric("Jensen-Shannon divergence", "between the model and the true task", False),
     "success": Metric("Share of successes", "measured in the true task", True),
-    "covered": Metric("Coverage", "how often the stated 90% interval holds the true return", True),
+    "samples": Metric("Real steps", "taken in the true task, or read from its files", False),
+    "effect_error": Metric("Error of the effect", "against the whole randomised study", False),
+    "effect_width": Metric("Width of the effect's interval", "as the fit states it", False),
+    "covered": Metric("Coverage", "how often the stated 90% interval holds the truth", True),
     "shd": Metric("Structural Hamming distance", "between the recovered graph and the true one", False),
     "counterfactual_error": Metric("Counterfactual error (σ)", "against the true task's replayed noise", False),  # noqa: RUF001
     "mse": Metric("Mean squared error", "of one step, in the true task", False),
@@ -45,11 +49,14 @@ _METHOD_ORDER = ("acamda-flow", "acamda", "augmented", "no-obs", "naive")
 
 @dataclass(frozen=True, eq=False)
 class Study:
-    rows: pd.DataFrame
+    """A rival is a method, together with any of the `compared` keys that a run does not leave at its default."""
+
+    rows: pd.DataFrame  # `method` names the rival
     errors: dict[str, str]
+    compared: tuple[str, ...] = ()
 
     @classmethod
-    def load(cls, folders: Sequence[store.Location]) -> Study:
+    def load(cls, folders: Sequence[store.Location], compare: Sequence[str] | None = None) -> Study:
         frames = [results.read_rows(folder) for folder in folders]
         for folder, frame in zip(folders, frames, strict=True):
             if frame.empty:
@@ -58,13 +65,22 @@ class Study:
                 )
         rows = pd.concat(frames).drop_duplicates("run_id").sort_values("seed").reset_index(drop=True)
         finished = set(rows["run_id"])
-        return cls(rows, {run: text for each in folders for run, text in results.read_errors(each, finished).items()})
+        errors = {run: text for each in folders for run, text in results.read_errors(each, finished).items()}
+        stored = (key for each in folders for key in results.read_compared(each))
+        compared = tuple(key for key in dict.fromkeys(compare or stored) if key != "method")
+        for key in compared:
+            if key not in RunConfig.model_fields or key == "seed":
+                raise InputError(f"--by: there is no setting {quoted(key)}.\n{choices(key, RunConfig.model_fields)}")
+            default = RunConfig.model_fields[key].default
+            rows["method"] += ["" if value == default else f", {key}={value}" for value in map(plain, rows[key])]
+        return cls(rows, errors, compared)
 
     @cached_property
     def keys(self) -> list[str]:
         """The settings that differ between runs, and so tell cells apart."""
         settings = dict.fromkeys(["task", "data", "algorithm_version", "expert", *RunConfig.model_fields])
-        return [key for key in settings if key not in ("method", "seed") and self.rows[key].nunique(dropna=False) > 1]
+        within = ("method", "seed", *self.compared)
+        return [key for key in settings if key not in within and self.rows[key].nunique(dropna=False) > 1]
 
     @cached_property
     def fixed(self) -> Cell:
@@ -73,18 +89,19 @@ class Study:
         return {
             key: value
             for key, value in shared.items()
-            if key not in ("method", "seed") and value != RunConfig.model_fields[key].default
+            if key not in ("method", "seed", *self.compared) and value != RunConfig.model_fields[key].default
         }
 
     @cached_property
     def methods(self) -> list[str]:
         """The first is compared with each of the others."""
-        present = set(self.rows["method"])
-        return [name for name in _METHOD_ORDER if name in present] + sorted(present - set(_METHOD_ORDER))
+        order = {name: at for at, name in enumerate(_METHOD_ORDER)}
+        return sorted(set(self.rows["method"]), key=lambda name: (order.get(name.partition(",")[0], len(order)), name))
 
     @cached_property
     def metrics(self) -> list[str]:
-        return [name for name in METRICS if self.rows[name].notna().any()]
+        present = [name for name in METRICS if self.rows[name].notna().any()]
+        return [name for name in present if name != "samples" or "v-dqn" in self.methods]
 
     def cells(self, keys: Sequence[str] | None = None) -> Iterator[tuple[Cell, pd.DataFrame]]:
         keys = list(self.keys if keys is None else keys)
@@ -118,6 +135,7 @@ class Study:
                     "n": len(ours),
                     "unpaired": len(pairs) - len(ours),
                     "mean_difference": float(np.mean(ours - theirs)),
+                    "effect_size": rank_biserial(ours, theirs),
                     "p_value": wilcoxon(ours, theirs),
                 }
 
@@ -130,7 +148,11 @@ class Study:
             notes.append("Some seeds lack one of the methods; a test uses only the seeds that have both.")
         if len(self.methods) > 1 and not self.comparisons:
             notes.append("No two methods share a seed and a cell, so nothing could be tested.")
-        if any(2.0 ** (1 - test["n"]) * (len(self.methods) - 1) > ALPHA for test in self.comparisons):
+        families = Counter((test["metric"], *test["cell"].values()) for test in self.comparisons)
+        if any(
+            2.0 ** (1 - test["n"]) * families[test["metric"], *test["cell"].values()] > ALPHA
+            for test in self.comparisons
+        ):
             notes.append(f"Some cells have too few seeds for every baseline's test to be able to reach p < {ALPHA}.")
         if self.rows["data"].notna().any():
             notes.append(
@@ -146,7 +168,8 @@ def plain(value: Any) -> Any:
 
 
 def cell_name(cell: Cell) -> str:
-    return ", ".join(f"{key} = {'default' if value is None else value}" for key, value in cell.items())
+    shown = {key: value for key, value in cell.items() if value is not None} or dict.fromkeys(cell, "default")
+    return ", ".join(f"{key} = {value}" for key, value in shown.items())
 
 
 def outcome(test: dict[str, Any]) -> str:

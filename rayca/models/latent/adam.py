@@ -26,9 +26,10 @@ def fit_adam(corpus: Corpus, horizon: int, states: int, updates: int | None, dev
     shapes = (states,), (actions, states, states), (alphabet.missing, states), (actions, states)
     logits = [backend.parameter(rng.normal(size=shape)) for shape in shapes]
     optimiser = Optimiser(logits, _RATE, 1, floor=1)
-    regimes = corpus.minibatches(episodes=_BATCH // len(np.unique(corpus.confounded)))
+    regimes = corpus.minibatches(episodes=backend.batch_size(_BATCH) // len(np.unique(corpus.confounded)))
     # A minibatch's loss is too noisy to show a plateau, so one fixed sample is scored after each epoch.
-    watched = regimes.draw(rng, 16)
+    # The regimes count alike in it: the log levels off long before the trial has been learned.
+    watched = regimes.draw(rng, 16)[0]
 
     def loss(episodes: Array, weights: Array) -> Tensor:
         each = _log_likelihood(_normalised(logits, alphabet), corpus, episodes.ravel(), backend)
@@ -39,7 +40,7 @@ def fit_adam(corpus: Corpus, horizon: int, states: int, updates: int | None, dev
         for _ in range(_STEPS):
             optimiser.step(loss(*regimes.draw(rng)))
         with torch.no_grad():
-            current = float(loss(*watched))
+            current = float(loss(watched, np.ones(watched.shape)))
         best, stale = (current, 0) if current < best - 1e-4 * abs(current) else (best, stale + 1)
         if stale == _SLOW_AFTER:
             optimiser.peak /= 10

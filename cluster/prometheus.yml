@@ -1,0 +1,7 @@
+# On the head: prometheus --config.file=cluster/prometheus.yml --web.listen-address=127.0.0.1:9090
+global:
+  scrape_interval: 10s
+scrape_configs:
+  - job_name: ray
+    file_sd_configs:
+      - files: [/tmp/ray/prom_metrics_service_discovery.json] # Ray lists its nodes here

@@ -1,0 +1,137 @@
+"""Work on Ray's actors gives what one process gives. All tests share one Ray, with two logical GPUs."""
+
+import os
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import rayca
+from rayca import workers
+from rayca.experiment.worlds import model_world
+from rayca.models.structural.adversarial import _Game
+from rayca.models.structural.problem import MechanismSettings, Problem
+from rayca.neural.backend import Backend, to_numpy
+from rayca.neural.training import Optimiser
+from rayca.policies.learning import Lesson
+from rayca.tasks import make_task
+from tests.test_structural import PUSHED, pushed
+from tests.test_sweep import rows
+
+pytestmark = pytest.mark.ray
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _ray():
+    from rayca.distributed.runtime import embedded
+
+    with embedded(dashboard=False, num_cpus=2, num_gpus=2):
+        yield
+
+
+def test_collected_data_is_identical_with_1_2_and_5_actors():
+    wanted = {"steps": 70_000, "domain": "a,b", "seed": 3}
+    alone = rayca.collect("cartpole-windy-hd", **wanted)
+    for count in (1, 2, 5):
+        pd.testing.assert_frame_equal(rayca.collect("cartpole-windy-hd", workers=count, **wanted), alone)
+
+
+def test_a_folder_is_written_and_fitted_shard_by_shard_as_in_one_process(tmp_path, monkeypatch):
+    monkeypatch.setattr("rayca.experiment.collect._FILE_STEPS", 1)
+    rayca.collect("tiger", episodes=3000, expert="noisy_good", out=f"{tmp_path}/log/", workers=2)
+    options = {"trial": rayca.collect("tiger", episodes=16), "states": 6, "updates": 60, "sample_rows": 20_000}
+    serial = rayca.fit(tmp_path / "log", **options)
+    monkeypatch.setattr("rayca.data.table.read_columns", None)  # the driver reads no file
+    sharded = rayca.fit(tmp_path / "log", workers=2, **options)
+    np.testing.assert_allclose(sharded.model.transition, serial.model.transition, atol=1e-6)
+    assert sharded.summary["policy"] == pytest.approx(serial.summary["policy"], abs=0.5)
+    assert sharded.summary["data"]["log_episodes"] == 3000
+
+
+def test_a_structural_fit_on_two_actors_equals_the_serial_one():
+    options = {"trial": pushed(), "updates": 200, "learner": "none", "device": "cpu", **PUSHED}
+    serial, sharded = rayca.fit(**options), rayca.fit(workers=2, **options)
+    np.testing.assert_allclose(sharded.model.graph.strength, serial.model.graph.strength)
+    assert sharded.summary["heldout_error"]["level"] == pytest.approx(
+        serial.summary["heldout_error"]["level"], rel=1e-4
+    )
+
+
+def test_two_ranks_have_the_gradients_of_one_process_on_the_whole_batch():
+    from rayca.distributed.actors import actors
+
+    rng = np.random.default_rng(0)
+    data = rng.normal(size=(301, 4)), rng.normal(size=(301, 2)), rng.integers(3, size=301)
+    masks = rng.random((2, 4)) < 0.7, np.array([True, False])
+    problem = Problem(*data, *masks, np.arange(250), np.arange(250, 301), rng.normal(size=(3, 1)))
+    settings = MechanismSettings(
+        "bigan", beta=10, alpha=True, mean_loss=1, encoder_sees_parents=True, bias_through_encoder=True
+    )
+
+    def gradients(settings, part):
+        backend = Backend("cpu", np.random.default_rng(1), part.rank, part.ranks)
+        game, batch = _Game(part, settings, backend), backend.pick(part.training, 128)
+        inputs, targets, domains = map(backend.tensor, (part.inputs, part.targets.T, part.domains))
+        makers = [*game.generator.parameters(), *game.encoder.parameters(), *game.embedding.parameters()]
+        found = []
+        losses = game.losses(inputs[batch], domains[batch], targets[:, batch])
+        for parameters, loss in zip((list(game.discriminator.parameters()), makers), losses, strict=True):
+            Optimiser(parameters, 0.1, 1).differentiate(loss, backend, keep_graph=True)
+            found += [to_numpy(each.grad).ravel() for each in parameters]
+        return np.concatenate(found), len(batch), os.environ.get("CUDA_VISIBLE_DEVICES")
+
+    with actors(2, 1, 1, "test"):
+        shared, held, device = workers.current().together(partial(gradients, settings), problem.parts(2), "cpu")
+    assert 40 < held < 90
+    assert device in ("0", "1")
+    np.testing.assert_allclose(shared, gradients(settings, problem)[0], rtol=1e-3, atol=1e-5)
+
+
+def test_runs_take_a_fraction_of_a_gpu_or_two_and_learn_the_same(tmp_path):
+    settings = {"method": "add-bfl", "learner": "none", "steps": 600, "updates": 40}
+    result = rayca.sweep({"task": "var", "settings": settings, "grid": {"gpus": [0.5, 2]}}, tmp_path)
+    assert result["errors"] == {}
+    shared, two_ranks = rows(tmp_path).sort_values("gpus")["counterfactual_error"]
+    assert two_ranks == pytest.approx(shared, rel=1e-3)
+
+
+def test_a_search_stops_poor_trials_finds_enough_states_and_is_not_repeated(tmp_path):
+    config = {
+        "task": "tiger",
+        "settings": {"trial_episodes": 400, "preset": "single", "updates": 400, "test_episodes": 100},
+        "search": {
+            "space": {"states": {"choice": [1, 2, 12]}},
+            "algorithm": "random",
+            "scheduler": "asha",
+            "trials": 12,
+        },
+        "seeds": [1000, 1001],
+    }
+    found = rayca.sweep(config, tmp_path)["search"]
+    assert (found["winner"], found["trials"]) == ({"states": 12}, 12)
+    assert found["stopped_early"] > 0
+    assert found["fresh_seeds"]["winner"]["js"] == rows(tmp_path).query("states == 12")["js"].mean()
+    again = rayca.sweep(config, tmp_path)
+    assert (again["search"], again["reused"]) == (found, 4)
+    assert set(rayca.compare(tmp_path)["baseline"]) == {"augmented, states=12"}
+
+
+@pytest.mark.parametrize(("name", "runners"), [("rllib-ppo", 1), ("rllib-dqn", 0)])
+def test_an_exported_policy_picks_what_rllibs_own_does_and_has_learned(name, runners):
+    import torch
+
+    from rayca.distributed import rllib
+    from rayca.policies.greedy import mean_return
+
+    world, rng = replace(model_world(make_task("tiger").simulator), horizon=10), np.random.default_rng(0)
+    with rllib.built(name, Lesson(world, 0.5, 50.0, steps=4000, env_runners=runners), rng) as (algorithm, choices):
+        while algorithm.train()["num_env_steps_sampled_lifetime"] < (8000 if runners else 4000):
+            pass
+        module, features = algorithm.get_module(), rng.normal(0, 3, (500, 6)).astype(np.float32)
+        output, rule = module.forward_inference({"obs": torch.tensor(features)}), rllib.export(module, choices)
+    theirs = output["actions"] if "actions" in output else output["action_dist_inputs"].argmax(dim=1)
+    assert len(set(theirs.tolist())) > 1
+    assert rule.choose(features, 1)[:, 0].tolist() == theirs.tolist()
+    assert mean_return(world, rule, 500, 0) > -100  # random play returns -303

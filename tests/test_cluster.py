@@ -1,0 +1,152 @@
+"""Sweeps on a local cluster, and sweeps that are disturbed."""
+
+import json
+import os
+import signal
+import subprocess
+import urllib.request
+
+import pandas as pd
+import psutil
+import pytest
+import yaml
+
+import rayca
+from tests.local_cluster import BIN, LocalCluster, end, family, survivors, wait_until
+from tests.test_sweep import DOOR, rows
+
+pytestmark = pytest.mark.ray
+
+GRID = DOOR | {
+    "settings": DOOR["settings"] | {"states": 32, "updates": 4000},
+    "grid": {"method": ["augmented", "naive"], "trial_episodes": [16, 64]},
+    "seeds": {"first": 0, "count": 50},
+}
+
+
+@pytest.fixture(scope="module")
+def undisturbed(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("serial")
+    (folder / "grid.yaml").write_text(yaml.safe_dump(GRID))
+    rayca.sweep(GRID, folder, serial=True)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    started = LocalCluster(tmp_path_factory.mktemp("home"), "--num-cpus=1")
+    yield started
+    started.close()
+
+
+def count(folder):
+    return len(list(folder.glob("results/[!.]*.parquet")))
+
+
+def start(undisturbed, out, *options, env=None):
+    command = BIN / "rayca", "sweep", undisturbed / "grid.yaml", "--out", out, "--json", *options
+    return psutil.Popen(command, env=env, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, start_new_session=True)
+
+
+def advance(sweep, out, runs=8):
+    goal = count(out) + runs
+    wait_until(lambda: count(out) >= goal or sweep.poll() is not None)
+    assert count(out) < 200, "the sweep ended before it could be disturbed"
+    return family(sweep)
+
+
+def workers(processes):
+    return [
+        each
+        for each in processes
+        if each.is_running() and each.name().startswith("ray::") and "IDLE" not in each.name()
+    ]
+
+
+def test_a_sweep_survives_ctrl_c_a_killed_driver_and_a_killed_worker(undisturbed, tmp_path):
+    sweep = start(undisturbed, tmp_path)
+    processes = advance(sweep, tmp_path)
+    os.killpg(sweep.pid, signal.SIGINT)
+    assert sweep.wait(60) == 130
+    assert survivors(processes) == []
+
+    sweep = start(undisturbed, tmp_path)
+    processes = advance(sweep, tmp_path)
+    sweep.kill()
+    end(survivors(processes, seconds=2))  # Ray's agents outlive a killed driver
+
+    sweep = start(undisturbed, tmp_path)
+    processes = advance(sweep, tmp_path)
+    next(
+        each
+        for each in workers(processes)
+        if "Agent" not in each.name() and "Dashboard" not in each.name() and "Runs" in each.cmdline()[0]
+    ).kill()
+    result = json.loads(sweep.communicate(timeout=300)[0])
+    assert (sweep.returncode, result["done"], result["failed"]) == (0, 200, 0)
+    assert result["reused"] >= 16
+    assert survivors(processes) == []
+    pd.testing.assert_frame_equal(rows(tmp_path), rows(undisturbed))
+
+
+def test_two_sweeps_into_one_folder_corrupt_nothing(undisturbed, tmp_path):
+    sweeps = [start(undisturbed, tmp_path, "--serial", "--set", "seeds.count=15") for _ in range(2)]
+    assert [json.loads(each.communicate(timeout=300)[0])["done"] for each in sweeps] == [60, 60]
+    pd.testing.assert_frame_equal(rows(tmp_path), rows(undisturbed).query("seed < 15").reset_index(drop=True))
+
+
+def test_a_request_that_can_never_be_met_is_refused(cluster, undisturbed, tmp_path):
+    outcome = cluster.run(
+        "rayca",
+        "sweep",
+        undisturbed / "grid.yaml",
+        "--out",
+        tmp_path / "out",
+        "--address",
+        cluster.address,
+        "--set",
+        "gpus=1",
+    )
+    assert outcome.returncode == 2
+    assert "needs 1 CPUs and 1 GPUs, and Ray has 1 and 0" in outcome.stderr
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_submitted_job_runs_a_users_own_task_and_shows_in_the_dashboard(cluster, tmp_path):
+    work = tmp_path / "work"
+    work.mkdir()
+    (work / "lake.py").write_text("import gymnasium\n\ndef make():\n    return gymnasium.make('FrozenLake-v1')\n")
+    (work / "lake.yaml").write_text(
+        "task: lake:make\nsettings: {trial_episodes: 50, test_episodes: 20, preset: single, updates: 20}\nseeds: 2\n"
+    )
+    submit = "ray", "job", "submit", "--address", f"http://{cluster.dashboard}", "--working-dir", work, "--"
+    outcome = cluster.run(*submit, "rayca", "sweep", "lake.yaml", "--out", tmp_path / "out")
+    assert outcome.returncode == 0, outcome.stdout + outcome.stderr
+    assert rows(tmp_path / "out")["task"].tolist() == ["lake:make"] * 2
+
+    def fetch(address):
+        request = urllib.request.Request(f"http://{address}", headers={"Authorization": f"Bearer {cluster.token}"})
+        return urllib.request.urlopen(request, timeout=20).read().decode()
+
+    assert "lake-make-augmented-seed" in fetch(f"{cluster.dashboard}/api/v0/actors?detail=1")
+    wait_until(lambda: "ray_rayca_runs_done_total" in fetch(f"{cluster.metrics}/metrics"), 30)
+
+
+def test_a_sweep_survives_the_loss_of_a_node(cluster, undisturbed, tmp_path):
+    node = cluster.add_node("--num-cpus=1")
+    sweep = start(undisturbed, tmp_path, "--address", cluster.address, env=cluster.environment)
+    wait_until(lambda: any("Runs" in each.cmdline()[0] for each in workers(family(node))))
+    advance(sweep, tmp_path)
+    end(family(node))
+    assert json.loads(sweep.communicate(timeout=400)[0])["failed"] == 0
+    pd.testing.assert_frame_equal(rows(tmp_path), rows(undisturbed))
+
+
+def test_a_folder_that_a_node_cannot_see_is_refused(cluster, undisturbed, tmp_path):
+    hiding = "unshare", "--mount", "sh", "-c", f'mount -t tmpfs none {tmp_path} && exec "$@"', "sh"
+    if subprocess.run([*hiding, "true"], capture_output=True).returncode:
+        pytest.skip("giving a node a disk of its own needs the right to mount")
+    cluster.add_node("--num-cpus=1", wrapper=hiding)
+    outcome = cluster.run("rayca", "sweep", undisturbed / "grid.yaml", "--out", tmp_path, "--address", cluster.address)
+    assert (outcome.returncode, count(tmp_path)) == (2, 0)
+    assert "cannot see this folder" in outcome.stderr
