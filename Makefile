@@ -3,7 +3,7 @@ PYTHON ?= python3
 RAY_WRAPPER ?=
 BIN := .venv/bin
 
-.PHONY: demo install test lint constraints
+.PHONY: demo install test lint bench constraints
 
 demo: install
 	$(RAY_WRAPPER) $(BIN)/rayca sweep tune_configs/quickstart.yaml --out runs/quickstart
@@ -26,6 +26,11 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# `make bench SECTIONS="on_ray.sweep ..."` runs others than those beside the peers.
+bench: install
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev,peers]'
+	$(RAY_WRAPPER) $(BIN)/python -m benchmarks $(SECTIONS)
 
 # Pin what is installed now. A local suffix such as +cpu names a build, not a version.
 constraints:

@@ -11,7 +11,7 @@ import posixpath
 import uuid
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -135,7 +135,7 @@ def pack(content: object, about: Mapping[str, Any]) -> bytes:
     return buffer.getvalue()
 
 
-def unpack(location: Location, classes: Mapping[str, type]) -> tuple[Any, dict[str, Any]]:
+def unpack(location: Location, classes: Mapping[str, type], check: Callable[[Any], None]) -> tuple[Any, dict[str, Any]]:
     """Return the content of an archive, built from `classes` alone, and the rest of its manifest."""
     file = printable(str(location))
     try:
@@ -150,7 +150,9 @@ def unpack(location: Location, classes: Mapping[str, type]) -> tuple[Any, dict[s
             if manifest["format_version"] > ARCHIVE_VERSION:
                 raise InputError(f"{file}: its format, {manifest['format_version']}, is too new.\nUpgrade rayca.")
             arrays = {name: _read_array(archive.read(name)) for name in archive.namelist() if name.endswith(".npy")}
-            return _build(manifest.pop("content"), arrays, classes), manifest
+            content = _build(manifest.pop("content"), arrays, classes)
+            check(content)
+            return content, manifest
     except InputError:
         raise
     except (

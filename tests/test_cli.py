@@ -2,7 +2,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pandas as pd
 import pytest
 
 FIT = "fit", "--log", "log.csv", "--trial", "trial.parquet", "--out", "out"
@@ -46,17 +45,6 @@ def test_bad_input_gives_one_message_status_2_and_no_output(cli, extra, message)
     assert outcome.err.startswith("error: ")
     assert message in outcome.err
     assert not Path("out").exists()
-
-
-def test_users_text_stays_text(cli):
-    labels = ["<script>", "[red]x[/red]", "$x_1$", ":smile:"]
-    pd.DataFrame({"action": labels * 5, "<b>": [0, 1, 0, 0] * 5}).to_csv("trial.csv", index=False)
-    printed = cli("fit", "--trial", "trial.csv", "--reward", "<b>", "--out", "out").out
-    assert all(f"always {label}" in printed for label in labels)
-    page = Path("out/report.html").read_text()
-    assert "&lt;script&gt;" in page
-    assert "<script>" not in page
-    assert "<b>" not in page
 
 
 def test_sweep_and_report_print_their_keys(cli):

@@ -5,6 +5,7 @@ import json
 import subprocess
 import sys
 import zipfile
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +25,19 @@ def test_a_version_1_latent_fit_opens_and_acts_as_it_did():
         session = fitted.session()
         assert [session.act(roar, -1) for _ in actions] == actions
     assert fitted.model.action_values()[0] == pytest.approx(fitted.summary["actions"]["listen"]["estimate"])
+
+
+@pytest.mark.parametrize("kind", ["structural", "adversarial"])
+def test_a_version_1_structural_fit_opens_predicts_and_acts_as_it_did(kind):
+    fitted = rayca.load(V1 / kind)
+    scores = rayca.evaluate(fitted, "cartpole-windy-hd", domain="near", episodes=50)
+    assert scores["return"] > 180
+    assert scores["counterfactual_error"] < 0.15
+    assert fitted.model.graph.edges == fitted.summary["edges"]
+
+
+def test_version_1_merged_results_open_with_what_they_compare():
+    assert rayca.compare(V1 / "merged")["baseline"].unique().tolist() == ["augmented, preset=single"]
 
 
 def test_version_1_results_open_whole():
@@ -46,8 +60,8 @@ def test_saving_and_loading_changes_nothing(tmp_path):
     assert rayca.evaluate(loaded, "tiger", episodes=50) == rayca.evaluate(fitted, "tiger", episodes=50)
 
 
-def altered(tmp_path, change):
-    with zipfile.ZipFile(V1 / "latent" / "policy.zip") as source, zipfile.ZipFile(tmp_path / "p.zip", "w") as target:
+def altered(tmp_path, change, kind="latent"):
+    with zipfile.ZipFile(V1 / kind / "policy.zip") as source, zipfile.ZipFile(tmp_path / "p.zip", "w") as target:
         for name in source.namelist():
             target.writestr(name, change(name, source.read(name)))
     return tmp_path / "p.zip"
@@ -72,6 +86,24 @@ def test_an_archive_past_the_size_limit_is_refused(monkeypatch):
     monkeypatch.setattr(store, "MAX_UNPACKED_BYTES", 100)
     with pytest.raises(rayca.InputError, match="unpacks to"):
         rayca.load(V1 / "latent")
+
+
+@given(st.sampled_from(["latent", "structural"]), st.data())
+def test_a_damaged_manifest_is_refused_or_still_acts(tmp_path, kind, data):
+    def damage(name, content):
+        if name != "manifest.json":
+            return content
+        lines = content.split(b"\n")
+        values = [at for at, line in enumerate(lines) if not line.rstrip(b",").endswith((b"{", b"[", b"}", b"]"))]
+        at = data.draw(st.sampled_from(values))
+        key, colon, _ = lines[at].rpartition(b": ")
+        value = data.draw(st.sampled_from([b"null", b"-1", b'"0.npy"', b'"3.npy"', b'"Column"', b"[]"]))
+        lines[at] = key + colon + value + b"," * lines[at].endswith(b",")
+        return b"\n".join(lines)
+
+    with suppress(rayca.InputError):
+        session = rayca.load(altered(tmp_path, damage, kind)).session()
+        assert None not in [session.act(None), session.act(None, 1)]
 
 
 @given(st.floats(0, 0.999))

@@ -1,7 +1,12 @@
+import re
+from contextlib import suppress
 from pathlib import Path
 
 import pandas as pd
 import pytest
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy import stats
 
 import rayca
@@ -78,6 +83,28 @@ def test_a_config_builds_on_the_one_it_extends(tmp_path):
     assert {(run.task, run.trial_episodes, run.seed) for run in runs} == {("tiger", 9, 1000), ("tiger", 9, 1001)}
 
 
+@given(st.integers(1, 300), st.integers(1, 40))
+def test_packs_hold_every_run_once_and_keep_the_runs_of_one_fit_together(seeds, slots):
+    runs = load_grid({"task": "inventory", "grid": {"domain": ["a", "far"], "beta": [1, 2]}, "seeds": seeds}, {}).runs
+    packs = sweeping.pack(runs, slots)
+    assert [run for each in packs for run in each] == runs
+    assert sum(len({run.untested for run in each}) for each in packs) == 2 * seeds
+    assert len(packs[-1]) == 2
+
+
+@given(st.data())
+def test_a_damaged_config_is_read_or_refused(tmp_path, data):
+    words = re.split(r"(\W)", data.draw(st.sampled_from([SEARCH, yaml.safe_dump(DOOR)])))
+    at = data.draw(st.integers(0, len(words)))
+    words[at : at + data.draw(st.integers(0, 4))] = data.draw(
+        st.lists(st.sampled_from([*words, "null", "1.5", "[]"]), max_size=3)
+    )
+    (tmp_path / "sweep.yaml").write_text("".join(words))
+    with suppress(rayca.InputError):
+        assert load_grid(tmp_path / "sweep.yaml", {}).runs
+
+
+SEARCH = "task: var\ncases: [{beta: 1}]\ncompare: [beta]\nsearch: {space: {updates: {choice: [5, 9]}}}\nseeds: [4]\n"
 BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40))
 
 
@@ -93,6 +120,10 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for 
         ("settings: {trial_episodes: 4}", "either task or data"),
         ("task: door\ngrid: {states: [1, 2, 3]}\nseeds: {count: 100000}", "300,000 runs"),
         ("extends: sweep.yaml", "circle"),
+        ("task: var\nsearch: {space: {beta: {log_uniform: [0, 1]}}}", "above zero"),
+        ("task: var\nsearch: {space: {beta: {uniform: [0, 1]}}}", "seed, 0, is among"),
+        ("task: var\nsearch: {space: {caution: {uniform: [0, 1]}}}\nseeds: [1]", "Put it in a grid"),
+        ("task: var\nsettings: {gpus: 1.5}", "a fraction of one GPU"),
         (BOMB, "aliases"),
     ],
 )

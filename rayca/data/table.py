@@ -215,7 +215,7 @@ def _load_text(path: Path, file: str, columns: Columns) -> Table:
             skiprows=header + 1,
             names=range(width),
             index_col=False,
-            dtype={names.index(name): "category" for name in labelled},
+            dtype={names.index(name): object for name in labelled},
             keep_default_na=False,
             na_values=[""],
             skipinitialspace=True,

@@ -82,14 +82,7 @@ def built(name: str, lesson: Lesson, rng: Rng) -> Iterator[tuple[Any, Choices]]:
             )
         choices = choices.joined()
     config = _config(name, replace(lesson, world=replace(lesson.world, choices=choices)), rng)
-    logging.getLogger("ray").setLevel(logging.ERROR)
-    with (
-        redirect_stdout(sys.stderr),
-        warnings.catch_warnings(action="ignore"),
-        tempfile.TemporaryDirectory(prefix="rayca-rllib-") as scratch,
-        patch("ray.tune.trainable.trainable.DEFAULT_STORAGE_PATH", scratch),  # or it writes to ~/ray_results
-        connected(None, dashboard=False),
-    ):
+    with scratch_ray():
         if lesson.env_runners > (cpus := ray.cluster_resources().get("CPU", 0)):
             raise InputError(f"env_runners is {lesson.env_runners}, and Ray has {cpus:.0f} CPUs.\nLower it.")
         register_env()
@@ -98,6 +91,20 @@ def built(name: str, lesson: Lesson, rng: Rng) -> Iterator[tuple[Any, Choices]]:
             yield algorithm, choices
         finally:
             algorithm.stop()
+
+
+@contextmanager
+def scratch_ray() -> Iterator[None]:
+    """Run RLlib quietly, and leave none of its files behind."""
+    logging.getLogger("ray").setLevel(logging.ERROR)
+    with (
+        redirect_stdout(sys.stderr),
+        warnings.catch_warnings(action="ignore"),
+        tempfile.TemporaryDirectory(prefix="rayca-rllib-") as scratch,
+        patch("ray.tune.trainable.trainable.DEFAULT_STORAGE_PATH", scratch),  # or it writes to ~/ray_results
+        connected(None, dashboard=False),
+    ):
+        yield
 
 
 def _config(name: str, lesson: Lesson, rng: Rng) -> Any:

@@ -7,16 +7,14 @@ from typing import Any
 from uuid import uuid4
 
 import optuna
-import ray
 from optuna import distributions
 from ray import tune
 from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search.optuna import OptunaSearch
 
-from rayca.core import REPORTS
+from rayca.core import REPORTS, Episodes
 from rayca.distributed.checks import check_resources
 from rayca.distributed.trials import run_trials, slots
-from rayca.errors import InputError
 from rayca.experiment.config import RunConfig
 from rayca.experiment.grid import Grid
 from rayca.experiment.search import Range, Record, Search, is_whole
@@ -52,7 +50,7 @@ def run_search(grid: Grid, search: Search, record: Record, observer: Observer) -
         observer.advanced(1)
 
     run_trials(
-        tune.with_parameters(search_trial, base=base, data=ray.put(grid.data)),
+        tune.with_parameters(search_trial, base=base, data=grid.data),
         needs,
         {},
         on_end=keep,
@@ -66,7 +64,7 @@ def run_search(grid: Grid, search: Search, record: Record, observer: Observer) -
     )
 
 
-def search_trial(settings: dict[str, Any], base: RunConfig, data: ray.ObjectRef) -> None:
+def search_trial(settings: dict[str, Any], base: RunConfig, data: Episodes | None) -> None:
     scores: list[float] = []
 
     def report(score: float, ended: bool = False, error: str | None = None) -> None:
@@ -74,8 +72,8 @@ def search_trial(settings: dict[str, Any], base: RunConfig, data: ray.ObjectRef)
         tune.report({"score": float(score), "scores": tuple(scores), "ended": ended, "error": error})
 
     try:
-        validate(base.model_copy(update=settings), ray.get(data), report)
-    except InputError as error:  # such as a GAN that diverges, which a retry would only repeat
+        validate(base.model_copy(update=settings), data, report)
+    except Exception as error:  # such as a GAN that diverges, which a retry would only repeat
         report(_FAILED, True, " ".join(str(error).split()))
     else:
         report(scores[-1], True)

@@ -6,9 +6,13 @@ from dataclasses import dataclass
 from importlib.metadata import version
 from typing import Any
 
+import numpy as np
+
 from rayca import store
 from rayca.core import Column, Schema
 from rayca.errors import InputError, printable
+from rayca.experiment.config import MAX_HORIZON
+from rayca.experiment.worlds import model_world
 from rayca.models.structural.domain_filter import DomainFilter
 from rayca.models.structural.dynamics import Dynamics
 from rayca.models.structural.graph import Graph
@@ -17,12 +21,12 @@ from rayca.models.structural.model import StructuralModel
 from rayca.models.structural.outcomes import Outcomes
 from rayca.models.structural.transitions import Inputs
 from rayca.neural.network import Network
-from rayca.policies.greedy import Greedy, Standardised
+from rayca.policies.greedy import Greedy, Standardised, random_picks
 from rayca.policies.point_based import AlphaVectors
 from rayca.policies.policy import Policy, Session
 from rayca.tabular.alphabet import Alphabet, Levels
 from rayca.tabular.pomdp import Pomdp
-from rayca.world import Choices, Observed
+from rayca.world import Batch, Choices, Observed
 
 # The names of these classes and of their fields are the stored format: see docs/formats.md.
 _TABULAR = AlphaVectors, Alphabet, Levels, Pomdp
@@ -67,12 +71,30 @@ class Fit:
 def load(location: store.Location) -> Any:
     """Open a fit's folder as a `Fit`, or one of its files as the model or the policy."""
     if not store.is_folder(location):
-        return store.unpack(location, _STORED)[0]
-    model, about = store.unpack(store.join(location, "model.zip"), _STORED)
-    if "summary" not in about or not isinstance(model, Model):
+        return store.unpack(location, _STORED, _try_out)[0]
+    model, about = store.unpack(store.join(location, "model.zip"), _STORED, _try_out)
+    if not (
+        isinstance(model, Model)
+        and {"config", "fingerprint"} <= about.keys()
+        and isinstance(about.get("summary"), dict)
+    ):
         raise InputError(f"{printable(str(location))}: its model.zip is not a model.\nFit again.")
-    policy = store.unpack(store.join(location, "policy.zip"), _STORED)[0] if "policy" in about["summary"] else None
+    policy = load(store.join(location, "policy.zip")) if "policy" in about["summary"] else None
     return Fit(model, policy, about["summary"], about["config"], about["fingerprint"])
+
+
+def _try_out(content: Any) -> None:
+    """Take a few steps, so that parts which do not fit together fail on opening, and not in use."""
+    if not isinstance(content, Model | Policy) or not 1 <= content.horizon <= MAX_HORIZON:
+        raise ValueError("this is neither a model nor a policy")
+    with np.errstate(all="ignore"):
+        if isinstance(content, Policy):
+            session = content.session()
+            session.act(None)
+            session.act(None)
+        else:
+            rng, world = np.random.default_rng(0), model_world(content)
+            Batch(world, 2, rng).step(world.choices.actions(random_picks(world.choices, 2, rng)))
 
 
 def model_and_policy(source: Fit | Model | Policy | store.Location) -> tuple[Model | None, Policy | None]:

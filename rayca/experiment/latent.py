@@ -73,7 +73,7 @@ def solve(
 
         everything = Shards(folder, episodes.select(slice(folder.sampled, None)), alphabet, bool(seen.confounded[0]))
     if config.preset:
-        return _plain(_one_fit(seen, alphabet, horizon, config, seed, everything), config, seed)
+        return _plain(one_fit(seen, alphabet, horizon, config, seed, everything), config, seed)
     if reasons := evidence.mismatches(seen, alphabet):
         return replace(solve(episodes, alphabet, "no-obs", config, seed), mismatches=tuple(reasons))
     if _is_one_decision(episodes, config):
@@ -89,7 +89,7 @@ def fit_watched(episodes: Episodes, alphabet: Alphabet, config: RunConfig, watch
     """Fit, and show the model as it improves. Only EM at `preset=single` has anything to show before the end."""
     method = config.method or ""
     if config.preset == "single":
-        _one_fit(as_seen_by(method, episodes), alphabet, int(episodes.lengths.max()), config, config.seed, None, watch)
+        one_fit(as_seen_by(method, episodes), alphabet, int(episodes.lengths.max()), config, config.seed, None, watch)
     else:
         watch(solve(episodes, alphabet, method, config, config.seed).model)
 
@@ -103,13 +103,13 @@ def _passes(config: FitConfig, everything: Parts | None) -> int:
     return (_PASSES_OVER_A_FOLDER if everything else 0) if config.passes is None else config.passes
 
 
-def _one_fit(
+def one_fit(
     seen: Episodes,
     alphabet: Alphabet,
     horizon: int,
     config: FitConfig,
     seed: int,
-    everything: Parts | None,
+    everything: Parts | None = None,
     watch: Callable[[Pomdp], None] | None = None,
 ) -> Pomdp:
     from rayca.models.latent.corpus import Corpus  # loads numba

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,8 +12,10 @@ from rayca.data.translate import Translation
 from rayca.models.structural.domain_filter import DomainFilter
 from rayca.models.structural.model import StructuralModel
 from rayca.tabular.pomdp import Pomdp
-from rayca.tasks.task import Task
 from rayca.world import ACTION_GRID, Choices, Observed, World
+
+if TYPE_CHECKING:  # a saved policy opens without the tasks
+    from rayca.tasks.task import Task
 
 
 def model_world(model: Pomdp | StructuralModel, action_grid: int = ACTION_GRID) -> World:

@@ -55,7 +55,11 @@ def saved_table(study: Study) -> pd.DataFrame:
 def as_files(table: pd.DataFrame) -> dict[str, bytes]:
     """Return the table in each format, by extension."""
     latex = (
-        _as_text(table).to_latex(index=False, escape=True).replace("<", r"\textless{}").replace(">", r"\textgreater{}")
+        _as_text(table)
+        .to_latex(index=False, escape=True)
+        .replace("<", r"\textless{}")
+        .replace(">", r"\textgreater{}")
+        .replace("[", "{[}")
     )
     texts = {"csv": without_formulas(table).to_csv(index=False), "md": as_markdown(table), "tex": latex}
     return {extension: text.encode() for extension, text in texts.items()}

@@ -1,0 +1,102 @@
+"""Whole commands, each in a new process: `--help`, default fits, and reading a large file."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import rayca
+from benchmarks.measuring import Figures
+
+RAYCA = str(Path(sys.executable).with_name("rayca"))
+_READ = (
+    "import sys, time, {0}; {2}; started = time.perf_counter(); {1}(sys.argv[1]); print(time.perf_counter() - started)"
+)
+
+
+def cost(*command: object) -> Figures:
+    started = time.perf_counter()
+    with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True) as process:
+        output = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0
+    seconds = {"cpu_seconds": usage.ru_utime + usage.ru_stime, "wall_seconds": time.perf_counter() - started}
+    return {**seconds, "peak_megabytes": usage.ru_maxrss / 1024, "output": output}
+
+
+def help() -> Figures:
+    return {"wall_seconds": min(cost(RAYCA, "--help")["wall_seconds"] for _ in range(5))}
+
+
+def fits() -> Figures:
+    """From files to a policy and its report. A latent fit includes both baselines."""
+    cases = {
+        "door": (("door", "noisy_good", 1000), {"episodes": 200}, ()),
+        "tiger, single": (("tiger", "noisy_good", 8192), {"episodes": 4}, ("--set", "preset=single")),
+        "tiger": (("tiger", "noisy_good", 8192), {"episodes": 32}, ()),
+        "gridworld": (("gridworld", "shortest_path", 8192), {"episodes": 128}, ()),
+        "cartpole-windy-hd": (("cartpole-windy-hd", None, 0), {"steps": 6000}, ()),
+        "inventory": (("inventory", None, 0), {"steps": 8000}, ()),
+    }
+    rayca.fit(
+        trial=rayca.collect("tiger", episodes=4), states=2, updates=3, learner="dqn", learner_steps=2000
+    )  # compiles
+    found = {}
+    with tempfile.TemporaryDirectory() as folder:
+        for name, ((task, expert, size), trial, options) in cases.items():
+            rayca.collect(task, **trial, seed=1000, out=f"{folder}/trial.csv")
+            if expert:
+                rayca.collect(task, episodes=size, expert=expert, seed=1000, out=f"{folder}/log.csv")
+            files = "--trial", f"{folder}/trial.csv", *(("--log", f"{folder}/log.csv") if expert else ())
+            used = cost(RAYCA, "fit", *files, *options, "--seed", 1000, "--out", f"{folder}/out", "--json")
+            found[name] = {key: used[key] for key in ("cpu_seconds", "peak_megabytes")}
+    return found
+
+
+def reading() -> Figures:
+    """Tiger logs of one and ten million rows. Imports are not timed, and memory is counted over theirs."""
+    found: Figures = {}
+    idle = cost(sys.executable, "-c", "import rayca.data.reader")["peak_megabytes"]
+    with tempfile.TemporaryDirectory() as folder:
+        for kind in ("csv", "parquet"):
+            ours = []
+            for episodes in (19_608, 196_079):
+                file = f"{folder}/log.{kind}"
+                cost(RAYCA, "collect", "tiger", "--episodes", episodes, "--expert", "noisy_good", "--out", file)
+                loaded = "import rayca.data.reader, rayca.experiment.config"
+                ours.append(
+                    min(
+                        (
+                            cost(sys.executable, "-c", _READ.format("rayca", "rayca.read", loaded), file)
+                            for _ in range(2)
+                        ),
+                        key=_seconds,
+                    )
+                )
+            theirs = min(
+                _seconds(
+                    cost(
+                        sys.executable,
+                        "-c",
+                        _READ.format("pandas", f"pandas.read_{kind}", "import pyarrow.dataset, pyarrow.parquet"),
+                        file,
+                    )
+                )
+                for _ in range(2)
+            )
+            found[kind] = {
+                "seconds": _seconds(ours[1]),
+                "times_pandas": _seconds(ours[1]) / theirs,
+                "peak_megabytes": ours[1]["peak_megabytes"],
+                "ten_times_the_rows": {
+                    "time": _seconds(ours[1]) / _seconds(ours[0]),
+                    "memory": (ours[1]["peak_megabytes"] - idle) / (ours[0]["peak_megabytes"] - idle),
+                },
+            }
+    return found
+
+
+def _seconds(used: Figures) -> float:
+    return float(used["output"])

@@ -1,0 +1,77 @@
+"""One whole fit: on tiger beside the paper's own fitter, and on a GPU beside the CPU."""
+
+import time
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+import rayca
+from benchmarks.measuring import SEEDS, Figures, fastest, timed
+from rayca.core import Episodes, concatenate
+from rayca.experiment import latent
+from rayca.experiment.collect import collect
+from rayca.experiment.config import FitConfig
+from rayca.models.latent.corpus import Corpus
+from rayca.models.latent.passes import expected_counts
+from rayca.tabular.alphabet import Alphabet
+from rayca.tabular.pomdp import Pomdp
+from rayca.tasks import make_task
+from rayca.tasks.tiger import EXPERTS
+
+
+def tiger_data(seed: int) -> Episodes:
+    task = make_task("tiger")
+    return concatenate(
+        [collect(task, episodes=8192, expert="noisy_good", seed=seed), collect(task, episodes=32, seed=seed)]
+    )
+
+
+def fit_model(episodes: Episodes, preset: str, seed: int) -> Pomdp:
+    return latent.one_fit(episodes, Alphabet.of(episodes, 12), 50, FitConfig(preset=preset), seed)
+
+
+def shortfall(model: Pomdp) -> float:
+    """Return the nats an episode by which the model trails the true one, on a fresh log."""
+    task = make_task("tiger")
+    fresh = collect(task, episodes=16_384, expert="noisy_good", seed=9999)
+    truth = replace(task.simulator, logging=np.repeat(EXPERTS["noisy_good"], 3, axis=0).T)
+    best, reached = (expected_counts(each, Corpus.of(fresh, each.alphabet))[0] for each in (truth, model))
+    return (best - reached) / len(fresh)
+
+
+def tiger() -> Figures:
+    fit_model(tiger_data(0), "single", 0)
+    rows = []
+    for seed in SEEDS:
+        generating, episodes = timed(partial(tiger_data, seed))
+        fitting, model = timed(partial(fit_model, episodes, "single", seed))
+        rows.append((generating, fitting, shortfall(model)))
+    generating, fitting, gaps = np.transpose(rows)
+    paper, model = timed(partial(fit_model, tiger_data(SEEDS[0]), "paper", SEEDS[0]))
+    return {
+        "generating_seconds": generating.mean(),
+        "fitting_seconds": fitting.mean(),
+        "nats_below_the_truth": {"mean": gaps.mean(), "most": gaps.max()},
+        "paper_preset": {
+            "seconds": paper,
+            "nats_below_the_truth": shortfall(model),
+            "times_slower": paper / fitting[0],
+        },
+    }
+
+
+def gpu() -> Figures:
+    """A GPU takes batches 16 times as large, so the same number of updates sees 16 times the rows."""
+    import torch
+
+    if not torch.cuda.is_available():
+        return {"measured": False}
+    table = rayca.collect("var", steps=100_000)
+    seconds = {
+        device: fastest(
+            partial(rayca.fit, trial=table, method="acamda", learner="none", device=device), 1, time.perf_counter
+        )[0]
+        for device in ("cpu", "cuda")
+    }
+    return {"measured": True, "gpu": torch.cuda.get_device_name(), "times_the_cpu": seconds["cpu"] / seconds["cuda"]}

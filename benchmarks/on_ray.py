@@ -1,0 +1,118 @@
+"""What Ray gains and costs on this machine's cores."""
+
+import re
+import subprocess
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+import rayca
+from benchmarks import fits
+from benchmarks.commands import RAYCA
+from benchmarks.measuring import Figures, fastest, peak_megabytes, timed
+from rayca.distributed.actors import on_ray
+from rayca.experiment.collect import collect
+from rayca.experiment.results import read_rows
+from rayca.models.latent.corpus import Corpus
+from rayca.models.latent.layout import Layout
+from rayca.models.latent.passes import Slices, full_pass
+from rayca.tabular.alphabet import Alphabet
+from rayca.tasks import make_task
+
+
+def seconds_a_run(folder: str) -> float:
+    """Start-up is left out: the clock starts when the second run has finished."""
+    ends = sorted(file.stat().st_mtime for file in Path(folder, "results").iterdir())
+    return (ends[-1] - ends[1]) / (len(ends) - 2)
+
+
+def sweep() -> Figures:
+    settings = {"expert": "noisy_good", "log_episodes": 8192, "trial_episodes": 32, "preset": "single"}
+    config, each = {"task": "tiger", "settings": settings, "seeds": {"first": 1000, "count": 48}}, []
+    for serial in (True, False):
+        with tempfile.TemporaryDirectory() as folder:
+            rayca.sweep(config, folder, serial=serial)
+            each.append(seconds_a_run(folder))
+    return {"serial_seconds_a_run": each[0], "speed_up": each[0] / each[1]}
+
+
+def tiny_runs() -> Figures:
+    """The overhead is all the cores' time, start-up included, that is not spent inside runs."""
+    settings = {"trial_episodes": 4, "preset": "single", "states": 1, "updates": 1}
+    with tempfile.TemporaryDirectory() as folder:
+        config = {"task": "door", "settings": settings, "seeds": {"first": 1000, "count": 20_000}}
+        seconds, result = timed(partial(rayca.sweep, config, folder), time.perf_counter)
+        driver, inside = peak_megabytes(), read_rows(folder)["cpu_seconds"].sum()
+    assert result["done"] == 20_000
+    return {
+        "milliseconds_inside_a_run": inside / 20,
+        "milliseconds_of_overhead_a_run": (seconds * psutil.cpu_count() - inside) / 20,
+        "driver_megabytes": driver,
+    }
+
+
+def passes() -> Figures:
+    """One exact pass over 5 million steps; and exact EM on the actors, given ten times the serial default's time."""
+    episodes = collect(make_task("tiger"), episodes=100_000, expert="noisy_good", seed=1000)
+    parts = Slices(Corpus.of(episodes, Alphabet.of(episodes, 12)))
+    layout = Layout(parts.corpus.alphabet, 32)
+    tables = layout.random(np.random.default_rng(1000))
+    one_pass = partial(full_pass, parts, [(layout, tables)])
+    serial = fastest(one_pass, 3, time.perf_counter)[0]
+    default, model = timed(partial(fits.fit_model, episodes, "single", 1000), time.perf_counter)
+    with on_ray(2, None, "benchmark"):
+        sharded = fastest(one_pass, 5, time.perf_counter)[0]
+        for _ in range(count := int(10 * default / sharded)):
+            tables = layout.maximised(full_pass(parts, [(layout, tables)])[0][1])
+    return {
+        "serial_pass_seconds": serial,
+        "speed_up": serial / sharded,
+        "serial_default": {"seconds": default, "nats_below_the_truth": fits.shortfall(model)},
+        "sharded_exact_em": {
+            "seconds": count * sharded,
+            "nats_below_the_truth": fits.shortfall(layout.to_pomdp(tables, 50)),
+        },
+    }
+
+
+def large_log() -> Figures:
+    """Ten million steps in a folder of Parquet files, fitted by two actors."""
+    peaks: dict[int, tuple[str, float]] = {}
+    with tempfile.TemporaryDirectory() as folder:
+        rayca.collect("tiger", episodes=200_000, expert="noisy_good", seed=1000, out=f"{folder}/log/")
+        rayca.collect("tiger", episodes=32, seed=1000, out=f"{folder}/trial.csv")
+        command = (
+            RAYCA,
+            "fit",
+            "--log",
+            "log",
+            "--trial",
+            "trial.csv",
+            "--workers",
+            "2",
+            "--set",
+            "preset=single",
+            "--out",
+            "out",
+        )
+        started, driver = time.perf_counter(), psutil.Popen(command, cwd=folder, stdout=subprocess.DEVNULL)
+        while driver.poll() is None:
+            for process in (driver, *driver.children(recursive=True)):
+                try:
+                    status = Path(f"/proc/{process.pid}/status").read_text()
+                except OSError:
+                    continue
+                if peak := re.search(r"VmHWM:\s*(\d+)", status):
+                    peaks[process.pid] = status.split()[1], int(peak[1]) / 1024
+            time.sleep(0.2)
+        seconds, scores = time.perf_counter() - started, rayca.evaluate(f"{folder}/out", "tiger", seed=1000)
+    return {
+        "wall_seconds": seconds,
+        "actor_megabytes": [peak for name, peak in peaks.values() if name.startswith("ray::Worker")],
+        "driver_megabytes": peaks[driver.pid][1],
+        "return": scores["return"],
+    }

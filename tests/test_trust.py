@@ -1,0 +1,106 @@
+"""Intervals, bounds and verdicts."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import rayca
+from tests.test_latent_fit import presses
+from tests.test_sweep import rows
+
+LOG = presses(5400, 1600, 2400, 600)
+
+
+def limits(value):
+    return value["low"], value["high"]
+
+
+def test_a_trial_alone_gives_the_beta_posterior():
+    actions = rayca.fit(trial=presses(7, 3, 1, 9)).summary["actions"]
+    assert limits(actions["A"]) == pytest.approx(stats.beta(8, 4).interval(0.9), abs=0.015)
+    assert limits(actions["B"]) == pytest.approx(stats.beta(2, 10).interval(0.9), abs=0.015)
+
+
+def test_with_a_large_log_the_posterior_is_the_trials_cut_to_the_bounds():
+    chance = np.linspace(0.24, 0.94, 10_000)
+    cumulative = np.cumsum(chance**2 * (1 - chance) ** 8)
+    expected = chance[np.searchsorted(cumulative / cumulative[-1], [0.05, 0.95])]
+    assert limits(rayca.fit(LOG, presses(5, 5, 2, 8)).summary["actions"]["B"]) == pytest.approx(expected, abs=0.015)
+
+
+def test_a_log_alone_gives_the_bounds_of_appendix_b_and_decides_nothing():
+    summary = rayca.fit(LOG).summary
+    assert limits(summary["bounds"]["A"]) == pytest.approx((0.54, 0.84))
+    assert limits(summary["bounds"]["B"]) == pytest.approx((0.24, 0.94))
+    assert limits(summary["effects"][0]) == pytest.approx((-0.4, 0.6))
+    assert summary["verdict"] == "undecided"
+
+
+def test_bounds_over_many_steps_hold_the_true_values():
+    bounds = rayca.check(rayca.collect("tiger", episodes=2000, expert="very_good", horizon=3))["bounds"]
+    for name, truth in {"listen": -3, "open_left": -135, "open_right": -135}.items():
+        assert -300 <= bounds[name]["low"] < truth < bounds[name]["high"] <= 30
+
+
+def test_an_undecided_trial_is_settled_by_about_as_many_more_episodes_as_it_asks_for():
+    small = rayca.fit(trial=presses(12, 8, 9, 11)).summary
+    assert small["verdict"] == "undecided"
+    times = 1 + small["more_trial_episodes"] / 40
+    verdicts = [
+        rayca.fit(trial=presses(*(round(share * times * n) for n in (12, 8, 9, 11)))).summary["verdict"]
+        for share in (0.5, 1.2)
+    ]
+    assert verdicts == ["undecided", "recommend"]
+
+
+def test_a_trial_outside_the_bounds_is_a_mismatch_and_is_answered_alone(cli):
+    LOG.to_csv("log.csv", index=False)
+    presses(10, 90, 50, 50).to_csv("trial.csv", index=False)
+    files = "--log", "log.csv", "--trial", "trial.csv"
+    summary, checked = cli("fit", *files, "--out", "out", "--json").json, cli("check", *files, "--json").json
+    assert (summary["verdict"], checked["compatible"], checked["episodes"]) == ("mismatch", False, 10_200)
+    assert 'After "A"' in summary["mismatches"][0]
+    assert summary["actions"] == summary["baselines"]["no-obs"]["actions"]
+    assert "Confounding: yes" in cli("check", *files).out
+
+
+def test_other_first_observations_are_a_mismatch():
+    log, trial = LOG.assign(obs=np.resize(["old", "young"], len(LOG))), presses(30, 20, 20, 30).assign(obs="young")
+    assert rayca.fit(log, trial).summary["mismatches"][0].startswith('At the start, "obs" is')
+
+
+def test_intervals_cover_the_truth_over_many_doors(tmp_path):
+    grid = {"expert": ["noisy_good", "perfect_bad", "strong_bad_bias"]}
+    rayca.sweep(
+        {"task": "door", "settings": {"log_episodes": 512, "trial_episodes": 64}, "grid": grid, "seeds": 30},
+        tmp_path,
+        serial=True,
+    )
+    assert rows(tmp_path)["covered"].mean() >= 0.8
+    assert rows(tmp_path)["mismatch"].mean() <= 0.05
+
+
+def test_the_default_is_not_fooled_by_an_expert_who_is_never_wrong():
+    fitted = rayca.fit(rayca.collect("tiger", episodes=2048, expert="very_good"), rayca.collect("tiger", episodes=32))
+    truth, value = rayca.evaluate(fitted, "tiger", episodes=4000)["return"], fitted.summary["policy"]
+    assert truth > 70
+    assert value["low"] - 5 < truth < value["high"] + 5
+    assert fitted.summary["verdict"] == "recommend"
+    assert fitted.summary["baselines"]["naive"]["policy"]["low"] > truth
+
+
+def test_on_real_data_the_log_narrows_the_interval_and_a_spoilt_log_is_noticed(public_data, tmp_path):
+    file, columns = public_data / "wsc" / "everyone.csv", {"action": "training", "reward": "passed"}
+    settings = {"preference": "preferred", "trial_episodes": 20}
+    config = {"data": {"trial": file, "obs": "preferred", **columns}, "settings": settings, "seeds": 40}
+    rayca.sweep(config, tmp_path, serial=True, method=["augmented", "no-obs"])
+    both, alone = rows(tmp_path).groupby("method")[["effect_width", "effect_error"]].mean().to_numpy()
+    assert (both < alone).all()
+    study, noticed = pd.read_csv(file), []
+    for seed in range(1000, 1300):
+        trial = study.sample(200, random_state=seed)
+        log = study.drop(trial.index).query("training == preferred")
+        spoilt = log.assign(passed=log["passed"].mask(log["training"] == "vocab", 1))
+        noticed.append(not rayca.check(spoilt, trial, **columns)["compatible"])
+    assert np.mean(noticed) >= 0.95
