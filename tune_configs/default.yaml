@@ -1,5 +1,8 @@
 # The default fit against one plain fit: its returns, and how often its intervals hold the true one.
-settings: {method: augmented, log_episodes: 8192}
+settings:
+  method: augmented
+  log_episodes: 8192
+  test_episodes: 10000 # so that the true return is known well enough to judge an interval by
 grid:
   preset: [null, single]
 cases:

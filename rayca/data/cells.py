@@ -53,7 +53,7 @@ class Cells:
         return [str(cell).strip().lower().replace("\u2212", "-") for cell in self.factorised[1]]
 
     def _per_row(self, per_distinct: list[float] | list[bool], when_empty: float) -> Array:
-        return np.array([*per_distinct, when_empty])[self.factorised[0]]
+        return np.array([*per_distinct, when_empty]).take(self.factorised[0])
 
     @cached_property
     def empty(self) -> Array:
@@ -106,6 +106,8 @@ class Cells:
         return values
 
     def flags(self) -> Array:
+        if self.series.dtype == bool:
+            return self.series.to_numpy()
         cure = "Write true or false, or 1 or 0."
         values = self.finite(~self.gaps, cure, words=True)
         self.require(~self.gaps & (values != 0) & (values != 1), "{} is neither true nor false", cure)

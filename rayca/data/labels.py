@@ -41,7 +41,8 @@ def encode_labels(parts: Sequence[Cells], used: Sequence[Array]) -> tuple[Column
     encoded = []
     for cells, rows in zip(parts, used, strict=True):
         recode = np.array([*map(column.encode, cells.labels()), np.nan])
-        encoded.append(np.where(rows, recode[cells.factorised[0]], np.nan))
+        encoded.append(recode.take(cells.factorised[0]))
+        encoded[-1][~rows] = np.nan
     return column, encoded
 
 

@@ -34,8 +34,14 @@ class Reading:
 
     episodes: Episodes
     tables: tuple[Table, ...]
-    step_rows: Array  # the row of its file that each decision stands on
+    timelines: tuple[Timeline, ...]
     one_series: bool  # some table has times but no episodes
+
+    @property
+    def step_rows(self) -> Array:
+        """The row of its file that each decision stands on."""
+        pairs = zip(self.tables, self.timelines, strict=True)
+        return np.concatenate([table.frame.index.to_numpy()[line.decisions] for table, line in pairs])
 
 
 def read(
@@ -69,7 +75,7 @@ def read(
     return Reading(
         replace(concatenate(episodes), warnings=tuple(dict.fromkeys(notes))),
         tables,
-        np.concatenate([part.table.frame.index.to_numpy()[_decision_rows(part.timeline)] for part in parts]),
+        tuple(part.timeline for part in parts),
         one_series=not columns.one_step and any(table.roles.time and not table.roles.episode for table in tables),
     )
 
@@ -160,19 +166,15 @@ def _filled_labels(parts: Sequence[Cells], rows: Sequence[Array]) -> tuple[Colum
     return encode_labels(parts, rows)
 
 
-def _decision_rows(timeline: Timeline) -> Array:
-    return timeline.order[timeline.acted[timeline.order]]
-
-
 def _assemble(schema: Schema, part: _Part, observed: list[Array], taken: list[Array], sites: list[Array]) -> Episodes:
     line, count = part.timeline, len(part.timeline.starts)
-    steps = _decision_rows(line)
+    steps = line.decisions
     # Every episode gets a row for its final observation, whether or not the table has one.
-    shifts = np.cumsum(line.lengths + 1) - (line.lengths + 1) - line.starts
-    places = np.arange(len(line.order)) + np.repeat(shifts, np.diff(line.starts, append=len(line.order)))
-    observations = np.full((len(steps) + count, len(observed)), np.nan)
+    listed = np.ones(len(steps) + count, dtype=bool)
+    listed[np.cumsum(line.lengths + 1) - 1] = np.diff(line.starts, append=len(line.order)) > line.lengths
+    observations = np.full((len(listed), len(observed)), np.nan)
     for column, values in enumerate(observed):
-        observations[places, column] = values[line.order]
+        observations[:, column][listed] = values.take(line.order)
     rewards = [part.cells[name].finite(line.acted, _FILL, words=True)[steps] for name in part.table.roles.reward]
     return Episodes(
         schema,

@@ -158,7 +158,8 @@ def _table(
     frame = frame.set_axis(header, axis=1)
     if first_row is not None:
         frame = frame.set_axis(pd.RangeIndex(first_row, first_row + len(frame)))
-    may_be_blank = all(column.hasnans for _, column in frame.items())
+    numbers_first = sorted((column for _, column in frame.items()), key=lambda column: column.dtype == object)
+    may_be_blank = all(column.hasnans for column in numbers_first)
     frame = (frame.dropna(how="all") if may_be_blank else frame)[roles.names]
     if frame.empty:
         raise InputError(f"{file}: there are no rows under the header.\nExport the table again.")

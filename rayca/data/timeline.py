@@ -23,6 +23,11 @@ class Timeline:
     lengths: Array
     terminated: Array
 
+    @property
+    def decisions(self) -> Array:
+        """The rows that are decisions, episode by episode."""
+        return self.order[self.acted.take(self.order)]
+
 
 def find_timeline(table: Table, cells: dict[str, Cells], one_step: bool) -> Timeline:
     roles, count = table.roles, len(table.frame)
@@ -47,13 +52,10 @@ def find_timeline(table: Table, cells: dict[str, Cells], one_step: bool) -> Time
         "{} is no action, and only the row after an episode's last decision may have none",
         "Fill the cell or remove that episode.",
     )
-    for names, flags, word in (
-        (roles.terminated, terminated, "terminated"),
-        (roles.truncated, truncated, "was cut off"),
-    ):
-        if names:
+    for flags, word in ((terminated, "terminated"), (truncated, "was cut off")):
+        if flags.any():
             cells[roles.action[0]].require(
-                acted & in_rows(np.roll(flags[order], 1) & ~begins),
+                acted & in_rows(np.roll(flags.take(order), 1) & ~begins),
                 f"the action {{}} comes after the episode {word}",
                 "Give the later rows an episode of their own (--episode), or flag only the last decision.",
             )
@@ -75,8 +77,11 @@ def _sort(table: Table, cells: dict[str, Cells]) -> tuple[Array, Array]:
     key = np.zeros(len(table.frame), dtype=np.int64)
     for name in (*table.roles.domain, *table.roles.episode):
         ranks = _ranks(cells[name])
-        key = key * (ranks.max() + 1) + ranks
+        key = key * (ranks.max() + 1) + ranks if key.any() else ranks
     time = cells[table.roles.time[0]].times() if table.roles.time else np.arange(len(key))
+    begins = np.concatenate([[True], key[1:] != key[:-1]])
+    if (key[1:] >= key[:-1]).all() and (begins[1:] | (time[1:] > time[:-1])).all():
+        return np.arange(len(key)), begins  # as most files are
     order = np.lexsort((time, key))
     begins = np.concatenate([[True], np.diff(key[order]) != 0])
     repeated = np.flatnonzero((np.diff(time[order]) == 0) & ~begins[1:])
@@ -93,7 +98,10 @@ def _sort(table: Table, cells: dict[str, Cells]) -> tuple[Array, Array]:
 
 def _ranks(cells: Cells) -> Array:
     """Number the keys in an order that does not depend on the order of the rows."""
-    cells.require(cells.empty, "{} does not say where the row belongs", "Fill the cell.")
+    if cells.series.dtype == np.int64 and 0 <= cells.series.min() <= cells.series.max() < 2**31:
+        return cells.series.to_numpy()
     codes, distinct = cells.factorised
     texts = pd.Series(distinct, dtype=object).astype(str).str.strip().str.replace(r"^(\d+)\.0$", r"\1", regex=True)
-    return pd.factorize(texts.str.pad(20), sort=True)[0][codes]  # padded, so that 9 comes before 10
+    if codes.min() < 0 or (texts == "").any():
+        cells.refuse(cells.empty, "{} does not say where the row belongs", "Fill the cell.")
+    return pd.factorize(texts.str.pad(20), sort=True)[0].take(codes)  # padded, so that 9 comes before 10

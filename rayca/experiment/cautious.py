@@ -10,7 +10,7 @@ from rayca.core import Array, Rng, stream
 from rayca.experiment.config import FitConfig
 from rayca.experiment.train import in_latent_model
 from rayca.experiment.verdict import Values
-from rayca.models.latent.ensemble import Member
+from rayca.models.latent.posterior import Member
 from rayca.policies.point_based import greedy_on, plan
 from rayca.policies.policy import Actor, Policy
 from rayca.rollout import rollout
@@ -80,8 +80,8 @@ def _made_in(members: list[Member], at: int, config: FitConfig, seed: int) -> li
 
 
 def _draws(members: list[Member], which: range | list[int], count: int, rng: Rng) -> tuple[list[Pomdp], Array]:
-    authors = np.resize(which, count)
-    return [members[at].draw(rng) for at in authors], authors
+    each = -(-count // len(which))
+    return [model for at in which for model in members[at].draws(each, rng)], np.repeat(which, each)
 
 
 def _returns(stack: Stack, policy: Policy, steps: int, seed: int, block: int = 0) -> tuple[Array, bool]:

@@ -2,35 +2,22 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
-from rayca.core import Array, Rng
+from rayca.core import Rng
 from rayca.models.latent.corpus import Corpus
 from rayca.models.latent.em import Fitter
-from rayca.models.latent.kernels import Tables
-from rayca.models.latent.layout import Layout, normalised
+from rayca.models.latent.layout import Layout
 from rayca.models.latent.passes import Parts, Slices, full_pass
-from rayca.models.latent.priors import Prior, drawn
+from rayca.models.latent.posterior import Member
 from rayca.models.latent.validation import Validated, Validator
-from rayca.tabular.pomdp import Pomdp
 from rayca.workers import spread
 
 _STATE_COUNTS = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48)
 _MAX_CELLS = 2**16  # of the transition table; a larger one is fitted only on request
 _FIRST_STARTS, _MORE_STARTS = 6, 18
 _FEWEST, _MOST = 4, 8
-
-
-@dataclass(frozen=True, eq=False)
-class Member:
-    model: Pomdp  # the posterior mean
-    concentration: Tables
-    visits: Array  # (actions, Z): how often the data take each action in each state
-    prior: Prior
-
-    def draw(self, rng: Rng) -> Pomdp:
-        return normalised(self.model.alphabet, drawn(self.concentration, rng), self.model.horizon)
 
 
 def fit_ensemble(
@@ -67,7 +54,7 @@ def fit_ensemble(
     parts = everything or Slices(corpus)
     for _ in range(passes):
         kept = _recounted(kept, corpus, parts)
-    return [_member(corpus, fit, horizon) for fit in kept]
+    return [Member(corpus, fit.counts, fit.prior, horizon) for fit in kept]
 
 
 def _start(states: int, updates: int | None, validator: Validator, job: tuple[int, Rng]) -> Validated:
@@ -90,9 +77,3 @@ def _recounted(fits: list[Validated], corpus: Corpus, parts: Parts) -> list[Vali
         replace(fit, counts=layout.unpadded(counts))
         for fit, layout, (_, counts) in zip(fits, layouts, full_pass(parts, models), strict=True)
     ]
-
-
-def _member(corpus: Corpus, fit: Validated, horizon: int) -> Member:
-    concentration = fit.prior.added_to(fit.counts)
-    model = normalised(corpus.alphabet, concentration, horizon)
-    return Member(model, concentration, fit.counts.transition.sum(axis=2), fit.prior)

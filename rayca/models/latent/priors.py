@@ -1,4 +1,4 @@
-"""What to believe about an action that a state was seldom seen with, and draws from the posterior that follows."""
+"""What to believe about an action that a state was seldom seen with."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rayca.core import Array, Rng
+from rayca.core import Array
 from rayca.models.latent.kernels import Tables
 
 _EMISSION_COUNT = 0.01
@@ -50,8 +50,3 @@ def _links(flow: Array) -> Array:
 
 def _by_row(weights: Array) -> Array:
     return weights / weights.sum(axis=1, keepdims=True)
-
-
-def drawn(concentration: Tables, rng: Rng) -> Tables:
-    """Return weights that, once normalised, are a draw from each row's Dirichlet distribution."""
-    return Tables(*(rng.gamma(table) + 1e-9 * table for table in concentration))
