@@ -1,8 +1,12 @@
+import inspect
 import re
+import shlex
 from pathlib import Path
 
 import pytest
 
+import rayca
+from rayca.experiment.config import RunConfig
 from rayca.experiment.grid import load_grid
 
 ROOT = Path(__file__).parents[1]
@@ -14,9 +18,26 @@ def blocks(page, language):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
-def test_the_python_examples_run_as_written(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_the_examples_run_as_written(page, cli):
+    commands = "".join(blocks(page, "sh")).splitlines() if page.name.startswith("tutorial") else []
+    for command in commands:
+        if command.startswith("rayca "):
+            outcome = cli(*shlex.split(command)[1:])
+            assert outcome.status == 0, outcome.err
     exec("\n".join(blocks(page, "python")), {})
+
+
+def test_the_reference_gives_each_functions_own_arguments():
+    listed = dict(re.findall(r"\| `(\w+)\((.*?)\)` \|", (ROOT / "docs" / "api.md").read_text()))
+    functions = {name: getattr(rayca, name) for name in rayca.__all__ if name.islower()}
+    assert {name: re.findall(r"\w+", arguments) for name, arguments in listed.items()} == {
+        name: list(inspect.signature(function).parameters) for name, function in functions.items()
+    }
+
+
+def test_every_setting_is_in_the_manual():
+    manual = "".join(page.read_text() for page in PAGES)
+    assert [key for key in RunConfig.model_fields if not re.search(rf"`(--|--set )?{key}\b", manual)] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
