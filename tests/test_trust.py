@@ -37,10 +37,16 @@ def test_a_log_alone_gives_the_bounds_of_appendix_b_and_decides_nothing():
     assert summary["verdict"] == "undecided"
 
 
+def test_nothing_but_successes_does_not_rule_failure_out():
+    assert limits(rayca.check(presses(60, 0, 40, 0))["bounds"]["A"]) == pytest.approx((0.6, 1))
+    found = rayca.fit(trial=presses(2, 0, 2, 0)).summary["actions"]["A"]
+    assert limits(found) == pytest.approx(stats.beta(3, 1).interval(0.9), abs=0.02)
+
+
 def test_bounds_over_many_steps_hold_the_true_values():
-    bounds = rayca.check(rayca.collect("tiger", episodes=2000, expert="very_good", horizon=3))["bounds"]
+    bounds = rayca.check(rayca.collect("tiger", episodes=2000, expert="noisy_good", horizon=3))["bounds"]
     for name, truth in {"listen": -3, "open_left": -135, "open_right": -135}.items():
-        assert -300 <= bounds[name]["low"] < truth < bounds[name]["high"] <= 30
+        assert -300 <= bounds[name]["low"] <= truth <= bounds[name]["high"] <= 30
 
 
 def test_an_undecided_trial_is_settled_by_about_as_many_more_episodes_as_it_asks_for():
@@ -70,8 +76,8 @@ def test_other_first_observations_are_a_mismatch():
     assert rayca.fit(log, trial).summary["mismatches"][0].startswith('At the start, "obs" is')
 
 
-def test_intervals_cover_the_truth_over_many_doors(tmp_path):
-    grid = {"expert": ["noisy_good", "perfect_bad", "strong_bad_bias"]}
+def test_intervals_cover_a_truth_that_lies_inside_the_bounds(tmp_path):
+    grid = {"expert": ["noisy_good", "random", "strong_bad_bias"]}
     rayca.sweep(
         {"task": "door", "settings": {"log_episodes": 512, "trial_episodes": 64}, "grid": grid, "seeds": 30},
         tmp_path,

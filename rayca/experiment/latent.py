@@ -224,9 +224,15 @@ def cautions(episodes: Episodes, alphabet: Alphabet, config: FitConfig) -> list[
     ]
     tried = np.unique(alphabet.action_indices(episodes.actions[~episodes.confounded[episodes.episode_of_step]]))
     if not len(tried):
-        notes.append("There is no trial. A confounded log alone gives bounds, and cannot say which action is better.")
+        notes.append(
+            "There is no trial. A confounded log alone gives bounds, and cannot say which action is better. They take "
+            f"every reward to lie between {alphabet.reward.values[0]:.4g} and {alphabet.reward.values[-1]:.4g}, as the "
+            "log's do."
+        )
     elif untried := [quoted(name) for at, name in enumerate(alphabet.action_names) if at not in tried]:
         notes.append(f"The trial never takes {', '.join(untried[:5])}, so the data do not settle what it does.")
+    if len(alphabet.reward) == 1:
+        notes.append("Every reward is the same, so the intervals allow for no other.")
     if np.ptp(episodes.lengths) and not alphabet.terminates:
         notes.append("Episodes differ in length and none is marked --terminated, so all count as cut off.")
     if (config.horizon or 0) > episodes.lengths.max():

@@ -13,7 +13,8 @@ from rayca.policies.greedy import Greedy
 from rayca.policies.learning import Checkpoints, Lesson
 from rayca.world import Batch
 
-_EPOCHS, _HIDDEN, _RATE, _ENTROPY = 1000, 32, 0.01, 0.02
+_EPOCHS, _HIDDEN, _RATE = 1000, 32, 0.01
+_FIRST_ENTROPY, _LAST_ENTROPY = 0.3, 0.003  # without a large bonus at first, it settles on the safest action
 _EPISODES, _MAX_UNROLL = 80, 5  # as many steps as the paper's 8 episodes of 50, in a tenth of the calls
 
 
@@ -39,7 +40,8 @@ def train_dreamer(lesson: Lesson, rng: Rng) -> Checkpoints:
         )
         taken = log_chances.gather(1, backend.tensor(picks + offsets)).sum(dim=1)
         entropy = -(log_chances.exp() * log_chances).sum(dim=1)
-        optimiser.step((advantage.square() - advantage.detach() * taken - _ENTROPY * entropy).mean())
+        bonus = _FIRST_ENTROPY * (_LAST_ENTROPY / _FIRST_ENTROPY) ** (epoch / epochs)
+        optimiser.step((advantage.square() - advantage.detach() * taken - bonus * entropy).mean())
         if epoch % 50 == 0 or epoch == epochs:
             checkpoints.offer(epoch * _EPISODES * unroll, Greedy(actor.export(), choices))
     return checkpoints

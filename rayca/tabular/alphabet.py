@@ -83,6 +83,8 @@ class Alphabet:
             for column, values in zip(schema.observations, episodes.observations.T, strict=True)
         )
         reward = find_levels(Column("reward"), episodes.rewards, bins)
+        if set(reward.values) <= {0, 1}:  # nothing but successes does not show that failure is impossible
+            reward = Levels(np.array([0.0, 1.0]))
         return cls(schema, observations, reward, bool(episodes.terminated.any()), _find_actions(episodes, bins))
 
     @cached_property
