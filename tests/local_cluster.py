@@ -13,6 +13,17 @@ import psutil
 from rayca.distributed.runtime import private_environment
 
 BIN = Path(sys.executable).parent
+# `ray start` joins a cluster only with networking switched on, so a node is made as ray.cluster_utils makes one.
+_NODE = """
+import signal, sys
+from ray._private.node import Node
+from ray._private.parameter import RayParams
+
+ports = {"min_worker_port": 0, "max_worker_port": 0, "dashboard_agent_listen_port": 0}
+node = Node(RayParams(gcs_address=sys.argv[1], num_cpus=1, object_store_memory=200_000_000, **ports), head=False)
+print("Ray runtime started", flush=True)
+signal.pause()
+"""
 
 
 def free_port():
@@ -35,8 +46,30 @@ def family(process):
 
 
 def survivors(processes, seconds=20):
-    _, alive = psutil.wait_procs(processes, timeout=seconds)
-    return [process for process in alive if process.is_running() and process.status() != psutil.STATUS_ZOMBIE]
+    deadline = time.monotonic() + seconds
+    while (alive := list(filter(_is_alive, processes))) and time.monotonic() < deadline:
+        time.sleep(0.1)
+    return alive
+
+
+def _is_alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def busy_workers(processes):
+    """Only a worker that has begun a run has loaded numba."""
+    found = []
+    for process in processes:
+        with suppress(psutil.Error):
+            if (
+                process.cmdline()[:1]
+                and process.cmdline()[0].startswith("ray::")
+                and any("llvmlite" in each.path for each in process.memory_maps())
+            ):
+                found.append(process)
+    return found
 
 
 def end(processes):
@@ -56,27 +89,16 @@ class LocalCluster:
             each.split(":")[1] for each in (self.address, self.dashboard, self.metrics)
         )
         ports = f"--port={port}", f"--dashboard-port={dashboard_port}", f"--metrics-export-port={metrics_port}"
-        self._start("--head", "--dashboard-host=127.0.0.1", *ports, *head_options)
+        options = "--block", "--dashboard-host=127.0.0.1", "--disable-usage-stats", "--object-store-memory=200000000"
+        self._start(BIN / "ray", "start", "--head", *options, *ports, *head_options)
 
-    def add_node(self, *options, wrapper=()):
-        return self._start(
-            f"--address={self.address}", f"--dashboard-agent-listen-port={free_port()}", *options, wrapper=wrapper
-        )
+    def add_node(self, wrapper=()):
+        return self._start(*wrapper, sys.executable, "-c", _NODE, self.address)
 
-    def _start(self, *options, wrapper=()):
+    def _start(self, *command):
         log = self.home / f"node-{len(self.nodes)}.log"
-        first = 20000 + 1000 * len(self.nodes)
-        common = (
-            "--block",
-            "--disable-usage-stats",
-            "--object-store-memory=200000000",
-            f"--min-worker-port={first}",
-            f"--max-worker-port={first + 999}",
-        )
         with log.open("w") as file:
-            node = psutil.Popen(
-                [*wrapper, BIN / "ray", "start", *common, *options], env=self.environment, stdout=file, stderr=file
-            )
+            node = psutil.Popen(command, env=self.environment, stdout=file, stderr=file)
         self.nodes.append(node)
         wait_until(lambda: "Ray runtime started" in log.read_text() or node.poll() is not None)
         assert node.poll() is None, log.read_text()

@@ -1,7 +1,6 @@
 """Work on Ray's actors gives what one process gives. All tests share one Ray, with two logical GPUs."""
 
 import os
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -10,7 +9,7 @@ import pytest
 
 import rayca
 from rayca import workers
-from rayca.experiment.worlds import model_world
+from rayca.experiment.worlds import task_world
 from rayca.models.structural.adversarial import _Game
 from rayca.models.structural.problem import MechanismSettings, Problem
 from rayca.neural.backend import Backend, to_numpy
@@ -125,13 +124,13 @@ def test_an_exported_policy_picks_what_rllibs_own_does_and_has_learned(name, run
     from rayca.distributed import rllib
     from rayca.policies.greedy import mean_return
 
-    world, rng = replace(model_world(make_task("tiger").simulator), horizon=10), np.random.default_rng(0)
-    with rllib.built(name, Lesson(world, 0.5, 50.0, steps=4000, env_runners=runners), rng) as (algorithm, choices):
-        while algorithm.train()["num_env_steps_sampled_lifetime"] < (8000 if runners else 4000):
+    world, rng = task_world(make_task("cartpole-noisy-sd")), np.random.default_rng(0)
+    with rllib.built(name, Lesson(world, 0.95, 1.0, steps=4000, env_runners=runners), rng) as (algorithm, choices):
+        while algorithm.train()["num_env_steps_sampled_lifetime"] < 8000:
             pass
-        module, features = algorithm.get_module(), rng.normal(0, 3, (500, 6)).astype(np.float32)
+        module, features = algorithm.get_module(), rng.normal(size=(500, 4)).astype(np.float32)
         output, rule = module.forward_inference({"obs": torch.tensor(features)}), rllib.export(module, choices)
     theirs = output["actions"] if "actions" in output else output["action_dist_inputs"].argmax(dim=1)
     assert len(set(theirs.tolist())) > 1
     assert rule.choose(features, 1)[:, 0].tolist() == theirs.tolist()
-    assert mean_return(world, rule, 500, 0) > -100  # random play returns -303
+    assert mean_return(world, rule, 500, 0) > 40  # random play returns 22

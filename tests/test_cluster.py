@@ -12,7 +12,7 @@ import pytest
 import yaml
 
 import rayca
-from tests.local_cluster import BIN, LocalCluster, end, family, survivors, wait_until
+from tests.local_cluster import BIN, LocalCluster, busy_workers, end, family, survivors, wait_until
 from tests.test_sweep import DOOR, rows
 
 pytestmark = pytest.mark.ray
@@ -55,14 +55,6 @@ def advance(sweep, out, runs=8):
     return family(sweep)
 
 
-def workers(processes):
-    return [
-        each
-        for each in processes
-        if each.is_running() and each.name().startswith("ray::") and "IDLE" not in each.name()
-    ]
-
-
 def test_a_sweep_survives_ctrl_c_a_killed_driver_and_a_killed_worker(undisturbed, tmp_path):
     sweep = start(undisturbed, tmp_path)
     processes = advance(sweep, tmp_path)
@@ -77,11 +69,7 @@ def test_a_sweep_survives_ctrl_c_a_killed_driver_and_a_killed_worker(undisturbed
 
     sweep = start(undisturbed, tmp_path)
     processes = advance(sweep, tmp_path)
-    next(
-        each
-        for each in workers(processes)
-        if "Agent" not in each.name() and "Dashboard" not in each.name() and "Runs" in each.cmdline()[0]
-    ).kill()
+    busy_workers(processes)[0].kill()
     result = json.loads(sweep.communicate(timeout=300)[0])
     assert (sweep.returncode, result["done"], result["failed"]) == (0, 200, 0)
     assert result["reused"] >= 16
@@ -133,9 +121,9 @@ def test_a_submitted_job_runs_a_users_own_task_and_shows_in_the_dashboard(cluste
 
 
 def test_a_sweep_survives_the_loss_of_a_node(cluster, undisturbed, tmp_path):
-    node = cluster.add_node("--num-cpus=1")
+    node = cluster.add_node()
     sweep = start(undisturbed, tmp_path, "--address", cluster.address, env=cluster.environment)
-    wait_until(lambda: any("Runs" in each.cmdline()[0] for each in workers(family(node))))
+    wait_until(lambda: busy_workers(family(node)))
     advance(sweep, tmp_path)
     end(family(node))
     assert json.loads(sweep.communicate(timeout=400)[0])["failed"] == 0
@@ -146,7 +134,7 @@ def test_a_folder_that_a_node_cannot_see_is_refused(cluster, undisturbed, tmp_pa
     hiding = "unshare", "--mount", "sh", "-c", f'mount -t tmpfs none {tmp_path} && exec "$@"', "sh"
     if subprocess.run([*hiding, "true"], capture_output=True).returncode:
         pytest.skip("giving a node a disk of its own needs the right to mount")
-    cluster.add_node("--num-cpus=1", wrapper=hiding)
+    cluster.add_node(wrapper=hiding)
     outcome = cluster.run("rayca", "sweep", undisturbed / "grid.yaml", "--out", tmp_path, "--address", cluster.address)
     assert (outcome.returncode, count(tmp_path)) == (2, 0)
     assert "cannot see this folder" in outcome.stderr

@@ -9,6 +9,7 @@ import yaml
 
 import rayca
 from rayca.experiment.sweep import Observer
+from tests.local_cluster import survivors
 from tests.test_sweep import DOOR, rows
 
 pytestmark = pytest.mark.ray
@@ -58,8 +59,7 @@ def test_the_embedded_ray_keeps_to_loopback(swept):
 
 def test_the_embedded_ray_leaves_no_process_and_removes_its_private_home(swept):
     _, inspector, _ = swept
-    _, alive = psutil.wait_procs(inspector.processes, timeout=20)
-    assert [process for process in alive if process.status() != psutil.STATUS_ZOMBIE] == []
+    assert survivors(inspector.processes) == []
     assert not Path(inspector.server["HOME"]).exists()
 
 
