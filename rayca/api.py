@@ -52,6 +52,7 @@ def collect(
     from rayca.data import writer
     from rayca.experiment import collect as collecting
     from rayca.experiment import config
+    from rayca.experiment.collect_files import collect_files
     from rayca.tasks import make_task
 
     if (episodes is None) == (steps is None):
@@ -71,7 +72,7 @@ def collect(
     }
     with _workers(workers, address, "collect"):
         if folder:
-            return collecting.collect_files(system, str(out), **wanted)
+            return collect_files(system, str(out), **wanted)
         frame = writer.to_frame(collecting.collect(system, steps=steps, **wanted))
     if out is not None:
         writer.write_table(frame, out)
@@ -356,9 +357,9 @@ def write_report(*folders: Location, out: Location | None = None, by: Sequence[s
 def _workers(count: int | None, address: str | None, name: str, **needs: bool) -> AbstractContextManager[None]:
     """Ray takes seconds to start, so without a request the workers are this process's threads."""
     if count is None and address is None:
-        from rayca.workers import Workers, using
+        from rayca.workers import on_threads
 
-        return using(Workers())
+        return on_threads()
     from rayca.distributed.actors import on_ray
 
     return on_ray(count, address, name, **needs)

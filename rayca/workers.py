@@ -10,6 +10,8 @@ from contextvars import ContextVar
 from functools import partial
 from typing import Any, TypeVar
 
+from threadpoolctl import threadpool_limits
+
 Shared = TypeVar("Shared")
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -49,6 +51,13 @@ def using(workers: Workers) -> Iterator[None]:
         yield
     finally:
         _current.reset(token)
+
+
+@contextmanager
+def on_threads() -> Iterator[None]:
+    """Our matrices are small, so BLAS's own threads would only spin beside these."""
+    with using(Workers()), threadpool_limits(1, "blas"):
+        yield
 
 
 def spread(

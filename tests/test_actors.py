@@ -38,7 +38,7 @@ def test_collected_data_is_identical_with_1_2_and_5_actors():
 
 
 def test_a_folder_is_written_and_fitted_shard_by_shard_as_in_one_process(tmp_path, monkeypatch):
-    monkeypatch.setattr("rayca.experiment.collect._FILE_STEPS", 1)
+    monkeypatch.setattr("rayca.experiment.collect_files._FILE_STEPS", 1)
     rayca.collect("tiger", episodes=3000, expert="noisy_good", out=f"{tmp_path}/log/", workers=2)
     options = {"trial": rayca.collect("tiger", episodes=16), "states": 6, "updates": 60, "sample_rows": 20_000}
     serial = rayca.fit(tmp_path / "log", **options)

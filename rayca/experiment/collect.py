@@ -4,22 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from rayca import store
 from rayca.core import Column, Episodes, Schema, concatenate, stream
-from rayca.data.writer import to_frame, write_table
-from rayca.errors import InputError, printable
+from rayca.errors import InputError
 from rayca.experiment.config import MAX_STEPS
 from rayca.rollout import rollout
 from rayca.tasks import make_task
 from rayca.tasks.task import Task
 from rayca.workers import spread
-
-_FILE_STEPS = 500_000
 
 
 def collect(
@@ -36,7 +30,7 @@ def collect(
 
     Within each domain, a smaller dataset is a prefix of a larger one.
     """
-    schema, shares = _plan(task, episodes, steps, expert, horizon, domain)
+    schema, shares = allot(task, episodes, steps, expert, horizon, domain)
     parts = []
     for position, (name, share) in enumerate(shares.items()):
         source = Source(task.name, name, expert, horizon, seed)
@@ -45,7 +39,7 @@ def collect(
     return concatenate(parts).marked(confounded=expert is not None)
 
 
-def _plan(
+def allot(
     task: Task,
     episodes: int | None,
     steps: int | None,
@@ -62,44 +56,6 @@ def _plan(
     names = list(task.in_domains(domain))[: steps or episodes]
     schema = replace(task.simulator.schema, domain=Column("domain", tuple(names)) if task.domains else None)
     return schema, {name: len(range(at, steps or episodes or 0, len(names))) for at, name in enumerate(names)}
-
-
-def collect_files(
-    task: Task,
-    folder: store.Location,
-    *,
-    episodes: int,
-    expert: str | None,
-    horizon: int | None,
-    domain: str | Sequence[str] | None,
-    seed: int,
-) -> pd.DataFrame:
-    """Write the same episodes as a folder of Parquet files, each by the worker that made it. Return their list."""
-    schema, shares = _plan(task, episodes, None, expert, horizon, domain)
-    store.check_folder(folder)
-    if store.list_files(folder, ""):
-        raise InputError(
-            f"{printable(str(folder))}: it is not empty, and old files would mix with the new.\nChoose another --out."
-        )
-    size = task.block * max(1, _FILE_STEPS // (task.block * (horizon or task.simulator.horizon)))
-    parts, before = [], 0
-    for name, share in shares.items():
-        source = Source(task.name, name, expert, horizon, seed)
-        parts += [(source, range(first, min(first + size, share)), before) for first in range(0, share, size)]
-        before += share
-    return pd.DataFrame(spread(_write_part, (schema, store.absolute(folder)), parts))
-
-
-def _write_part(shared: tuple[Schema, str], part: tuple[Source, range, int]) -> dict[str, Any]:
-    (schema, folder), (source, wanted, before) = shared, part
-    blocks = [source.block(first // make_task(source.task).block) for first in wanted[:: make_task(source.task).block]]
-    position = int(schema.domain.encode(source.domain)) if schema.domain else 0
-    episodes = concatenate(blocks).select(slice(len(wanted)))
-    frame = to_frame(replace(episodes, schema=schema, domains=episodes.domains + position))
-    frame["episode"] += before + wanted.start
-    file = store.join(folder, f"part-{before + wanted.start:08d}.parquet")
-    write_table(frame, file)
-    return {"file": file, "rows": len(frame), "episodes": len(episodes)}
 
 
 @dataclass(frozen=True)

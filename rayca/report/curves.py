@@ -69,6 +69,7 @@ def _draw_panel(axes: Axes, study: Study, metric: str, along: str | None, cell: 
     ticks = [plain(value) for value in pd.factorize(settings, sort=True, use_na_sentinel=False)[1]]
     ticks.sort(key=lambda tick: _DISTANCE.get(tick, 0))
     codes, joined = np.array([ticks.index(plain(value)) for value in settings]), pd.api.types.is_numeric_dtype(settings)
+    present = [method for method in study.methods if runs[metric][runs["method"] == method].notna().any()]
     for index, method in enumerate(study.methods):
         scores = runs[metric].where(runs["method"] == method)
         groups = {at: scores[codes == at].dropna().to_numpy() for at in range(len(ticks))}
@@ -77,7 +78,7 @@ def _draw_panel(axes: Axes, study: Study, metric: str, along: str | None, cell: 
             continue
         mean, low, high = np.transpose([mean_interval(groups[at]) for at in x])
         style: dict[str, Any] = {"color": COLOURS[index % len(COLOURS)], "marker": MARKERS[index % len(MARKERS)]}
-        shift = (0.04 if joined else 0.6 / len(study.methods)) * (index - (len(study.methods) - 1) / 2)
+        shift = (0.04 if joined else 0.6 / len(present)) * (present.index(method) - (len(present) - 1) / 2)
         axes.plot(x + shift, mean, label=method, markersize=5, ls="-" if joined else "", **style)
         axes.vlines(x + shift, low, high, color=style["color"], alpha=0.45, linewidth=3)
         significant = [
@@ -94,7 +95,7 @@ def _draw_panel(axes: Axes, study: Study, metric: str, along: str | None, cell: 
             ls="",
             ms=5,
             mfc="none",
-            clip_on=False,
+            clip_on=not significant,  # an empty line that is not clipped would upset the layout
             transform=axes.get_xaxis_transform(),
             **style,
         )

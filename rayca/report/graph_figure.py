@@ -18,7 +18,9 @@ def graph_figure(graph: Graph) -> bytes:
         figure = Figure(figsize=(2.7 * size, size), layout="constrained")
         arrows, matrix = figure.subplots(1, 2)
         _draw_arrows(arrows, graph)
-        image = matrix.imshow(np.ma.masked_where(~graph.adjacency, graph.strength), cmap="viridis_r", vmin=0, vmax=1)
+        image = matrix.imshow(
+            np.ma.masked_where(~graph.adjacency, graph.strength), cmap="viridis_r", vmin=0, vmax=1, aspect="auto"
+        )
         matrix.set_xticks(
             range(len(graph.causes)), map(_short, graph.causes), rotation=45, ha="right", rotation_mode="anchor"
         )

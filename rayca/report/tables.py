@@ -9,7 +9,7 @@ import pandas as pd
 from rayca.data.writer import without_formulas
 from rayca.errors import printable
 from rayca.report.statistics import mean_interval, size_to_reach
-from rayca.report.study import METRICS, Study, outcome
+from rayca.report.study import METRICS, Study, outcome, plain
 from rayca.report.wording import number
 
 
@@ -25,6 +25,14 @@ def summary_table(study: Study) -> pd.DataFrame:
         if len(values := runs[metric].to_numpy()[(runs["method"] == method) & runs[metric].notna()])
     ]
     return pd.DataFrame(rows)
+
+
+def mean_table(study: Study, metric: str, across: str = "method") -> pd.DataFrame:
+    """Return a metric's means, with a column for each value of `across` and a row for each of the other settings."""
+    runs = study.rows.dropna(subset=metric)
+    keys = [key for key in (*study.keys, "method") if key != across and runs[key].nunique(dropna=False) > 1]
+    means = runs.assign(metric=metric).groupby(["metric", *keys, across], dropna=False)[metric].mean().unstack()
+    return means.rename(columns=plain).reset_index()
 
 
 def comparison_table(study: Study) -> pd.DataFrame:
@@ -73,6 +81,8 @@ def as_markdown(table: pd.DataFrame) -> str:
 
 def _as_text(table: pd.DataFrame) -> pd.DataFrame:
     def text(value: object) -> str:
-        return "" if pd.isna(value) else number(value) if isinstance(value, float) else printable(str(value))
+        if isinstance(value, float) and not value.is_integer():
+            return "" if pd.isna(value) else number(value)
+        return "" if pd.isna(value) else printable(str(plain(value)))
 
     return table.astype(object).map(text)

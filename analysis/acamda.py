@@ -1,0 +1,9 @@
+"""Table 1 of ACAMDA, the recovered graphs, and the counterfactuals."""
+
+from experiment import load, show
+
+from rayca.report.tables import mean_table
+
+show(*(mean_table(load("acamda"), metric) for metric in ("return", "success")))
+in_source = load("acamda", "domain == 'source'")
+show(*(mean_table(in_source, metric) for metric in ("samples", "shd", "counterfactual_error", "spread", "pcc")))

@@ -1,0 +1,10 @@
+"""The default fit against one plain fit, and the coverage and width of its intervals."""
+
+from experiment import load, show
+
+from rayca.report.tables import mean_table
+
+runs = load("default").rows.dropna(subset="covered").eval("width = imagined_high - imagined_low")
+cells = runs.groupby(["task", "expert", "trial_episodes"]).agg({"covered": "mean", "width": "median"})
+show(mean_table(load("default"), "return"), mean_table(load("default"), "imagined_return"))
+show(cells.reset_index(), runs.groupby("task")["covered"].mean().reset_index())
