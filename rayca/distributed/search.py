@@ -50,7 +50,9 @@ def run_search(grid: Grid, search: Search, record: Record, observer: Observer) -
         observer.advanced(1)
 
     run_trials(
-        tune.with_parameters(search_trial, base=base, data=grid.data),
+        tune.with_resources(
+            tune.with_parameters(search_trial, base=base, data=grid.data), tune.PlacementGroupFactory(needs)
+        ),
         needs,
         {},
         on_end=keep,

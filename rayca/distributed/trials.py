@@ -85,7 +85,7 @@ def run_trials(
         tempfile.TemporaryDirectory(prefix="rayca-tune-", ignore_cleanup_errors=True) as scratch,
     ):
         tune.Tuner(
-            tune.with_resources(trainable, tune.PlacementGroupFactory(needs)),
+            trainable,
             param_space=space,
             tune_config=tune.TuneConfig(
                 reuse_actors=True, trial_dirname_creator=lambda trial: trial.trial_id, **settings

@@ -32,6 +32,10 @@ _CLUSTER_SLOTS = 16  # a cluster may grow, so its packs are cut for at least thi
 class Runs(tune.Trainable):
     """Does one pack of runs. The actor is kept for the next pack, since starting one takes seconds."""
 
+    @classmethod
+    def default_resource_request(cls, config: dict[str, Any]) -> tune.PlacementGroupFactory:
+        return tune.PlacementGroupFactory(config["needs"])
+
     def setup(self, config: dict[str, Any]) -> None:
         self.packs, self.data, self.folder, self.marker = ray.get(config["shared"])
         self.reset_config(config)
@@ -102,7 +106,11 @@ def _run_packs(packs: list[list[Run]], needs: list[Bundle], shared: tuple[Any, .
     if not packs:
         return
     names = [each[0].name + (f"+{len(each) - 1}" if len(each) > 1 else "") for each in packs]
-    space = {"pack": tune.grid_search(range(len(packs))), "shared": ray.put(([*map(ray.put, packs)], *shared))}
+    space = {
+        "pack": tune.grid_search(range(len(packs))),
+        "needs": needs,
+        "shared": ray.put(([*map(ray.put, packs)], *shared)),
+    }
     run_trials(Runs, needs, space, on_result=progress, trial_name_creator=lambda trial: names[trial.config["pack"]])
     if progress.refusal:
         raise progress.refusal
