@@ -7,10 +7,10 @@ import tempfile
 import time
 from pathlib import Path
 
-import rayca
 from benchmarks.measuring import Figures
 
 RAYCA = str(Path(sys.executable).with_name("rayca"))
+_COMPILE = "import rayca; rayca.fit(trial=rayca.collect('tiger', episodes=4), states=2, updates=3, learner='dqn')"
 _READ = (
     "import sys, time, {0}; {2}; started = time.perf_counter(); {1}(sys.argv[1]); print(time.perf_counter() - started)"
 )
@@ -33,22 +33,33 @@ def help() -> Figures:
 def fits() -> Figures:
     """From files to a policy and its report. A latent fit includes both baselines."""
     cases = {
-        "door": (("door", "noisy_good", 1000), {"episodes": 200}, ()),
-        "tiger, single": (("tiger", "noisy_good", 8192), {"episodes": 4}, ("--set", "preset=single")),
-        "tiger": (("tiger", "noisy_good", 8192), {"episodes": 32}, ()),
-        "gridworld": (("gridworld", "shortest_path", 8192), {"episodes": 128}, ()),
-        "cartpole-windy-hd": (("cartpole-windy-hd", None, 0), {"steps": 6000}, ()),
-        "inventory": (("inventory", None, 0), {"steps": 8000}, ()),
+        "door": (("door", "noisy_good", 1000), ("--episodes", 200), ()),
+        "tiger, single": (("tiger", "noisy_good", 8192), ("--episodes", 4), ("--set", "preset=single")),
+        "tiger": (("tiger", "noisy_good", 8192), ("--episodes", 32), ()),
+        "gridworld": (("gridworld", "shortest_path", 8192), ("--episodes", 128), ()),
+        "cartpole-windy-hd": (("cartpole-windy-hd", None, 0), ("--steps", 6000), ()),
+        "inventory": (("inventory", None, 0), ("--steps", 8000), ()),
     }
-    rayca.fit(
-        trial=rayca.collect("tiger", episodes=4), states=2, updates=3, learner="dqn", learner_steps=2000
-    )  # compiles
     found = {}
     with tempfile.TemporaryDirectory() as folder:
+        # A child inherits its parent's peak memory, so this process only starts others.
+        cost(sys.executable, "-c", _COMPILE)
         for name, ((task, expert, size), trial, options) in cases.items():
-            rayca.collect(task, **trial, seed=1000, out=f"{folder}/trial.csv")
+            cost(RAYCA, "collect", task, *trial, "--seed", 1000, "--out", f"{folder}/trial.csv")
             if expert:
-                rayca.collect(task, episodes=size, expert=expert, seed=1000, out=f"{folder}/log.csv")
+                cost(
+                    RAYCA,
+                    "collect",
+                    task,
+                    "--episodes",
+                    size,
+                    "--expert",
+                    expert,
+                    "--seed",
+                    1000,
+                    "--out",
+                    f"{folder}/log.csv",
+                )
             files = "--trial", f"{folder}/trial.csv", *(("--log", f"{folder}/log.csv") if expert else ())
             used = cost(RAYCA, "fit", *files, *options, "--seed", 1000, "--out", f"{folder}/out", "--json")
             found[name] = {key: used[key] for key in ("cpu_seconds", "peak_megabytes")}

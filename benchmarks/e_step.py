@@ -93,7 +93,7 @@ def peers() -> Figures:
         row = {"seconds": seconds, "share_of_matrix_rate": operations / seconds / rate}
         theirs = {}
         for peer in (hmmlearn, dynamax):
-            theirs[peer.__name__], (their_score, their_counts) = fastest(peer(model, episodes), 2)
+            theirs[peer.__name__], (their_score, their_counts) = fastest(peer(model, episodes), 6)
             np.testing.assert_allclose(their_score, score, rtol=1e-4)
             np.testing.assert_allclose(their_counts, counts, rtol=5e-3, atol=1e-3)
         three = fastest(ours(*problem(states, actions=3)), 20)[0]
@@ -110,11 +110,11 @@ def peers() -> Figures:
 def threads() -> Figures:
     found = {}
     for states in (32, 128):
-        step, seconds = ours(*problem(states, episodes=8192)), []
-        for count in (1, 2):
+        step, seconds = ours(*problem(states, episodes=8192)), {1: np.inf, 2: np.inf}
+        for count in [1, 2] * 4:  # in turns, since a shared machine's speed drifts
             with using(Workers(count)):
-                seconds.append(fastest(step, 8, time.perf_counter)[0])
-        found[f"speed_up_at_{states}_states"] = seconds[0] / seconds[1]
+                seconds[count] = min(seconds[count], fastest(step, 512 // states, time.perf_counter)[0])
+        found[f"speed_up_at_{states}_states"] = seconds[1] / seconds[2]
     return found
 
 

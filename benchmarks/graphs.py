@@ -71,7 +71,9 @@ def pcmci(table: pd.DataFrame, truth: Edges, linear: bool) -> tuple[float, int]:
     test = ParCorr() if linear else CMIknn(significance="fixed_thres", workers=1)
     search = PCMCI(DataFrame(series, analysis_mode="multiple"), test)
     level = 0.05 if linear else 0.01
-    seconds, result = timed(partial(search.run_pcmci, links, tau_min=1, tau_max=1, pc_alpha=level, alpha_level=level))
+    seconds, result = timed(
+        partial(search.run_pcmci, link_assumptions=links, tau_min=1, tau_max=1, pc_alpha=level, alpha_level=level)
+    )
     evidence = np.abs(result["val_matrix"][:, :, 1])
     graphs = [{(names[i], names[j]) for i, j in np.argwhere(evidence > cut)} for cut in np.unique(evidence)]
     return seconds, min(len(truth ^ edges) for edges in graphs)

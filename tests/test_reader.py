@@ -113,6 +113,12 @@ def test_a_fault_is_named_with_its_place(reading, content, columns, message):
         reading(content, **columns)
 
 
+def test_a_word_far_down_a_large_file_leaves_its_numbers_as_written(reading):
+    rows = [f"{at % 900 + 1},{at % 7}25;a" for at in range(600_000)]
+    episodes = reading("\n".join(["obs;action", "0,5;a", *rows, "NA;a"]))
+    assert episodes.observations[2::2][[0, 1, -2], 0].tolist() == [1.025, 2.125, 600.125]
+
+
 def test_another_encoding_is_read_when_named(reading):
     episodes = reading(CLEAN.replace("calm", "très").encode("cp1252"), encoding="cp1252")
     assert episodes.schema.observations[1].labels == ("tense", "très")

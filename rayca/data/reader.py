@@ -180,7 +180,7 @@ def _assemble(schema: Schema, part: _Part, observed: list[Array], taken: list[Ar
         schema,
         line.lengths,
         observations,
-        np.column_stack([values[steps] for values in taken]),
+        np.column_stack([values[steps] for values in taken]) if taken[1:] else taken[0][steps, None],
         rewards[0] if rewards else np.zeros(len(steps)),
         line.terminated,
         np.full(count, part.confounded),

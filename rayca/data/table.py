@@ -8,13 +8,12 @@ import os
 import re
 import warnings
 import zlib
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
-from typing import IO, Any, TypeAlias
+from typing import Any, TypeAlias
 from zipfile import BadZipFile, ZipFile
 
 import numpy as np
@@ -24,6 +23,7 @@ import pyarrow as pa
 from rayca.data import minari_datasets
 from rayca.data.arrays import arrays_to_frame
 from rayca.data.columns import Columns, Roles, find_roles
+from rayca.data.delimited import HEADER_WITHIN, header_row, read_delimited, too_wide
 from rayca.data.parquet import Piece, open_parquet, read_columns
 from rayca.errors import InputError, printable, quoted
 from rayca.store import MAX_UNPACKED_BYTES
@@ -32,9 +32,7 @@ Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame | Mapping[str, Any] | 
 
 MAX_ROWS = 50_000_000
 
-_SEPARATORS = ("\t", ";", ",", "|", " ")
 _SAMPLE_LINES = 2000
-_HEADER_WITHIN = 30
 _LIBRARY_ERRORS = (OSError, ValueError, EOFError, LookupError, zlib.error, csv.Error, BadZipFile, pa.ArrowException)
 
 
@@ -130,18 +128,11 @@ def _explained(file: str, columns: Columns) -> Iterator[None]:
         ) from None
     except (*_LIBRARY_ERRORS, pd.errors.ParserWarning) as error:
         if ragged := re.search(r"Expected (\d+) fields in line (\d+), saw (\d+)", str(error)):
-            raise _too_wide(file, int(ragged[2]), int(ragged[3]), int(ragged[1])) from None
+            raise too_wide(file, int(ragged[2]), int(ragged[3]), int(ragged[1])) from None
         raise InputError(
             f"{file}: it cannot be read ({printable(str(error).strip()[:200])}).\n"
             "Export it again as CSV, Parquet, JSON Lines or xlsx."
         ) from None
-
-
-def _too_wide(file: str, row: int, cells: int, expected: int) -> InputError:
-    return InputError(
-        f"{file}, row {row}: it has {cells} cells, and the header has {expected}.\n"
-        "Put quotes around a cell that holds the separator."
-    )
 
 
 def _starts_with(path: Path, magic: bytes) -> bool:
@@ -173,85 +164,30 @@ def _load_sheet(path: Path, file: str, columns: Columns) -> Table:
         )
     if cells.empty:
         raise InputError(f"{file}: the first sheet is empty.\nMove the table to the first sheet.")
-    rows = [[str(cell) for cell in row.dropna()] for _, row in cells.head(_HEADER_WITHIN).iterrows()]
-    header = _header_row(rows, columns)
+    rows = [[str(cell) for cell in row.dropna()] for _, row in cells.head(HEADER_WITHIN).iterrows()]
+    header = header_row(rows, columns)
     frame = cells.iloc[header + 1 :].set_axis(list(cells.iloc[header].fillna("")), axis=1)
     return _table(file, frame.infer_objects(), columns, first_row=header + 2)
 
 
-def _open_text(path: Path, columns: Columns) -> IO[str]:
-    opener: Any = gzip.open if _starts_with(path, b"\x1f\x8b") else open
-    return opener(path, "rt", encoding="utf-8-sig" if columns.encoding.lower() == "utf-8" else columns.encoding)
-
-
 def _load_text(path: Path, file: str, columns: Columns) -> Table:
-    with _open_text(path, columns) as text:
+    zipped = _starts_with(path, b"\x1f\x8b")
+    opening: dict[str, Any] = {"encoding": "utf-8-sig" if columns.encoding.lower() == "utf-8" else columns.encoding}
+    opener: Any = gzip.open if zipped else open
+    with opener(path, "rt", **opening) as text:
         lines = list(islice(text, _SAMPLE_LINES))
-        if not any(line.strip() for line in lines):
-            raise InputError(f"{file}: the file is empty.\nExport the table again.")
-        if any("\0" in line for line in lines):
-            raise UnicodeError
-        if len(lines) == _SAMPLE_LINES:  # later rows may be longer, so only a file far past the limit is refused here
-            rows_if_alike = path.stat().st_size * len(lines) / sum(map(len, lines))
-            _check_rows(file, rows_if_alike if rows_if_alike > 2 * MAX_ROWS else 0, "about ")
-        text.seek(0)
-        if lines[0].lstrip().startswith("{"):
-            frame = pd.read_json(text, lines=True, dtype=False, precise_float=True)
-            return _table(file, frame, columns, first_row=1)
-        separator, rows, header = _layout(lines, columns)
-        names = [cell.strip() for cell in rows[header]]
-        roles = find_roles(columns, names, file)
-        sample = {name: [row[at] for row in rows[header + 1 :] if at < len(row)] for at, name in enumerate(names)}
-        decimal = columns.decimal or _decimal_mark(separator, [cell for name in roles.names for cell in sample[name]])
-        # Keys and labels stay text, so that 1.10 and 007 are not retyped.
-        labelled = [*roles.episode, *roles.domain, *(n for n in roles.action + roles.obs if len(set(sample[n])) < 100)]
-        width = max(len(row) for row in rows[header:] if not any(row[len(names) :]))
-        for number, row in enumerate(rows[header:], header + 1):
-            if len(row) > width:
-                raise _too_wide(file, number, len(row), len(names))
-        frame = pd.read_csv(
-            text,
-            sep=separator,
-            decimal=decimal or ".",
-            skiprows=header + 1,
-            names=range(width),
-            index_col=False,
-            dtype={names.index(name): object for name in labelled},
-            keep_default_na=False,
-            na_values=[""],
-            skipinitialspace=True,
-            skip_blank_lines=False,
-            low_memory=False,
-            nrows=MAX_ROWS + 1,
-        )
-    return _table(file, frame.iloc[:, : len(names)].set_axis(names, axis=1), columns, header + 2, decimal)
-
-
-def _layout(lines: list[str], columns: Columns) -> tuple[str, list[list[str]], int]:
-    """Return the separator, the sample's rows and the position of the header among them."""
-    candidates = []
-    for separator in _SEPARATORS:
-        rows = list(csv.reader(lines[:_HEADER_WITHIN], delimiter=separator, skipinitialspace=True))
-        header = _header_row(rows, columns)
-        widths = [len(row) for row in rows[header:] if any(row)] or [0]
-        regular = widths[0] > 1 and widths.count(widths[0]) > len(widths) / 2
-        candidates.append(
-            (columns.names_an_action(rows[header]), regular, separator != " ", widths[0], separator, header)
-        )
-    *_, separator, header = max(candidates)
-    return separator, list(csv.reader(lines, delimiter=separator, skipinitialspace=True)), header
-
-
-def _header_row(rows: Sequence[Sequence[str]], columns: Columns) -> int:
-    """The header is the first row that names an action or, failing that, the first as wide as most."""
-    filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
-    usual = Counter(count for count in filled if count).most_common(1)
-    wide = [at for at, count in enumerate(filled) if usual and count >= usual[0][0]] or [0]
-    naming = [at for at, row in enumerate(rows) if columns.names_an_action(row)]
-    return ([at for at in naming if at in wide] or naming or wide)[0]
-
-
-def _decimal_mark(separator: str, cells: Sequence[str]) -> str | None:
-    """A comma counts as the decimal mark only where some cell, unlike 1,234, can mean nothing else."""
-    certain = re.compile(r"[+-]?(0,\d+|\d{4,},\d+|\d+,(\d{1,2}|\d{4,}))([eE][+-]?\d+)?")
-    return "," if separator != "," and any(certain.fullmatch(cell.strip()) for cell in cells) else None
+    if not any(line.strip() for line in lines):
+        raise InputError(f"{file}: the file is empty.\nExport the table again.")
+    if any("\0" in line for line in lines):
+        raise UnicodeError
+    # Later rows may be longer or shorter, so this is rough. Counting them while reading is exact, but slower.
+    rows = path.stat().st_size * len(lines) / sum(map(len, lines))
+    _check_rows(file, rows if rows > 2 * MAX_ROWS else 0, "about ")
+    opening |= {
+        "compression": "gzip" if zipped else None,
+        "nrows": MAX_ROWS + 1 if zipped or rows > MAX_ROWS / 2 else None,
+    }
+    if lines[0].lstrip().startswith("{"):
+        return _table(file, pd.read_json(path, lines=True, dtype=False, precise_float=True, **opening), columns, 1)
+    frame, first_row, decimal = read_delimited(path, file, lines, columns, **opening)
+    return _table(file, frame, columns, first_row, decimal)

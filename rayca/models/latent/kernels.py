@@ -69,7 +69,8 @@ def forward_backward(tables: Tables, data: Sequences, episodes: Array, weights: 
     for episode in episodes:
         rows = data.starts[episode + 1] - data.starts[episode]
         longest, total = max(longest, rows), total + rows
-    capacity = max(longest, min(total, CHUNK_ROWS))
+    # Long episodes get a larger chunk, or too few would go side by side to fill a product.
+    capacity = max(longest, min(total, max(CHUNK_ROWS, min(16 * longest, 16 * CHUNK_ROWS))))
     work = _Work(_empty(capacity, states), _empty(capacity, states), _empty(capacity, states))
     log_likelihood = np.zeros(len(episodes))
     first = 0

@@ -1,0 +1,103 @@
+"""Delimited text: finding its separator, header and decimal mark, and reading its cells."""
+
+from __future__ import annotations
+
+import csv
+import re
+import warnings
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+
+from rayca.data.columns import Columns, find_roles
+from rayca.errors import InputError
+
+HEADER_WITHIN = 30
+_TEXT = pd.ArrowDtype(pa.string())  # twice as fast to read as str
+_SEPARATORS = ("\t", ";", ",", "|", " ")
+
+
+def read_delimited(
+    path: Path, file: str, lines: list[str], columns: Columns, **opening: Any
+) -> tuple[pd.DataFrame, int, str | None]:
+    """Return the cells, the number of their first row, and the decimal mark. `lines` are the file's first ones."""
+    separator, rows, header = _layout(lines, columns)
+    names = [cell.strip() for cell in rows[header]]
+    roles = find_roles(columns, names, file)
+    sample = {name: [row[at] for row in rows[header + 1 :] if at < len(row)] for at, name in enumerate(names)}
+    decimal = columns.decimal or _decimal_mark(separator, [cell for name in roles.names for cell in sample[name]])
+    width = max(len(row) for row in rows[header:] if not any(row[len(names) :]))
+    for number, row in enumerate(rows[header:], header + 1):
+        if len(row) > width:
+            raise too_wide(file, number, len(row), len(names))
+    spaced = separator == " " or any(f"{separator} " in line or line.startswith(" ") for line in lines)
+
+    def read(as_text: list[str]) -> pd.DataFrame:
+        with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
+            frame = pd.read_csv(
+                path,
+                sep=separator,
+                decimal=decimal or ".",
+                skiprows=header + 1,
+                names=range(width),
+                index_col=False,
+                dtype={names.index(name): _TEXT for name in as_text},
+                keep_default_na=False,
+                na_values=[""],
+                skipinitialspace=spaced,
+                skip_blank_lines=False,
+                **opening,
+            )
+        return frame.iloc[:, : len(names)].set_axis(names, axis=1)
+
+    # Keys and labels stay text, so that 1.10 and 007 are not retyped.
+    labelled = [*roles.episode, *roles.domain, *(n for n in roles.action + roles.obs if len(set(sample[n])) < 100)]
+    frame = read(labelled)
+    # pandas types a large file piece by piece. A column whose pieces disagree is read again, as it was written.
+    mixed = [
+        name
+        for name in roles.names
+        if frame[name].dtype == object and pd.api.types.infer_dtype(frame[name]) != "boolean"
+    ]
+    return read(labelled + mixed) if mixed else frame, header + 2, decimal
+
+
+def too_wide(file: str, row: int, cells: int, expected: int) -> InputError:
+    return InputError(
+        f"{file}, row {row}: it has {cells} cells, and the header has {expected}.\n"
+        "Put quotes around a cell that holds the separator."
+    )
+
+
+def _layout(lines: list[str], columns: Columns) -> tuple[str, list[list[str]], int]:
+    """Return the separator, the sample's rows and the position of the header among them."""
+    candidates = []
+    for separator in _SEPARATORS:
+        rows = list(csv.reader(lines[:HEADER_WITHIN], delimiter=separator, skipinitialspace=True))
+        header = header_row(rows, columns)
+        widths = [len(row) for row in rows[header:] if any(row)] or [0]
+        regular = widths[0] > 1 and widths.count(widths[0]) > len(widths) / 2
+        candidates.append(
+            (columns.names_an_action(rows[header]), regular, separator != " ", widths[0], separator, header)
+        )
+    *_, separator, header = max(candidates)
+    return separator, list(csv.reader(lines, delimiter=separator, skipinitialspace=True)), header
+
+
+def header_row(rows: Sequence[Sequence[str]], columns: Columns) -> int:
+    """The header is the first row that names an action or, failing that, the first as wide as most."""
+    filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
+    usual = Counter(count for count in filled if count).most_common(1)
+    wide = [at for at, count in enumerate(filled) if usual and count >= usual[0][0]] or [0]
+    naming = [at for at, row in enumerate(rows) if columns.names_an_action(row)]
+    return ([at for at in naming if at in wide] or naming or wide)[0]
+
+
+def _decimal_mark(separator: str, cells: Sequence[str]) -> str | None:
+    """A comma counts as the decimal mark only where some cell, unlike 1,234, can mean nothing else."""
+    certain = re.compile(r"[+-]?(0,\d+|\d{4,},\d+|\d+,(\d{1,2}|\d{4,}))([eE][+-]?\d+)?")
+    return "," if separator != "," and any(certain.fullmatch(cell.strip()) for cell in cells) else None
