@@ -19,7 +19,7 @@ install: .venv/installed
 	touch $@
 
 test: lint
-	OMP_NUM_THREADS=1 $(RAY_WRAPPER) $(BIN)/pytest -q
+	OMP_NUM_THREADS=1 $(RAY_WRAPPER) $(BIN)/pytest -q --numprocesses 2 --dist loadgroup
 
 lint: install
 	$(BIN)/ruff check .

@@ -125,12 +125,12 @@ def test_an_exported_policy_picks_what_rllibs_own_does_and_has_learned(name, run
     from rayca.policies.greedy import mean_return
 
     world, rng = task_world(make_task("cartpole-noisy-sd")), np.random.default_rng(0)
-    with rllib.built(name, Lesson(world, 0.95, 1.0, steps=4000, env_runners=runners), rng) as (algorithm, choices):
-        while algorithm.train()["num_env_steps_sampled_lifetime"] < 8000:
-            pass
+    with rllib.built(name, Lesson(world, 0.95, 20.0, steps=20_000, env_runners=runners), rng) as (algorithm, choices):
         module, features = algorithm.get_module(), rng.normal(size=(500, 4)).astype(np.float32)
+        # RLlib's seed does not fix its course, so it has a budget and no exact step count. Random play returns 22.
+        while mean_return(world, rllib.export(module, choices), 100, 0) < 60:
+            assert algorithm.train()["num_env_steps_sampled_lifetime"] < 40_000
         output, rule = module.forward_inference({"obs": torch.tensor(features)}), rllib.export(module, choices)
     theirs = output["actions"] if "actions" in output else output["action_dist_inputs"].argmax(dim=1)
     assert len(set(theirs.tolist())) > 1
     assert rule.choose(features, 1)[:, 0].tolist() == theirs.tolist()
-    assert mean_return(world, rule, 500, 0) > 40  # random play returns 22
