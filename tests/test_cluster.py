@@ -45,7 +45,12 @@ def count(folder):
 
 def start(undisturbed, out, *options, env=None):
     command = BIN / "rayca", "sweep", undisturbed / "grid.yaml", "--out", out, "--json", *options
-    return psutil.Popen(command, env=env, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, start_new_session=True)
+    # Tests run in a shell's background ignore Ctrl-C, and a child would inherit that. It inherits no handler.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        return psutil.Popen(command, env=env, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, start_new_session=True)
+    finally:
+        signal.signal(signal.SIGINT, before)
 
 
 def advance(sweep, out, runs=8):

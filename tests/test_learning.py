@@ -111,14 +111,15 @@ def test_a_policy_from_random_play_balances_in_a_domain_that_it_never_saw(cartpo
     assert value["rests_on"] == "the model"
 
 
-def test_far_out_a_small_file_or_a_warm_start_mends_the_policy(cartpole):
+def test_far_out_a_small_file_places_the_site_and_either_transfer_balances_there(cartpole):
     def remote(fitted):
         return rayca.evaluate(fitted, TASK, domain="remote", episodes=200)["return"]
 
-    zero_shot = remote(cartpole)
+    # Zero-shot is no yardstick this far out: it swings from 8 to 198 between fits, and with the processor's round-off.
     refitted = rayca.transfer(cartpole, rayca.collect(TASK, steps=200, domain="remote"))
-    assert zero_shot < 150
-    assert remote(refitted) > (zero_shot + 200) / 2
+    short_pole, _, long_pole = cartpole.model.dynamics.embeddings
+    assert (refitted.model.dynamics.embeddings[0] - short_pole) @ (short_pole - long_pole) > 0
+    assert remote(refitted) > 190
     assert refitted.model.dynamics.mechanism is cartpole.model.dynamics.mechanism
     warm = rayca.transfer(cartpole, task=TASK, target="remote", learner_steps=6000)
     assert remote(warm) > max(score for _, score in warm.summary["warm_start"]["curves"]["from scratch"])
