@@ -13,7 +13,9 @@ from scipy import stats
 
 import rayca
 from rayca.report import tables
+from rayca.report.curves import learning_curves
 from rayca.report.statistics import mean_interval, rank_biserial, size_to_reach
+from rayca.report.study import Study
 from tests.systems import simulate
 from tests.test_sweep import DOOR, rows
 
@@ -55,6 +57,13 @@ def test_a_report_over_both_sizes_writes_every_figure_and_table_and_survives_com
     summary = pd.read_csv(Path(result["files"], "summary.csv")).query("metric == 'js'").set_index(keys)["mean"]
     assert summary.to_dict() == pytest.approx(before.groupby(keys)["js"].mean().to_dict())
     assert "too few seeds" in result["warnings"][0]
+
+
+def test_a_figure_says_when_it_leaves_settings_out(tmp_path):
+    config = {"task": "door", "settings": {"preset": "single", "method": "no-obs", "updates": 2}, "seeds": 1}
+    for most, note in ((24, ""), (25, "The first 24 of 25 settings; the tables hold them all.")):
+        rayca.sweep(config, tmp_path, serial=True, trial_episodes=[4, 8], states=list(range(1, most + 1)))
+        assert learning_curves(Study.load([tmp_path]), "return").get_supxlabel() == note
 
 
 def test_settings_can_be_compared_as_methods_are(tmp_path):

@@ -10,22 +10,23 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from rayca.report.drawing import COLOURS, MARKERS, as_png, house_style
+from rayca.report.drawing import COLOURS, MARKERS, as_png, house_style, note_omitted
 from rayca.report.statistics import mean_interval
 from rayca.report.study import ALPHA, METRICS, Cell, Study, cell_name, plain
 
-MAX_PANELS = 24
+_MAX_PANELS = 24
 _DISTANCE = {"near": 1, "far": 2, "remote": 3}
 
 
 def learning_curves(study: Study, metric: str) -> Figure:
     """Return a panel for each combination of the settings that are not on the x axis."""
     along = _x_axis(study)
-    panels = [
+    cells = [
         (cell, rows)
         for cell, rows in study.cells([key for key in study.keys if key != along])
         if rows[metric].notna().any()
-    ][:MAX_PANELS]
+    ]
+    panels = cells[:_MAX_PANELS]
     columns = min(len(panels), 2)
     rows = -(-len(panels) // columns)
     with house_style():
@@ -42,6 +43,7 @@ def learning_curves(study: Study, metric: str) -> Figure:
             loc="outside upper center",
             ncols=4 if max(map(len, legend)) < 16 else 1 + columns,
         )
+        note_omitted(figure, len(panels), len(cells))
         return figure
 
 

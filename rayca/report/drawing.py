@@ -23,6 +23,11 @@ def house_style() -> Iterator[None]:
         yield
 
 
+def note_omitted(figure: Figure, drawn: int, total: int) -> None:
+    if drawn < total:
+        figure.supxlabel(f"The first {drawn} of {total} settings; the tables hold them all.", fontsize=10)
+
+
 def as_png(figure: Figure) -> bytes:
     return _saved(figure, format="png", dpi=150)
 

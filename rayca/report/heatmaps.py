@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 
-from rayca.report.drawing import house_style
+from rayca.report.drawing import house_style, note_omitted
 from rayca.report.study import ALPHA, METRICS, Study, cell_name
 from rayca.tasks import TASKS
 
@@ -27,7 +27,8 @@ def spans_both_sizes(study: Study) -> bool:
 
 def size_heatmaps(study: Study, metric: str) -> Figure:
     """Return, for each other setting, a row: each method's mean, then the first method's lead over each other one."""
-    cells = list(study.cells([key for key in study.keys if key not in SIZES]))[:_MAX_ROWS]
+    settings = list(study.cells([key for key in study.keys if key not in SIZES]))
+    cells = settings[:_MAX_ROWS]
     first, *baselines = study.methods
     log, trial = (sorted(study.rows[key].dropna().astype(int).unique()) for key in SIZES)
     grid = pd.MultiIndex.from_product([study.methods, log, trial])
@@ -67,6 +68,7 @@ def size_heatmaps(study: Study, metric: str) -> Figure:
         if baselines:
             label = f"blue: {first} is better; dot: p < {ALPHA}"
             figure.colorbar(lead, ax=panels[:, len(study.methods) :], location="top", label=label, aspect=27)
+        note_omitted(figure, len(cells), len(settings))
         return figure
 
 

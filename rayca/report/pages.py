@@ -12,7 +12,7 @@ from rayca.experiment.fitted import Fit
 from rayca.models.structural.graph import Graph
 from rayca.models.structural.model import StructuralModel
 from rayca.report import heatmaps, tables, wording
-from rayca.report.curves import MAX_PANELS, learning_curves, training_curves
+from rayca.report.curves import learning_curves, training_curves
 from rayca.report.drawing import as_pdf, as_png
 from rayca.report.graph_figure import graph_figure
 from rayca.report.interval_figure import interval_figure
@@ -58,9 +58,7 @@ def sweep_files(study: Study) -> tuple[bytes, dict[str, bytes]]:
         ]
         for name, table in found.items()
     }
-    page = render(
-        "sweep.html", study=study, metrics=METRICS, files=files, by_size=by_size, max_panels=MAX_PANELS, **records
-    )
+    page = render("sweep.html", study=study, metrics=METRICS, files=files, by_size=by_size, **records)
     return page, files
 
 
