@@ -1,0 +1,7 @@
+"""Returns on tiger with six states, and on the gridworld with episodes of 50 steps."""
+
+from experiment import load, show
+
+from rayca.report.tables import mean_table
+
+show(mean_table(load("departures"), "return", "trial_episodes"))
