@@ -64,7 +64,8 @@ def run_here(section: str) -> None:
     found = getattr(importlib.import_module(f"benchmarks.{module}"), function)() | {"peak_megabytes": peak_megabytes()}
     found = json.loads(json.dumps(found), parse_float=lambda text: float(f"{float(text):.4g}"))
     kept = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
-    RESULTS.write_text(json.dumps(kept | {"machine": machine(), section: found}, indent=1) + "\n")
+    described = kept.get("machine", {}) | machine()  # other sections may have used peers that are not installed now
+    RESULTS.write_text(json.dumps(kept | {"machine": described, section: found}, indent=1) + "\n")
     print(section, json.dumps(found), flush=True)
 
 

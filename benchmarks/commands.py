@@ -11,9 +11,12 @@ from benchmarks.measuring import Figures
 
 RAYCA = str(Path(sys.executable).with_name("rayca"))
 _COMPILE = "import rayca; rayca.fit(trial=rayca.collect('tiger', episodes=4), states=2, updates=3, learner='dqn')"
-_READ = (
-    "import sys, time, {0}; {2}; started = time.perf_counter(); {1}(sys.argv[1]); print(time.perf_counter() - started)"
-)
+_READ = """
+import sys, time, {modules}
+started = time.perf_counter()
+{function}(sys.argv[1])
+print(time.perf_counter() - started)
+"""
 
 
 def cost(*command: object) -> Figures:
@@ -72,42 +75,26 @@ def reading() -> Figures:
     idle = cost(sys.executable, "-c", "import rayca.data.reader")["peak_megabytes"]
     with tempfile.TemporaryDirectory() as folder:
         for kind in ("csv", "parquet"):
-            ours = []
+            file, ours = f"{folder}/log.{kind}", []
             for episodes in (19_608, 196_079):
-                file = f"{folder}/log.{kind}"
                 cost(RAYCA, "collect", "tiger", "--episodes", episodes, "--expert", "noisy_good", "--out", file)
-                loaded = "import rayca.data.reader, rayca.experiment.config"
-                ours.append(
-                    min(
-                        (
-                            cost(sys.executable, "-c", _READ.format("rayca", "rayca.read", loaded), file)
-                            for _ in range(2)
-                        ),
-                        key=_seconds,
-                    )
-                )
-            theirs = min(
-                _seconds(
-                    cost(
-                        sys.executable,
-                        "-c",
-                        _READ.format("pandas", f"pandas.read_{kind}", "import pyarrow.dataset, pyarrow.parquet"),
-                        file,
-                    )
-                )
-                for _ in range(2)
-            )
+                ours.append(_fastest_read("rayca.read", "rayca.data.reader, rayca.experiment.config", file))
+            small, large = ours
+            theirs = _fastest_read(f"pandas.read_{kind}", "pandas, pyarrow.dataset, pyarrow.parquet", file)
             found[kind] = {
-                "seconds": _seconds(ours[1]),
-                "times_pandas": _seconds(ours[1]) / theirs,
-                "peak_megabytes": ours[1]["peak_megabytes"],
+                "seconds": large["seconds"],
+                "times_pandas": large["seconds"] / theirs["seconds"],
+                "peak_megabytes": large["peak_megabytes"],
                 "ten_times_the_rows": {
-                    "time": _seconds(ours[1]) / _seconds(ours[0]),
-                    "memory": (ours[1]["peak_megabytes"] - idle) / (ours[0]["peak_megabytes"] - idle),
+                    "time": large["seconds"] / small["seconds"],
+                    "memory": (large["peak_megabytes"] - idle) / (small["peak_megabytes"] - idle),
                 },
             }
     return found
 
 
-def _seconds(used: Figures) -> float:
-    return float(used["output"])
+def _fastest_read(function: str, modules: str, file: str) -> Figures:
+    """The best of five: on a virtual machine, memory that has lain idle can take longer to touch than the reading."""
+    program = _READ.format(function=function, modules=modules)
+    runs = [cost(sys.executable, "-c", program, file) for _ in range(5)]
+    return min((run | {"seconds": float(run["output"])} for run in runs), key=lambda run: run["seconds"])

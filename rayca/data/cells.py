@@ -46,14 +46,14 @@ class Cells:
                 f"{self.table.file}, column {quoted(self.name)}: its cells are lists or records.\n"
                 "Give each value a column of its own."
             ) from None
-        return codes, list(distinct.tolist())
+        return codes.astype(np.min_scalar_type(-len(distinct) - 1)), distinct.astype(object).tolist()
 
     @cached_property
     def _texts(self) -> list[str]:
         return [str(cell).strip().lower().replace("\u2212", "-") for cell in self.factorised[1]]
 
     def _per_row(self, per_distinct: list[float] | list[bool], when_empty: float) -> Array:
-        return np.array([*per_distinct, when_empty]).take(self.factorised[0])
+        return np.array([*per_distinct, when_empty])[self.factorised[0]]
 
     @cached_property
     def empty(self) -> Array:

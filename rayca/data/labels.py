@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from rayca.core import Array, Column, Label, label_key
 from rayca.data.cells import Cells
@@ -26,7 +27,7 @@ def encode_labels(parts: Sequence[Cells], used: Sequence[Array]) -> tuple[Column
     spellings = []
     for cells, rows in zip(parts, used, strict=True):
         codes, distinct = cells.factorised
-        present = np.flatnonzero(np.bincount(codes[rows], minlength=1))
+        present = np.sort(pd.unique(codes[rows]))
         if len(present) > MAX_LABELS:
             cells.refuse(
                 codes == present[MAX_LABELS],
@@ -41,7 +42,7 @@ def encode_labels(parts: Sequence[Cells], used: Sequence[Array]) -> tuple[Column
     encoded = []
     for cells, rows in zip(parts, used, strict=True):
         recode = np.array([*map(column.encode, cells.labels()), np.nan])
-        encoded.append(recode.take(cells.factorised[0]))
+        encoded.append(recode[cells.factorised[0]])
         encoded[-1][~rows] = np.nan
     return column, encoded
 

@@ -168,21 +168,21 @@ def _filled_labels(parts: Sequence[Cells], rows: Sequence[Array]) -> tuple[Colum
 
 def _assemble(schema: Schema, part: _Part, observed: list[Array], taken: list[Array], sites: list[Array]) -> Episodes:
     line, count = part.timeline, len(part.timeline.starts)
-    steps = line.decisions
+    steps, decided = line.decisions, int(line.lengths.sum())
     # Every episode gets a row for its final observation, whether or not the table has one.
-    listed = np.ones(len(steps) + count, dtype=bool)
-    listed[np.cumsum(line.lengths + 1) - 1] = np.diff(line.starts, append=len(line.order)) > line.lengths
+    listed = np.ones(decided + count, dtype=bool)
+    listed[np.cumsum(line.lengths + 1) - 1] = np.diff(line.starts, append=len(line.acted)) > line.lengths
     observations = np.full((len(listed), len(observed)), np.nan)
     for column, values in enumerate(observed):
-        observations[:, column][listed] = values.take(line.order)
+        observations[:, column][listed] = values[line.order]
     rewards = [part.cells[name].finite(line.acted, _FILL, words=True)[steps] for name in part.table.roles.reward]
     return Episodes(
         schema,
         line.lengths,
         observations,
         np.column_stack([values[steps] for values in taken]) if taken[1:] else taken[0][steps, None],
-        rewards[0] if rewards else np.zeros(len(steps)),
+        rewards[0] if rewards else np.zeros(decided),
         line.terminated,
         np.full(count, part.confounded),
-        sites[0][line.order[line.starts]].astype(np.int64) if sites else np.zeros(count, dtype=np.int64),
+        sites[0][line.order][line.starts].astype(np.int64) if sites else np.zeros(count, dtype=np.int64),
     )

@@ -17,7 +17,7 @@ from rayca.errors import InputError
 class Timeline:
     """Masks are in the table's own order of rows."""
 
-    order: Array  # the rows, episode by episode
+    order: Array | slice  # the rows, episode by episode; a slice spares a sorted table any copying
     starts: Array  # where each episode starts in `order`
     acted: Array  # which rows are decisions, and not final observations
     lengths: Array
@@ -25,8 +25,8 @@ class Timeline:
 
     @property
     def decisions(self) -> Array:
-        """The rows that are decisions, episode by episode."""
-        return self.order[self.acted.take(self.order)]
+        """An index of the rows that are decisions, episode by episode."""
+        return self.acted if isinstance(self.order, slice) else self.order[self.acted[self.order]]
 
 
 def find_timeline(table: Table, cells: dict[str, Cells], one_step: bool) -> Timeline:
@@ -38,7 +38,7 @@ def find_timeline(table: Table, cells: dict[str, Cells], one_step: bool) -> Time
     acted = _decisions(table, cells)
     if one_step or not (roles.episode or roles.time):
         cells[roles.action[0]].require(~acted, "{} is no action", "Fill the cell or remove the row.")
-        return Timeline(np.arange(count), np.arange(count), acted, np.ones(count, dtype=np.int64), terminated)
+        return Timeline(slice(None), np.arange(count), acted, np.ones(count, dtype=np.int64), terminated)
     order, begins = _sort(table, cells)
 
     def in_rows(mask: Array) -> Array:
@@ -55,7 +55,7 @@ def find_timeline(table: Table, cells: dict[str, Cells], one_step: bool) -> Time
     for flags, word in ((terminated, "terminated"), (truncated, "was cut off")):
         if flags.any():
             cells[roles.action[0]].require(
-                acted & in_rows(np.roll(flags.take(order), 1) & ~begins),
+                acted & in_rows(np.roll(flags[order], 1) & ~begins),
                 f"the action {{}} comes after the episode {word}",
                 "Give the later rows an episode of their own (--episode), or flag only the last decision.",
             )
@@ -72,7 +72,7 @@ def _decisions(table: Table, cells: dict[str, Cells]) -> Array:
     return ~np.logical_and.reduce([each.gaps if each.is_numeric else each.empty for each in actions])
 
 
-def _sort(table: Table, cells: dict[str, Cells]) -> tuple[Array, Array]:
+def _sort(table: Table, cells: dict[str, Cells]) -> tuple[Array | slice, Array]:
     """Return the order of the rows and, in that order, which begin an episode."""
     key = np.zeros(len(table.frame), dtype=np.int64)
     for name in (*table.roles.domain, *table.roles.episode):
@@ -81,7 +81,7 @@ def _sort(table: Table, cells: dict[str, Cells]) -> tuple[Array, Array]:
     time = cells[table.roles.time[0]].times() if table.roles.time else np.arange(len(key))
     begins = np.concatenate([[True], key[1:] != key[:-1]])
     if (key[1:] >= key[:-1]).all() and (begins[1:] | (time[1:] > time[:-1])).all():
-        return np.arange(len(key)), begins  # as most files are
+        return slice(None), begins  # as most files are
     order = np.lexsort((time, key))
     begins = np.concatenate([[True], np.diff(key[order]) != 0])
     repeated = np.flatnonzero((np.diff(time[order]) == 0) & ~begins[1:])
@@ -104,4 +104,4 @@ def _ranks(cells: Cells) -> Array:
     texts = pd.Series(distinct, dtype=object).astype(str).str.strip().str.replace(r"^(\d+)\.0$", r"\1", regex=True)
     if codes.min() < 0 or (texts == "").any():
         cells.refuse(cells.empty, "{} does not say where the row belongs", "Fill the cell.")
-    return pd.factorize(texts.str.pad(20), sort=True)[0].take(codes)  # padded, so that 9 comes before 10
+    return pd.factorize(texts.str.pad(20), sort=True)[0][codes]  # padded, so that 9 comes before 10
