@@ -6,7 +6,7 @@ cases:
   - {method: acamda}
   - {method: add-bfl} # no graph
   - {method: add-causal} # no bias loss
-  - {method: bicogan} # neither
+  - {method: bicogan} # neither, and none of our repairs
   - {method: acamda, augment_ratio: 0} # no counterfactuals in the replay buffer
   - {method: acamda, use_domain: false} # no domain embedding
 compare: [augment_ratio, use_domain]
