@@ -4,7 +4,8 @@ from experiment import load, show
 
 from rayca.report.tables import comparison_table, mean_table
 
-show(*(mean_table(load("acamda"), metric) for metric in ("return", "success")))
+study = load("acamda")
+show(*(mean_table(study, metric) for metric in ("return", "success")))
 in_source = load("acamda", "domain == 'source'")
 show(*(mean_table(in_source, metric) for metric in ("samples", "shd", "counterfactual_error", "spread", "pcc")))
 tests = comparison_table(load("acamda", "method != 'acamda-flow'")).query("metric == 'return'")

@@ -4,7 +4,8 @@ from experiment import load, show
 
 from rayca.report.tables import mean_table
 
-runs = load("default").rows.dropna(subset="covered").eval("width = imagined_high - imagined_low")
+study = load("default")
+runs = study.rows.dropna(subset="covered").eval("width = imagined_high - imagined_low")
 cells = runs.groupby(["task", "expert", "trial_episodes"]).agg({"covered": "mean", "width": "median"})
-show(mean_table(load("default"), "return"), mean_table(load("default"), "imagined_return"))
+show(mean_table(study, "return"), mean_table(study, "imagined_return"))
 show(cells.reset_index(), runs.groupby("task")["covered"].mean().reset_index())

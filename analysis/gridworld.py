@@ -4,4 +4,5 @@ from experiment import load, show
 
 from rayca.report.tables import mean_table
 
-show(*(mean_table(load("gridworld"), metric, "trial_episodes") for metric in ("return", "js")))
+study = load("gridworld")
+show(*(mean_table(study, metric, "trial_episodes") for metric in ("return", "js")))

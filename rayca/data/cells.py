@@ -46,7 +46,8 @@ class Cells:
                 f"{self.table.file}, column {quoted(self.name)}: its cells are lists or records.\n"
                 "Give each value a column of its own."
             ) from None
-        return codes.astype(np.min_scalar_type(-len(distinct) - 1)), distinct.astype(object).tolist()
+        narrowest = np.min_scalar_type(-len(distinct) - 1)  # signed, for the -1; a few labels then cost a byte a row
+        return codes.astype(narrowest), distinct.astype(object).tolist()
 
     @cached_property
     def _texts(self) -> list[str]:

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 
 from rayca.core import Array, Column, Label, label_key
 from rayca.data.cells import Cells
@@ -27,7 +26,7 @@ def encode_labels(parts: Sequence[Cells], used: Sequence[Array]) -> tuple[Column
     spellings = []
     for cells, rows in zip(parts, used, strict=True):
         codes, distinct = cells.factorised
-        present = np.sort(pd.unique(codes[rows]))
+        present = np.unique(codes[rows])
         if len(present) > MAX_LABELS:
             cells.refuse(
                 codes == present[MAX_LABELS],
