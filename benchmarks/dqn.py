@@ -9,11 +9,11 @@ import numpy as np
 
 import rayca
 from benchmarks.measuring import SEEDS, Figures, fastest
-from rayca.env import WorldEnv
-from rayca.experiment import train
-from rayca.experiment.config import FitConfig
 from rayca.policies.greedy import standardised, survey
-from rayca.world import Batch, World
+from rayca.simulation.env import WorldEnv
+from rayca.simulation.world import Batch, World
+from rayca.training import learn as train
+from rayca.workflows.config import FitConfig
 
 GOAL, PATIENCE = 190, 60.0
 Picker = Callable[[np.ndarray], np.ndarray]

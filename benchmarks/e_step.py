@@ -7,13 +7,13 @@ from functools import partial
 import numpy as np
 
 from benchmarks.measuring import Figures, allocated_megabytes, fastest, keep_to_one_core
-from rayca.core import Episodes
+from rayca.core.types import Episodes
+from rayca.core.workers import Workers, using
 from rayca.models.latent.corpus import Corpus
 from rayca.models.latent.passes import expected_counts
-from rayca.rollout import rollout
+from rayca.simulation.rollout import rollout
 from rayca.tabular.pomdp import Pomdp
 from rayca.tasks.tables import true_pomdp
-from rayca.workers import Workers, using
 
 SYMBOLS = 8
 EStep = Callable[[], tuple[float, np.ndarray]]

@@ -8,16 +8,16 @@ import numpy as np
 
 import rayca
 from benchmarks.measuring import SEEDS, Figures, fastest, timed
-from rayca.core import Episodes, concatenate
-from rayca.experiment import latent
-from rayca.experiment.collect import collect
-from rayca.experiment.config import FitConfig
+from rayca.core.types import Episodes, concatenate
+from rayca.methods.latent import method as latent
 from rayca.models.latent.corpus import Corpus
 from rayca.models.latent.passes import expected_counts
 from rayca.tabular.alphabet import Alphabet
 from rayca.tabular.pomdp import Pomdp
 from rayca.tasks import make_task
 from rayca.tasks.tiger import EXPERTS
+from rayca.workflows.collect import collect
+from rayca.workflows.config import FitConfig
 
 
 def tiger_data(seed: int) -> Episodes:

@@ -15,13 +15,13 @@ from benchmarks import fits
 from benchmarks.commands import RAYCA
 from benchmarks.measuring import Figures, fastest, peak_megabytes, timed
 from rayca.distributed.actors import on_ray
-from rayca.experiment.collect import collect
 from rayca.experiment.results import read_rows
 from rayca.models.latent.corpus import Corpus
 from rayca.models.latent.layout import Layout
 from rayca.models.latent.passes import Slices, full_pass
 from rayca.tabular.alphabet import Alphabet
 from rayca.tasks import make_task
+from rayca.workflows.collect import collect
 
 
 def seconds_a_run(folder: str) -> float:

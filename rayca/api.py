@@ -11,23 +11,23 @@ from rayca.errors import InputError
 if TYPE_CHECKING:
     import pandas as pd
 
-    from rayca.core import Episodes, Schema
+    from rayca.core.store import Location
+    from rayca.core.types import Episodes, Schema
     from rayca.data.columns import Columns
     from rayca.data.reader import Reading
     from rayca.data.table import Source
-    from rayca.experiment.config import FitConfig
-    from rayca.experiment.fitted import Fit
     from rayca.experiment.sweep import Observer
     from rayca.models.structural.graph import Graph
     from rayca.policies.policy import Policy
-    from rayca.store import Location
+    from rayca.workflows.config import FitConfig
+    from rayca.workflows.fitted import Fit
 
 
 def read(source: Source, **columns: Any) -> Episodes:
     """Read a file or DataFrame. `columns` are the column flags: `obs=["a", "b"]`, `action="dose"` and so on."""
     from rayca.data import reader
     from rayca.data.columns import Columns
-    from rayca.experiment.config import validated
+    from rayca.workflows.config import validated
 
     return reader.read(None, source, validated(Columns, columns, "the columns")).episodes
 
@@ -50,10 +50,10 @@ def collect(
     An `out` that ends in a slash becomes a folder of Parquet files, and the result is then the list of those.
     """
     from rayca.data import writer
-    from rayca.experiment import collect as collecting
-    from rayca.experiment import config
-    from rayca.experiment.collect_files import collect_files
     from rayca.tasks import make_task
+    from rayca.workflows import collect as collecting
+    from rayca.workflows import config
+    from rayca.workflows.collect_files import collect_files
 
     if (episodes is None) == (steps is None):
         raise InputError("the size of the data is not clear.\nGive either --episodes or --steps.")
@@ -89,8 +89,8 @@ def check(
     """Return what was read, how well the actions are covered, and whether log and trial agree. Nothing is fitted."""
     from rayca.data import reader
     from rayca.data.columns import Columns
-    from rayca.experiment import check as checking
-    from rayca.experiment.config import validated
+    from rayca.workflows import check as checking
+    from rayca.workflows.config import validated
 
     return checking.check(reader.read(log, trial, validated(Columns, columns, "the columns"), unconfounded))
 
@@ -111,10 +111,10 @@ def fit(
     `options` are the column flags (`action="dose"`), `method`, and the keys of `--set` (`states=16`).
     With `workers` or `address` the work goes to Ray actors, and gives the same result.
     """
-    from rayca import store
+    from rayca.core import store
     from rayca.data.folder import read_with_folder
-    from rayca.experiment import fit as fitting
-    from rayca.experiment.config import check_ranges
+    from rayca.workflows import fit as fitting
+    from rayca.workflows.config import check_ranges
 
     check_ranges(seed=seed, workers=workers)
     columns, config = _columns_and_config(options)
@@ -144,10 +144,10 @@ def discover(
     """
     from dataclasses import replace
 
-    from rayca import store
+    from rayca.core import store
     from rayca.data import reader
-    from rayca.experiment import structural
-    from rayca.experiment.config import check_ranges
+    from rayca.methods.structural import method as structural
+    from rayca.workflows.config import check_ranges
 
     check_ranges(seed=seed, lags=lags, stride=stride)
     columns, config = _columns_and_config(options)
@@ -175,9 +175,9 @@ def augment(
 ) -> pd.DataFrame:
     """Return `ratio` counterfactuals for each decision, and write them to any `out`: a file, or `minari:ID`."""
     from rayca.data import minari_datasets, writer
-    from rayca.experiment import augment as augmenting
-    from rayca.experiment.config import check_ranges
-    from rayca.experiment.fitted import structural_model
+    from rayca.methods.structural import augment as augmenting
+    from rayca.workflows.config import check_ranges
+    from rayca.workflows.fitted import structural_model
 
     check_ranges(seed=seed)
     if str(out).startswith(minari_datasets.PREFIX):
@@ -190,7 +190,7 @@ def augment(
 
 def load(path: Location) -> Any:
     """Open a fit's folder as a `Fit`, its `policy.zip` as a policy, or its `model.zip` as a model."""
-    from rayca.experiment import fitted
+    from rayca.workflows import fitted
 
     return fitted.load(path)
 
@@ -205,10 +205,10 @@ def evaluate(
     seed: int = 0,
 ) -> dict[str, float]:
     """Score a fit, or a policy alone, in the true task."""
-    from rayca.experiment import evaluate as evaluating
-    from rayca.experiment.config import check_ranges
-    from rayca.experiment.fitted import model_and_policy
     from rayca.tasks import make_task
+    from rayca.workflows import evaluate as evaluating
+    from rayca.workflows.config import check_ranges
+    from rayca.workflows.fitted import model_and_policy
 
     check_ranges(seed=seed, episodes=episodes, horizon=horizon)
     return evaluating.evaluate(make_task(str(task)), *model_and_policy(fitted), episodes, seed, horizon, domain)
@@ -229,12 +229,12 @@ def transfer(
     With `data`, a small unconfounded file from the site, only the domain embedding is refitted. With `task`,
     the policy goes on training in that task's domain `target`, beside one trained from scratch.
     """
-    from rayca import store
-    from rayca.experiment import transfer as transferring
-    from rayca.experiment.augment import for_model
-    from rayca.experiment.config import check_ranges
-    from rayca.experiment.fitted import Fit, structural_model
+    from rayca.core import store
+    from rayca.methods.structural import transfer as transferring
+    from rayca.methods.structural.augment import for_model
     from rayca.tasks import make_task
+    from rayca.workflows.config import check_ranges
+    from rayca.workflows.fitted import Fit, structural_model
 
     if (data is None) == (task is None):
         raise InputError("the new site is not clear.\nGive either --data or --task.")
@@ -255,8 +255,8 @@ def transfer(
 
 def solve(file: Location, *, beliefs: int = 400, seed: int = 0) -> dict[str, Any]:
     """Plan in a `.pomdp` file. `value` is the discounted value at its start, of the best policy that was found."""
-    from rayca.experiment import pomdp_files
-    from rayca.experiment.config import check_ranges
+    from rayca.methods.latent import pomdp_files
+    from rayca.workflows.config import check_ranges
 
     check_ranges(seed=seed, beliefs=beliefs)
     return pomdp_files.solve(file, beliefs, seed)
@@ -264,8 +264,8 @@ def solve(file: Location, *, beliefs: int = 400, seed: int = 0) -> dict[str, Any
 
 def export(fitted: Fit | Location, out: Location, *, discount: float = 0.95) -> None:
     """Write a latent model as a `.pomdp` file, for other solvers."""
-    from rayca.experiment import pomdp_files
-    from rayca.experiment.fitted import model_and_policy
+    from rayca.methods.latent import pomdp_files
+    from rayca.workflows.fitted import model_and_policy
 
     pomdp_files.export(model_and_policy(fitted)[0], out, discount)
 
@@ -276,8 +276,8 @@ def make_env(source: Any, *, num_envs: int | None = None, domain: str | None = N
     `source` is a fit, a model, the folder of a fit, or a task. The observations are beliefs for a latent model;
     for a structural one, the measurements followed by the estimate of the domain's embedding.
     """
-    from rayca.experiment.config import check_ranges
-    from rayca.experiment.environments import environment
+    from rayca.workflows.config import check_ranges
+    from rayca.workflows.environments import environment
 
     check_ranges(num_envs=num_envs, horizon=horizon)
     return environment(source, num_envs, domain, horizon)
@@ -341,7 +341,7 @@ def write_report(*folders: Location, out: Location | None = None, by: Sequence[s
 
     Its figures and tables go in a folder beside it.
     """
-    from rayca import store
+    from rayca.core import store
     from rayca.report.pages import sweep_files
     from rayca.report.study import Study
 
@@ -357,7 +357,7 @@ def write_report(*folders: Location, out: Location | None = None, by: Sequence[s
 def _workers(count: int | None, address: str | None, name: str, **needs: bool) -> AbstractContextManager[None]:
     """Ray takes seconds to start, so without a request the workers are this process's threads."""
     if count is None and address is None:
-        from rayca.workers import on_threads
+        from rayca.core.workers import on_threads
 
         return on_threads()
     from rayca.distributed.actors import on_ray
@@ -377,7 +377,7 @@ def _learners(rllib: bool) -> AbstractContextManager[Any]:
 
 def _saved(fitted: Fit, out: Location | None) -> Fit:
     if out is not None:
-        from rayca import store
+        from rayca.core import store
         from rayca.report.pages import fit_page
 
         page = fit_page(fitted)
@@ -391,7 +391,7 @@ def _read_like(schema: Schema, source: Source | Episodes, columns: Mapping[str, 
     from rayca.data import reader
     from rayca.data.columns import Columns
     from rayca.data.writer import columns_of
-    from rayca.experiment.config import validated
+    from rayca.workflows.config import validated
 
     fitted = columns_of(schema).model_dump(include={"obs", "action"})
     optional = {"reward": schema.reward, "domain": schema.domain.name if schema.domain else None}
@@ -401,7 +401,7 @@ def _read_like(schema: Schema, source: Source | Episodes, columns: Mapping[str, 
 
 def _columns_and_config(options: Mapping[str, Any]) -> tuple[Columns, FitConfig]:
     from rayca.data.columns import Columns
-    from rayca.experiment.config import FitConfig, validated
+    from rayca.workflows.config import FitConfig, validated
 
     columns = {key: value for key, value in options.items() if key in Columns.model_fields}
     settings = {key: value for key, value in options.items() if key not in columns}

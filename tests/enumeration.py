@@ -5,8 +5,8 @@ from itertools import product
 
 import numpy as np
 
-from rayca.core import Column, Schema, concatenate
-from rayca.rollout import rollout
+from rayca.core.types import Column, Schema, concatenate
+from rayca.simulation.rollout import rollout
 from rayca.tabular.alphabet import Alphabet, Levels
 from rayca.tabular.pomdp import Pomdp
 

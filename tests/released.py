@@ -10,7 +10,7 @@ import typer.main
 
 import rayca
 from rayca.cli.app import app
-from rayca.experiment.config import RunConfig
+from rayca.workflows.config import RunConfig
 
 POMDP = "discount: 0.5\nstates: 1\nactions: 1\nobservations: 1\nT: * identity\nO: * uniform\nR: *:*:*:* 1\n"
 QUICK = {"updates": 20, "learner_steps": 2000, "ensemble": 2}

@@ -8,14 +8,14 @@ import pandas as pd
 import pytest
 
 import rayca
-from rayca import workers
-from rayca.experiment.worlds import task_world
+from rayca.core import workers
 from rayca.models.structural.adversarial import _Game
 from rayca.models.structural.problem import MechanismSettings, Problem
 from rayca.neural.backend import Backend, to_numpy
 from rayca.neural.training import Optimiser
-from rayca.policies.learning import Lesson
+from rayca.policies.learning import LearningProblem
 from rayca.tasks import make_task
+from rayca.training.worlds import task_world
 from tests.test_structural import PUSHED, pushed
 from tests.test_sweep import rows
 
@@ -38,7 +38,7 @@ def test_collected_data_is_identical_with_1_2_and_5_actors():
 
 
 def test_a_folder_is_written_and_fitted_shard_by_shard_as_in_one_process(tmp_path, monkeypatch):
-    monkeypatch.setattr("rayca.experiment.collect_files._FILE_STEPS", 1)
+    monkeypatch.setattr("rayca.workflows.collect_files._FILE_STEPS", 1)
     rayca.collect("tiger", episodes=3000, expert="noisy_good", out=f"{tmp_path}/log/", workers=2)
     options = {"trial": rayca.collect("tiger", episodes=16), "states": 6, "updates": 60, "sample_rows": 20_000}
     serial = rayca.fit(tmp_path / "log", **options)
@@ -125,7 +125,10 @@ def test_an_exported_policy_picks_what_rllibs_own_does_and_has_learned(name, run
     from rayca.policies.greedy import mean_return
 
     world, rng = task_world(make_task("cartpole-noisy-sd")), np.random.default_rng(0)
-    with rllib.built(name, Lesson(world, 0.95, 20.0, steps=20_000, env_runners=runners), rng) as (algorithm, choices):
+    with rllib.built(name, LearningProblem(world, 0.95, 20.0, steps=20_000, env_runners=runners), rng) as (
+        algorithm,
+        choices,
+    ):
         module, features = algorithm.get_module(), rng.normal(size=(500, 4)).astype(np.float32)
         # RLlib's seed does not fix its course, so it has a budget and no exact step count. Random play returns 22.
         while mean_return(world, rllib.export(module, choices), 100, 0) < 60:

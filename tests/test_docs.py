@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 import rayca
-from rayca.experiment.config import RunConfig
 from rayca.experiment.grid import load_grid
+from rayca.workflows.config import RunConfig
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

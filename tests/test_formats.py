@@ -14,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rayca
-from rayca import store
+from rayca.core import store
 
 V1 = Path(__file__).parent / "formats" / "v1"
 

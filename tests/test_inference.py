@@ -5,13 +5,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rayca.core import Column
+from rayca.core.types import Column
 from rayca.models.latent import adam
 from rayca.models.latent.corpus import Corpus
 from rayca.models.latent.passes import expected_counts
 from rayca.policies.point_based import plan
 from rayca.policies.policy import Actor
-from rayca.rollout import rollout
+from rayca.simulation.rollout import rollout
 from rayca.tabular.alphabet import find_levels
 from tests import enumeration
 from tests.enumeration import at_random, each, paths, ragged_episodes, random_pomdp

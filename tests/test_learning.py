@@ -13,8 +13,8 @@ from rayca.models.latent.corpus import Corpus
 from rayca.models.latent.passes import expected_counts
 from rayca.policies.q_network import as_network, gradients, random_layers
 from rayca.policies.replay import Replay, Replayed
+from rayca.simulation.world import Advance
 from rayca.tasks import TASKS
-from rayca.world import Advance
 from tests.enumeration import ragged_episodes, random_pomdp
 from tests.test_structural import PUSHED, pushed
 

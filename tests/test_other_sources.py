@@ -163,7 +163,7 @@ def test_a_file_past_the_row_limit_is_refused(tmp_path, monkeypatch, kind, episo
 
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
-    monkeypatch.setattr("rayca.experiment.collect_files._FILE_STEPS", 1)
+    monkeypatch.setattr("rayca.workflows.collect_files._FILE_STEPS", 1)
     files = rayca.collect("door", episodes=5000, expert="noisy_good", out=f"{tmp_path}/log/")
     assert files["episodes"].tolist() == [1024] * 4 + [904]
     return tmp_path / "log"

@@ -6,8 +6,8 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 
-from rayca.experiment.config import RunConfig
 from rayca.experiment.run import Run
+from rayca.workflows.config import RunConfig
 from tests import released
 
 ROOT = Path(__file__).parents[1]

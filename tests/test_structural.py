@@ -7,8 +7,8 @@ import pytest
 import torch
 
 import rayca
-from rayca.experiment.structural import METHODS
-from rayca.rollout import rollout
+from rayca.methods.structural.method import METHODS
+from rayca.simulation.rollout import rollout
 from rayca.tasks import make_task
 from rayca.tasks.cartpole import CartPole
 from tests.systems import simulate

@@ -88,7 +88,7 @@ def test_packs_hold_every_run_once_and_keep_the_runs_of_one_fit_together(seeds, 
     runs = load_grid({"task": "inventory", "grid": {"domain": ["a", "far"], "beta": [1, 2]}, "seeds": seeds}, {}).runs
     packs = sweeping.pack(runs, slots)
     assert [run for each in packs for run in each] == runs
-    assert sum(len({run.untested for run in each}) for each in packs) == 2 * seeds
+    assert sum(len({run.fit_config for run in each}) for each in packs) == 2 * seeds
     assert len(packs[-1]) == 2
 
 

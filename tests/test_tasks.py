@@ -6,9 +6,9 @@ import pytest
 from scipy.spatial.distance import jensenshannon
 
 import rayca
-from rayca.experiment.evaluate import evaluate, jensen_shannon
 from rayca.policies.point_based import plan
 from rayca.tasks import TASKS, make_task
+from rayca.workflows.evaluate import evaluate, jensen_shannon
 
 
 @pytest.mark.parametrize("name", TASKS)

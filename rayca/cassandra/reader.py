@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from rayca.cassandra.tokens import Tokens
-from rayca.core import Array
+from rayca.core.types import Array
 from rayca.errors import InputError, choices, quoted
 
 MAX_CELLS = 2**25

@@ -8,7 +8,7 @@ from typing import NoReturn
 
 import numpy as np
 
-from rayca.core import Array
+from rayca.core.types import Array
 from rayca.errors import InputError, printable, quoted
 
 MAX_BYTES = 2**27

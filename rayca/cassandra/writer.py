@@ -8,7 +8,7 @@ from itertools import product
 import numpy as np
 
 from rayca.cassandra.reader import MAX_NAMES
-from rayca.core import Array, Column
+from rayca.core.types import Array, Column
 from rayca.errors import InputError, printable
 from rayca.tabular.pomdp import Pomdp
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rayca.core import Array
+from rayca.core.types import Array
 from rayca.errors import InputError, choices, quoted
 
 _NEEDED = ("observations", "actions", "rewards", "terminals")

@@ -9,7 +9,7 @@ from typing import NoReturn
 import numpy as np
 import pandas as pd
 
-from rayca.core import Array, Label, as_label
+from rayca.core.types import Array, Label, as_label
 from rayca.data.table import Table
 from rayca.errors import InputError, quoted
 

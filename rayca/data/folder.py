@@ -8,14 +8,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from rayca.core import Array, Episodes, stream
+from rayca.core.types import Array, Episodes, stream
+from rayca.core.workers import parallel_map
 from rayca.data.columns import Columns
 from rayca.data.parquet import Piece, pieces
 from rayca.data.reader import Reading, read
 from rayca.data.table import Source
 from rayca.data.writer import columns_of, to_frame
 from rayca.errors import InputError, printable
-from rayca.workers import spread
 
 _FEW_VALUES = 64
 
@@ -41,7 +41,7 @@ def read_with_folder(
     if len(files) < 2 or rows <= most_rows:
         return read(log, trial, columns, unconfounded), None
     folder = Folder(tuple(files), columns)
-    samples = spread(_sample, (folder, most_rows / rows), range(len(files)))
+    samples = parallel_map(_sample, (folder, most_rows / rows), range(len(files)))
     _check_keys(files, [each.keys for each in samples])
     names = columns_of(samples[0].episodes.schema)
     frames = [to_frame(each.episodes) for each in samples]
@@ -86,9 +86,9 @@ def _sample(shared: tuple[Folder, float], at: int) -> _Sample:
 
 
 def _check_keys(files: list[Piece], keys: list[Array]) -> None:
-    everything, owners = np.concatenate(keys), np.repeat(np.arange(len(keys)), [len(each) for each in keys])
-    order = np.argsort(everything, kind="stable")
-    if len(twice := np.flatnonzero(np.diff(everything[order]) == 0)):
+    joined, owners = np.concatenate(keys), np.repeat(np.arange(len(keys)), [len(each) for each in keys])
+    order = np.argsort(joined, kind="stable")
+    if len(twice := np.flatnonzero(np.diff(joined[order]) == 0)):
         one, other = (printable(files[owners[order[twice[0] + step]]].path) for step in (0, 1))
         raise InputError(
             f"{other}: one of its episodes is in {one} too, and a large folder is read file by file.\n"

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rayca.core import Array, Column, Label, label_key
+from rayca.core.types import Array, Column, Label, label_key
 from rayca.data.cells import Cells
 from rayca.errors import quoted
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rayca.core import Array, Column, Episodes
+from rayca.core.types import Array, Column, Episodes
 from rayca.data.arrays import named
 from rayca.errors import InputError, printable
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from rayca.core import Array, Column, Episodes, Schema, concatenate
+from rayca.core.types import Array, Column, Episodes, Schema, concatenate
 from rayca.data.cells import Cells
 from rayca.data.columns import Columns
 from rayca.data.labels import encode_labels

@@ -20,13 +20,13 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from rayca.core.store import MAX_UNPACKED_BYTES
 from rayca.data import minari_datasets
 from rayca.data.arrays import arrays_to_frame
 from rayca.data.columns import Columns, Roles, find_roles
 from rayca.data.delimited import HEADER_WITHIN, header_row, read_delimited, too_wide
 from rayca.data.parquet import Piece, open_parquet, read_columns
 from rayca.errors import InputError, printable, quoted
-from rayca.store import MAX_UNPACKED_BYTES
 
 Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame | Mapping[str, Any] | Piece
 

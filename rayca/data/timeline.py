@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from rayca.core import Array
+from rayca.core.types import Array
 from rayca.data.cells import Cells
 from rayca.data.table import Table
 from rayca.errors import InputError

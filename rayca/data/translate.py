@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from rayca.core import Array, Column, Episodes, Schema, as_label
+from rayca.core.types import Array, Column, Episodes, Schema, as_label
 from rayca.errors import InputError, choices, quoted
 
 

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rayca.core import Array, Column, Episodes, Schema
+from rayca.core.store import Location, write_atomically
+from rayca.core.types import Array, Column, Episodes, Schema
 from rayca.data.columns import Columns
 from rayca.errors import InputError, printable
-from rayca.store import Location, write_atomically
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 

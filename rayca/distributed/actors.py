@@ -13,10 +13,10 @@ from uuid import uuid4
 
 import ray
 
+from rayca.core.workers import Item, Result, Workers, using
 from rayca.distributed.checks import check_resources
 from rayca.distributed.runtime import connected
 from rayca.errors import InputError
-from rayca.workers import Item, Result, Workers, using
 
 RETRIES = 3
 MAX_RANKS = 8  # more would leave each with only a few rows of a batch

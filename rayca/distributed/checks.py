@@ -10,7 +10,7 @@ import ray
 from ray._private.state import state
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from rayca import store
+from rayca.core import store
 from rayca.errors import InputError, printable
 
 Bundle = dict[str, float]

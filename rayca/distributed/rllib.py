@@ -22,16 +22,16 @@ from ray.rllib.algorithms.dqn import DQNConfig
 from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 
-from rayca.core import Rng
+from rayca.core.types import Rng
 from rayca.distributed.runtime import connected
-from rayca.env import WorldEnv, WorldVectorEnv
 from rayca.errors import InputError
-from rayca.experiment.train import RAY_LEARNERS
 from rayca.neural.backend import Backend, to_numpy
 from rayca.neural.network import Network
 from rayca.policies.greedy import Greedy
-from rayca.policies.learning import Checkpoints, Lesson
-from rayca.world import Choices
+from rayca.policies.learning import Checkpoints, LearningProblem
+from rayca.simulation.env import WorldEnv, WorldVectorEnv
+from rayca.simulation.world import Choices
+from rayca.training.learn import RAY_LEARNERS
 
 ENV_NAME = "rayca"
 STEPS = 100_000
@@ -61,9 +61,9 @@ def register_env() -> str:
     return ENV_NAME
 
 
-def train_rllib(name: str, lesson: Lesson, rng: Rng) -> Checkpoints:
-    with built(name, lesson, rng) as (algorithm, choices):
-        checkpoints, steps, total = Checkpoints(lesson.world, rng, episodes=256), 0, lesson.steps or STEPS
+def train_rllib(name: str, problem: LearningProblem, rng: Rng) -> Checkpoints:
+    with built(name, problem, rng) as (algorithm, choices):
+        checkpoints, steps, total = Checkpoints(problem.world, rng, episodes=256), 0, problem.steps or STEPS
         while steps < total:
             before, steps = steps, int(algorithm.train()["num_env_steps_sampled_lifetime"])
             if 12 * steps // total > 12 * before // total:
@@ -72,19 +72,19 @@ def train_rllib(name: str, lesson: Lesson, rng: Rng) -> Checkpoints:
 
 
 @contextmanager
-def built(name: str, lesson: Lesson, rng: Rng) -> Iterator[tuple[Any, Choices]]:
+def built(name: str, problem: LearningProblem, rng: Rng) -> Iterator[tuple[Any, Choices]]:
     """Yield the algorithm on a running Ray, and the choices that its outputs stand for."""
-    choices = lesson.world.choices
+    choices = problem.world.choices
     if name == "rllib-dqn":  # it has one head
         if math.prod(choices.sizes) > _MAX_JOINT_ACTIONS:
             raise InputError(
                 f"rllib-dqn would need {math.prod(choices.sizes):,} actions.\nUse learner=dqn or rllib-ppo."
             )
         choices = choices.joined()
-    config = _config(name, replace(lesson, world=replace(lesson.world, choices=choices)), rng)
+    config = _config(name, replace(problem, world=replace(problem.world, choices=choices)), rng)
     with scratch_ray():
-        if lesson.env_runners > (cpus := ray.cluster_resources().get("CPU", 0)):
-            raise InputError(f"env_runners is {lesson.env_runners}, and Ray has {cpus:.0f} CPUs.\nLower it.")
+        if problem.env_runners > (cpus := ray.cluster_resources().get("CPU", 0)):
+            raise InputError(f"env_runners is {problem.env_runners}, and Ray has {cpus:.0f} CPUs.\nLower it.")
         register_env()
         algorithm = config.build_algo()
         try:
@@ -107,7 +107,7 @@ def scratch_ray() -> Iterator[None]:
         yield
 
 
-def _config(name: str, lesson: Lesson, rng: Rng) -> Any:
+def _config(name: str, problem: LearningProblem, rng: Rng) -> Any:
     if name == "rllib-ppo":
         config = PPOConfig().training(
             lr=2e-3,
@@ -125,18 +125,18 @@ def _config(name: str, lesson: Lesson, rng: Rng) -> Any:
             training_intensity=4,  # with many environments the default makes far too few updates
             n_step=3,
             target_network_update_freq=1000,
-            epsilon=[[0, 1.0], [(lesson.steps or STEPS) // 5, 0.05]],
+            epsilon=[[0, 1.0], [(problem.steps or STEPS) // 5, 0.05]],
             replay_buffer_config={"type": "EpisodeReplayBuffer", "capacity": 100_000},
         )
     return (
-        config.training(gamma=lesson.discount)
-        .environment(ENV_NAME, env_config={"env": WorldEnv(lesson.world), "reward_unit": lesson.value_unit})
+        config.training(gamma=problem.discount)
+        .environment(ENV_NAME, env_config={"env": WorldEnv(problem.world), "reward_unit": problem.value_unit})
         .env_runners(
-            num_env_runners=lesson.env_runners,
+            num_env_runners=problem.env_runners,
             num_envs_per_env_runner=_ENVIRONMENTS,
             gym_env_vectorize_mode="vector_entry_point",
         )
-        .learners(num_gpus_per_learner=int(Backend(lesson.device, rng).device.type == "cuda"))
+        .learners(num_gpus_per_learner=int(Backend(problem.device, rng).device.type == "cuda"))
         .rl_module(
             model_config=DefaultModelConfig(fcnet_hiddens=[64, 64], fcnet_activation="relu", vf_share_layers=False)
         )

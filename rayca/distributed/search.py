@@ -12,14 +12,14 @@ from ray import tune
 from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search.optuna import OptunaSearch
 
-from rayca.core import REPORTS, Episodes
+from rayca.core.types import REPORTS, Episodes
 from rayca.distributed.checks import check_resources
 from rayca.distributed.trials import run_trials, slots
-from rayca.experiment.config import RunConfig
+from rayca.experiment.execute import validate
 from rayca.experiment.grid import Grid
 from rayca.experiment.search import Range, Record, Search, is_whole
-from rayca.experiment.stages import validate
 from rayca.experiment.sweep import Observer
+from rayca.workflows.config import RunConfig
 
 _FAILED = -1e9  # a score that steers the search away
 

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
-from rayca import store
+from rayca.core import store
 from rayca.experiment import search as searching
 from rayca.experiment.grid import Grid
 from rayca.experiment.sweep import Observer, sweep

@@ -14,8 +14,8 @@ from ray import tune
 from rayca.distributed.actors import RETRIES, actors
 from rayca.distributed.checks import Bundle
 from rayca.distributed.runtime import connected, environment
-from rayca.experiment.config import RunConfig
 from rayca.experiment.sweep import Observer
+from rayca.workflows.config import RunConfig
 
 
 def bundles(config: RunConfig) -> list[Bundle]:

@@ -11,8 +11,8 @@ import ray
 from ray import tune
 from ray.util.metrics import Counter
 
-from rayca import store
-from rayca.core import Episodes
+from rayca.core import store
+from rayca.core.types import Episodes
 from rayca.distributed.checks import Bundle, check_resources, shared_folder, unseen
 from rayca.distributed.trials import bundles, ranks, run_trials, slots
 from rayca.errors import InputError

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from rayca import store
-from rayca.experiment import results, structural
-from rayca.experiment.config import RunConfig
+from rayca.core import store
+from rayca.experiment import results
 from rayca.experiment.grid import Grid
+from rayca.methods.structural import method as structural
 from rayca.tasks import make_task
+from rayca.workflows.config import RunConfig
 
 _KIND = ["task", "method", "preset", "learner"]
 
@@ -20,7 +21,7 @@ def dry_run(grid: Grid, out: store.Location) -> dict[str, Any]:
     measured = rows.fillna(dict.fromkeys(_KIND, "")).groupby(_KIND)["cpu_seconds"].mean().to_dict()
     missing = [run for run in grid.runs if run.id not in done]
     known = {run: measured.get(tuple(getattr(run.config, key) or "" for key in _KIND)) for run in missing}
-    guessed = {run.untested for run in missing if known[run] is None}
+    guessed = {run.fit_config for run in missing if known[run] is None}
     seconds = sum(filter(None, known.values())) + sum(_guess(config, grid) for config in guessed)
     if grid.search:
         one = seconds / len(missing) if missing else _guess(grid.runs[0].config, grid)

@@ -14,18 +14,18 @@ from typing import Any
 import pandas as pd
 from pydantic import BaseModel, ConfigDict, Field
 
-from rayca.core import Episodes
+from rayca.core.types import Episodes
 from rayca.data.columns import Columns
 from rayca.data.reader import Reading, read
 from rayca.errors import InputError, choices, printable, quoted
-from rayca.experiment.collect import collect
-from rayca.experiment.config import RunConfig, validated
-from rayca.experiment.fit import check_learner, check_reading
 from rayca.experiment.run import Run, check
 from rayca.experiment.search import Search, read_search
-from rayca.experiment.structural import default_method
 from rayca.experiment.yaml_file import merged, read_config
+from rayca.methods.structural.method import default_method
 from rayca.tasks import make_task
+from rayca.workflows.collect import collect
+from rayca.workflows.config import RunConfig, validated
+from rayca.workflows.fit import check_learner, check_reading
 
 MAX_RUNS = 200_000
 
@@ -97,7 +97,7 @@ def load_grid(config: str | os.PathLike[str] | Mapping[str, Any], overrides: Map
     # Runs with one seed and one task lie together, and those of one fit side by side, so that they share stages.
     fits: dict[RunConfig, list[RunConfig]] = {}
     for cell in sorted(dict.fromkeys(cells), key=lambda cell: cell.task or ""):
-        fits.setdefault(Run(cell).untested, []).append(cell)
+        fits.setdefault(Run(cell).fit_config, []).append(cell)
     runs = [
         Run(cell.model_copy(update={"seed": seed}), fingerprint or make_task(cell.task or "").fingerprint)
         for seed in dict.fromkeys(seeds)

@@ -14,9 +14,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from rayca import store
+from rayca.core import store
 from rayca.errors import InputError, printable
-from rayca.experiment.config import RunConfig
+from rayca.workflows.config import RunConfig
 
 RESULTS_VERSION = 1
 METRICS = (

@@ -9,13 +9,13 @@ from functools import cached_property
 
 import numpy as np
 
-from rayca.core import Array, Episodes, stream
+from rayca.core.types import Array, Episodes, stream
 from rayca.errors import InputError
-from rayca.experiment import structural
-from rayca.experiment.config import RunConfig
 from rayca.experiment.within_study import split_study
+from rayca.methods.structural import method as structural
 from rayca.models.structural.transitions import check_continuous
 from rayca.tasks import make_task
+from rayca.workflows.config import RunConfig
 
 ALGORITHM_VERSION = 1  # raise it with any change that alters a run's result
 
@@ -39,7 +39,7 @@ class Run:
         return f"{task}-{self.config.method}-seed{self.config.seed}-{self.id[:6]}"
 
     @property
-    def untested(self) -> RunConfig:
+    def fit_config(self) -> RunConfig:
         """Runs that differ only in where and how they are tested share one fit."""
         return self.config.model_copy(update={"domain": None, "test_episodes": 2, "transfer": None})
 

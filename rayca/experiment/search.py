@@ -9,11 +9,12 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from rayca import store
+from rayca.core import store
 from rayca.errors import InputError, choices, quoted
-from rayca.experiment import latent, results
-from rayca.experiment.config import FitConfig, RunConfig, validated
+from rayca.experiment import results
 from rayca.experiment.run import Run
+from rayca.methods.latent import method as latent
+from rayca.workflows.config import FitConfig, RunConfig, validated
 
 _POLICY_KEYS = (
     "learner",

@@ -7,12 +7,12 @@ from collections.abc import Callable, Sequence
 from itertools import groupby
 from typing import Any
 
-from rayca import store
-from rayca.core import Episodes
+from rayca.core import store
+from rayca.core.types import Episodes
 from rayca.experiment import results
+from rayca.experiment.execute import execute
 from rayca.experiment.grid import Grid
 from rayca.experiment.run import Run
-from rayca.experiment.stages import execute
 
 
 class Observer:
@@ -91,7 +91,7 @@ def pack(runs: Sequence[Run], slots: int) -> list[list[Run]]:
     """
     packs: list[list[Run]] = []
     left, room = len(runs), 0
-    for _, group in groupby(runs, lambda run: run.untested):
+    for _, group in groupby(runs, lambda run: run.fit_config):
         sharing = list(group)
         if room <= 0:
             packs.append([])

@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from rayca.core import Episodes, concatenate, stream
+from rayca.core.types import Episodes, concatenate, stream
 from rayca.data.translate import Translation
 from rayca.errors import InputError, choices, quoted
-from rayca.experiment.config import RunConfig
+from rayca.workflows.config import RunConfig
 
 
 def split_study(config: RunConfig, study: Episodes) -> tuple[Episodes, float]:

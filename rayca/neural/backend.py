@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, distributed, nn
 
-from rayca.core import Array, Rng
+from rayca.core.types import Array, Rng
 from rayca.errors import InputError, quoted
 
 _GPU_BATCH_FACTOR = 16

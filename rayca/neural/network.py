@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rayca.core import Array
+from rayca.core.types import Array
 
 _BLOCK_ROWS = 4096
 

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim.adamw import adamw
 
-from rayca.core import Array
+from rayca.core.types import Array
 from rayca.errors import InputError
 from rayca.neural.backend import Backend, to_numpy
 from rayca.neural.network import Network

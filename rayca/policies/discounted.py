@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from rayca.core import Array, Rng
-from rayca.rollout import Sampler
+from rayca.core.types import Array, Rng
+from rayca.simulation.rollout import Sampler
 
 _ROUNDS, _EXPLORERS, _MAX_SWEEPS, _PRECISION = 4, 32, 2000, 1e-5
 _WORK = 4e10  # multiplications after which no further round begins

@@ -8,12 +8,12 @@ import numpy as np
 import scipy.linalg  # noqa: F401  (numba multiplies with its BLAS, which must be loaded to be limited)
 from threadpoolctl import threadpool_limits
 
-from rayca.core import Rng
+from rayca.core.types import Rng
 from rayca.policies.greedy import Greedy, random_picks
-from rayca.policies.learning import Checkpoints, Lesson
+from rayca.policies.learning import Checkpoints, LearningProblem
 from rayca.policies.q_network import Layers, as_network, forward, layers_of, learn, random_layers
 from rayca.policies.replay import Replay, Replayed
-from rayca.world import Batch
+from rayca.simulation.world import Batch
 
 STEPS = 256_000
 _HIDDEN, _BATCH, _LOOKAHEAD, _CAPACITY = (64, 64), 256, 3, 200_000
@@ -22,24 +22,26 @@ _RATE = 0.005
 
 
 @threadpool_limits.wrap(1)
-def train_dqn(lesson: Lesson, rng: Rng) -> Checkpoints:
-    world, choices = lesson.world, lesson.world.choices
+def train_dqn(problem: LearningProblem, rng: Rng) -> Checkpoints:
+    world, choices = problem.world, problem.world.choices
     # Steps of the world for each update, and updates for each step of the whole batch.
-    steps_each, updates_each = (8, 3) if lesson.real else (64, 6)
-    updates = -(-(lesson.steps or STEPS) // steps_each)
+    steps_each, updates_each = (8, 3) if problem.real else (64, 6)
+    updates = -(-(problem.steps or STEPS) // steps_each)
     batch, checkpoints = Batch(world, steps_each * updates_each, rng), Checkpoints(world, rng, episodes=192)
     width, bounds = batch.features.shape[1], np.cumsum([0, *choices.sizes])
-    online = layers_of(lesson.start.network) if lesson.start else random_layers((width, *_HIDDEN, bounds[-1] + 1), rng)
+    online = (
+        layers_of(problem.start.network) if problem.start else random_layers((width, *_HIDDEN, bounds[-1] + 1), rng)
+    )
     moments = tuple(tuple(map(np.zeros_like, online)) for _ in range(2))
     cosine = 0.51 + 0.49 * np.cos(np.pi * np.arange(updates) / updates)
-    rates = cosine * (_RATE / 3 if lesson.start else _RATE)
-    replay, done = Replay(_given(lesson, width), _CAPACITY, _LOOKAHEAD, lesson.discount), 0
-    scored, unit = _checkpoint_updates(updates, lesson), lesson.value_unit
+    rates = cosine * (_RATE / 3 if problem.start else _RATE)
+    replay, done = Replay(_given(problem, width), _CAPACITY, _LOOKAHEAD, problem.discount), 0
+    scored, unit = _checkpoint_updates(updates, problem), problem.value_unit
     for update, rate in enumerate(rates):
         if update in scored:
             checkpoints.offer(update * steps_each, Greedy(as_network(online), choices))
         if update % updates_each == 0:
-            _play(batch, online, 0.05 if lesson.start else max(0.05, 1 - update / min(0.2 * updates, 500)), replay)
+            _play(batch, online, 0.05 if problem.start else max(0.05, 1 - update / min(0.2 * updates, 500)), replay)
         if update % _TARGET_EVERY == 0:
             target = tuple(map(np.copy, online))
         if len(replay) >= _BATCH:
@@ -59,18 +61,18 @@ def _play(batch: Batch, layers: Layers, exploring: float, replay: Replay) -> Non
     replay.add(features, picks, advance)
 
 
-def _checkpoint_updates(updates: int, lesson: Lesson) -> Collection[int]:
+def _checkpoint_updates(updates: int, problem: LearningProblem) -> Collection[int]:
     """In the true system the whole curve matters, its start most; in a model, only the best of the later rules."""
-    if lesson.real:
+    if problem.real:
         return {*range(0, min(updates, 500), 50), *range(0, updates, max(1, min(updates // 20, 250)))}
-    return range(0 if lesson.start else updates // 2, updates, max(1, updates // (2 * _CHECKPOINTS)))
+    return range(0 if problem.start else updates // 2, updates, max(1, updates // (2 * _CHECKPOINTS)))
 
 
-def _given(lesson: Lesson, width: int) -> Replayed:
-    if lesson.experience is None:
+def _given(problem: LearningProblem, width: int) -> Replayed:
+    if problem.experience is None:
         features, nothing = np.zeros((0, width), np.float32), np.zeros(0)
-        return Replayed(features, np.zeros((0, len(lesson.world.choices.heads)), int), nothing, features, nothing)
-    features, picks, reward, following, terminated = lesson.experience
+        return Replayed(features, np.zeros((0, len(problem.world.choices.heads)), int), nothing, features, nothing)
+    features, picks, reward, following, terminated = problem.experience
     return Replayed(
-        features.astype(np.float32), picks, reward, following.astype(np.float32), lesson.discount * ~terminated
+        features.astype(np.float32), picks, reward, following.astype(np.float32), problem.discount * ~terminated
     )

@@ -5,27 +5,27 @@ from __future__ import annotations
 import numpy as np
 import torch
 
-from rayca.core import Array, Rng
+from rayca.core.types import Array, Rng
 from rayca.neural.backend import Backend
 from rayca.neural.network import Network
 from rayca.neural.training import MaskedMlps, Optimiser
 from rayca.policies.greedy import Greedy
-from rayca.policies.learning import Checkpoints, Lesson
-from rayca.world import Batch
+from rayca.policies.learning import Checkpoints, LearningProblem
+from rayca.simulation.world import Batch
 
 _EPOCHS, _HIDDEN, _RATE = 1000, 32, 0.01
 _FIRST_ENTROPY, _LAST_ENTROPY = 0.3, 0.003  # without a large bonus at first, it settles on the safest action
 _EPISODES, _MAX_UNROLL = 80, 5  # as many steps as the paper's 8 episodes of 50, in a tenth of the calls
 
 
-def train_dreamer(lesson: Lesson, rng: Rng) -> Checkpoints:
+def train_dreamer(problem: LearningProblem, rng: Rng) -> Checkpoints:
     """Each epoch imagines a batch, and takes one step along the temporal-difference advantage."""
-    world, choices, backend = lesson.world, lesson.world.choices, Backend(lesson.device, rng)
+    world, choices, backend = problem.world, problem.world.choices, Backend(problem.device, rng)
     batch, checkpoints = Batch(world, _EPISODES, rng), Checkpoints(world, rng, episodes=256)
-    unroll, everything = min(world.horizon, _MAX_UNROLL), np.ones((1, batch.features.shape[1]), dtype=bool)
-    epochs = -(-lesson.steps // (_EPISODES * unroll)) if lesson.steps else _EPOCHS
+    unroll, unmasked = min(world.horizon, _MAX_UNROLL), np.ones((1, batch.features.shape[1]), dtype=bool)
+    epochs = -(-problem.steps // (_EPISODES * unroll)) if problem.steps else _EPOCHS
     actor, critic = (
-        MaskedMlps(backend, everything, (_HIDDEN, size), activation="relu") for size in (sum(choices.sizes), 1)
+        MaskedMlps(backend, unmasked, (_HIDDEN, size), activation="relu") for size in (sum(choices.sizes), 1)
     )
     optimiser = Optimiser([*actor.parameters(), *critic.parameters()], _RATE, epochs, floor=1)
     offsets = np.cumsum([0, *choices.sizes[:-1]])
@@ -33,8 +33,8 @@ def train_dreamer(lesson: Lesson, rng: Rng) -> Checkpoints:
         features, picks, reward, following, going_on = _imagine(batch, actor.export(), unroll)
         inputs = backend.tensor(features)
         with torch.no_grad():
-            future = backend.tensor(lesson.discount * going_on) * critic(backend.tensor(following))[0, :, 0]
-        advantage = backend.tensor(reward / lesson.reward_unit) + future - critic(inputs)[0, :, 0]
+            future = backend.tensor(problem.discount * going_on) * critic(backend.tensor(following))[0, :, 0]
+        advantage = backend.tensor(reward / problem.reward_unit) + future - critic(inputs)[0, :, 0]
         log_chances = torch.cat(
             [head.log_softmax(dim=1) for head in actor(inputs)[0].split(choices.sizes, dim=1)], dim=1
         )

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from rayca.core import Array, Filter, Rng, Schema
+from rayca.core.types import Array, Filter, Rng, Schema
 from rayca.neural.network import Network
 from rayca.policies.policy import Actor, Policy
-from rayca.rollout import rollout
-from rayca.world import Batch, Choices, World
+from rayca.simulation.rollout import rollout
+from rayca.simulation.world import Batch, Choices, World
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,13 +61,13 @@ def survey(world: World, rng: Rng) -> tuple[Array, Array]:
 
 
 def standardised(world: World, features: Array) -> World:
-    spread = features.std(axis=0, dtype=float)
+    deviation = features.std(axis=0, dtype=float)
     return replace(
         world,
         filter=Standardised(
             world.filter,
             features.mean(axis=0, dtype=float),
-            np.where(spread > 1e-6 * np.abs(features).max(axis=0), spread, 1),
+            np.where(deviation > 1e-6 * np.abs(features).max(axis=0), deviation, 1),
         ),
     )
 

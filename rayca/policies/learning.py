@@ -6,9 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from rayca.core import Array, Rng
+from rayca.core.types import Array, Rng
 from rayca.policies.greedy import Greedy, mean_return
-from rayca.world import World
+from rayca.simulation.world import World
 
 
 class Experience(NamedTuple):
@@ -22,7 +22,7 @@ class Experience(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Lesson:
+class LearningProblem:
     world: World
     discount: float
     reward_unit: float  # the size of a typical reward
@@ -54,4 +54,4 @@ class Checkpoints:
         self.curve.append((steps, score))
 
 
-Learner = Callable[[Lesson, Rng], Checkpoints]
+Learner = Callable[[LearningProblem, Rng], Checkpoints]

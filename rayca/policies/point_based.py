@@ -7,7 +7,7 @@ from itertools import product
 
 import numpy as np
 
-from rayca.core import Array, Rng
+from rayca.core.types import Array, Rng
 from rayca.policies.policy import Policy
 from rayca.tabular.pomdp import Pomdp
 

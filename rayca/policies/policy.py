@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from rayca.core import Array, Column, Filter, Label, Rng, Schema
+from rayca.core.types import Array, Column, Filter, Label, Rng, Schema
 from rayca.errors import InputError, quoted
 
 

@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 from numba import njit
 
-from rayca.core import Array, Rng
+from rayca.core.types import Array, Rng
 from rayca.neural.network import Network
 from rayca.policies.replay import Replayed
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rayca.core import Array, Rng
-from rayca.world import Advance
+from rayca.core.types import Array, Rng
+from rayca.simulation.world import Advance
 
 
 class Replayed(NamedTuple):

@@ -8,7 +8,6 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from rayca.experiment.fitted import Fit
 from rayca.models.structural.graph import Graph
 from rayca.models.structural.model import StructuralModel
 from rayca.report import heatmaps, tables, wording
@@ -17,6 +16,7 @@ from rayca.report.drawing import as_pdf, as_png
 from rayca.report.graph_figure import graph_figure
 from rayca.report.interval_figure import interval_figure
 from rayca.report.study import METRICS, Study, cell_name, plain
+from rayca.workflows.fitted import Fit
 
 
 def render(template: str, **values: Any) -> bytes:

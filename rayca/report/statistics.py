@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 from scipy import stats
 
-from rayca.core import Array
+from rayca.core.types import Array
 
 MAX_EXACT_PAIRS = 20
 

@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rayca import store
-from rayca.core import as_label
+from rayca.core import store
+from rayca.core.types import as_label
 from rayca.errors import InputError, choices, printable, quoted
 from rayca.experiment import results
-from rayca.experiment.config import RunConfig
 from rayca.report.statistics import holm, rank_biserial, wilcoxon
+from rayca.workflows.config import RunConfig
 
 ALPHA = 0.05
 Cell = dict[str, Any]

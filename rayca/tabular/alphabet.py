@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from rayca.core import UNSEEN, Array, Column, Episodes, Schema
+from rayca.core.types import UNSEEN, Array, Column, Episodes, Schema
 from rayca.errors import InputError, quoted
 
 MAX_EXACT_LEVELS = 32

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import gammaln
 
-from rayca.core import Array, Episodes
+from rayca.core.types import Array, Episodes
 from rayca.tabular.alphabet import Alphabet
 
 MAX_CONTEXTS = 64

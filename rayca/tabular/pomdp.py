@@ -7,8 +7,8 @@ from functools import cached_property
 
 import numpy as np
 
-from rayca.core import Array, Episodes, Rng, Schema, Step
-from rayca.rollout import Sampler
+from rayca.core.types import Array, Episodes, Rng, Schema, Step
+from rayca.simulation.rollout import Sampler
 from rayca.tabular.alphabet import Alphabet
 
 

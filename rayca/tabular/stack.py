@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rayca.core import Array, Rng, Step
-from rayca.rollout import Sampler
+from rayca.core.types import Array, Rng, Step
+from rayca.simulation.rollout import Sampler
 from rayca.tabular.pomdp import Pomdp
 
 

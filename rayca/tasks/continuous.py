@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from rayca.core import Array, Column, Rng, Schema, Simulator
+from rayca.core.types import Array, Column, Rng, Schema, Simulator
 from rayca.tasks.task import Task
 
 

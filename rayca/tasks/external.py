@@ -16,9 +16,9 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from rayca import spaces
-from rayca.core import Array, Behaviour, Column, Rng, Schema, Step
+from rayca.core.types import Array, Behaviour, Column, Rng, Schema, Step
 from rayca.errors import InputError, printable, quoted
+from rayca.simulation import spaces
 from rayca.tasks.task import Task
 
 _UNLIMITED_HORIZON = 1000

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rayca.core import Array, Rng, Schema, Step
+from rayca.core.types import Array, Rng, Schema, Step
 from rayca.tasks.continuous import continuous_task, numbered
 from rayca.tasks.task import Task
 

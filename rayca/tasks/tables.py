@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rayca.core import Array, Column, Label, Schema
+from rayca.core.types import Array, Column, Label, Schema
 from rayca.tabular.alphabet import Alphabet, Levels
 from rayca.tabular.pomdp import Pomdp
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from rayca.core import Array, Behaviour, Rng, Simulator
+from rayca.core.types import Array, Behaviour, Rng, Simulator
 from rayca.errors import InputError, choices, quoted
-from rayca.rollout import Sampler
+from rayca.simulation.rollout import Sampler
 from rayca.tabular.pomdp import Pomdp
 
 TARGETS = ("near", "far", "remote")  # domains that data is not collected from unless they are named

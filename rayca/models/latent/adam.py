@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rayca.core import Array, Rng
+from rayca.core.types import Array, Rng
 from rayca.models.latent.corpus import Corpus
 from rayca.neural.backend import Backend, to_numpy
 from rayca.neural.training import Optimiser

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rayca.core import Array, Episodes, Rng, ragged_range
+from rayca.core.types import Array, Episodes, Rng, ragged_range
 from rayca.models.latent.kernels import Sequences
 from rayca.tabular.alphabet import Alphabet
 

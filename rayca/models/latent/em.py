@@ -8,14 +8,14 @@ from functools import partial
 
 import numpy as np
 
-from rayca.core import REPORTS, Array, Rng
+from rayca.core.types import REPORTS, Array, Rng
+from rayca.core.workers import parallel_map
 from rayca.models.latent.corpus import Corpus
 from rayca.models.latent.kernels import Tables, forward_backward
 from rayca.models.latent.layout import Layout
 from rayca.models.latent.passes import Parts, Slices, full_pass
 from rayca.models.latent.stepwise import Schedule, improve
 from rayca.tabular.pomdp import Pomdp
-from rayca.workers import spread
 
 _SCHEDULE_CELLS = 2**20
 
@@ -34,10 +34,10 @@ def fit_em(
     horizon: int,
     settings: EmSettings,
     rng: Rng,
-    everything: Parts | None = None,
+    all_parts: Parts | None = None,
     watch: Callable[[Pomdp], None] | None = None,
 ) -> Pomdp:
-    """Return a maximum-likelihood fit. `everything` is the data of the exact passes, if `corpus` is only a sample.
+    """Return a maximum-likelihood fit. `all_parts` is the data of the exact passes, if `corpus` is only a sample.
 
     Many noisy minibatch updates leave local optima that exact EM stays in; a few short starts,
     of which the likeliest goes on, leave the rest.
@@ -47,12 +47,12 @@ def fit_em(
     # With one decision, EM moves along what the log leaves open at a rate of trial size over log size.
     boost = fitter.parity if np.diff(corpus.sequences.starts).max() == 2 else 1.0
     start = partial(_start, -(-settings.updates // 4), boost)
-    best = fitter.likeliest(spread(start, fitter, rng.spawn(settings.starts), compiled=True), rng)
+    best = fitter.likeliest(parallel_map(start, fitter, rng.spawn(settings.starts), compiled=True), rng)
     tables = layout.padded(*layout.unpadded(best))
     for _ in fitter.stages(tables, settings.updates, rng, boost, count=REPORTS):
         if watch:
             watch(layout.to_pomdp(tables, horizon))
-    parts = everything or Slices(corpus)
+    parts = all_parts or Slices(corpus)
     for _ in range(settings.passes):
         tables = layout.maximised(full_pass(parts, [(layout, tables)])[0][1])
     return layout.to_pomdp(tables, horizon)

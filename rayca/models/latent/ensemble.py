@@ -5,14 +5,14 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import partial
 
-from rayca.core import Rng
+from rayca.core.types import Rng
+from rayca.core.workers import parallel_map
 from rayca.models.latent.corpus import Corpus
 from rayca.models.latent.em import Fitter
 from rayca.models.latent.layout import Layout
 from rayca.models.latent.passes import Parts, Slices, full_pass
 from rayca.models.latent.posterior import Member
 from rayca.models.latent.validation import Validated, Validator
-from rayca.workers import spread
 
 _STATE_COUNTS = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48)
 _MAX_CELLS = 2**16  # of the transition table; a larger one is fitted only on request
@@ -27,7 +27,7 @@ def fit_ensemble(
     updates: int | None,
     rng: Rng,
     passes: int = 0,
-    everything: Parts | None = None,
+    all_parts: Parts | None = None,
 ) -> list[Member]:
     """Return the plausible fits, best first.
 
@@ -42,7 +42,7 @@ def fit_ensemble(
         return max(fits, key=validator.score).states
 
     def started(size: int, count: int) -> list[Validated]:
-        return spread(partial(_start, size, updates), validator, list(enumerate(rng.spawn(count))), compiled=True)
+        return parallel_map(partial(_start, size, updates), validator, list(enumerate(rng.spawn(count))), compiled=True)
 
     for position, size in enumerate(sizes):
         fits += started(size, _FIRST_STARTS)
@@ -51,7 +51,7 @@ def fit_ensemble(
     fits += started(best_size(), _MORE_STARTS)
     fits.sort(key=validator.score, reverse=True)
     kept = [fit for rank, fit in enumerate(fits) if rank < _FEWEST or validator.is_plausible(fit, fits[0])][:_MOST]
-    parts = everything or Slices(corpus)
+    parts = all_parts or Slices(corpus)
     for _ in range(passes):
         kept = _recounted(kept, corpus, parts)
     return [Member(corpus, fit.counts, fit.prior, horizon) for fit in kept]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
-from rayca.core import Array
+from rayca.core.types import Array
 from rayca.models.latent.simd import LANES, broadcast, lane_sum, load, splat, store
 
 CHUNK_ROWS = 1024  # a chunk's messages stay in the processor's cache

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rayca.core import Array, Rng
+from rayca.core.types import Array, Rng
 from rayca.models.latent.kernels import Tables
 from rayca.models.latent.simd import LANES
 from rayca.models.latent.stepwise import FLOOR, Shape, maximise

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rayca.core import Array, Rng
+from rayca.core.types import Array, Rng
 from rayca.tabular.first_decisions import Context, FirstDecisions
 from rayca.tabular.pomdp import Pomdp
 

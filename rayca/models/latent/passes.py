@@ -9,12 +9,12 @@ from typing import Protocol
 
 import numpy as np
 
-from rayca.core import Array
+from rayca.core.types import Array
+from rayca.core.workers import current, parallel_map
 from rayca.models.latent.corpus import Corpus
 from rayca.models.latent.kernels import Tables, forward_backward
 from rayca.models.latent.layout import Layout
 from rayca.tabular.pomdp import Pomdp
-from rayca.workers import current, spread
 
 _PART_ROWS = 8192
 
@@ -45,7 +45,7 @@ class Slices:
 def full_pass(parts: Parts, fits: Sequence[tuple[Layout, Tables]]) -> list[tuple[float, Tables]]:
     """Return the log-likelihood and the padded expected counts under each of several fits."""
     workers = min(current().count, len(parts))
-    shares = spread(
+    shares = parallel_map(
         partial(_share, fits), parts, [range(at, len(parts), workers) for at in range(workers)], compiled=True
     )
     return [

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from rayca.core import Array, Rng
+from rayca.core.types import Array, Rng
 from rayca.models.latent.corpus import Corpus
 from rayca.models.latent.kernels import Tables, forward_backward
 from rayca.models.latent.layout import Layout, normalised

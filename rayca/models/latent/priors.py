@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rayca.core import Array
+from rayca.core.types import Array
 from rayca.models.latent.kernels import Tables
 
 _EMISSION_COUNT = 0.01

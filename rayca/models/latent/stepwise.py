@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
-from rayca.core import Array
+from rayca.core.types import Array
 from rayca.models.latent.kernels import Sequences, Tables, forward_backward
 
 FLOOR = 1e-8  # no probability reaches zero, from where EM could not bring it back

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rayca.core import Array, Rng
+from rayca.core.types import Array, Rng
 from rayca.models.latent.corpus import Corpus
 from rayca.models.latent.kernels import Tables, forward_backward
 from rayca.models.latent.layout import Layout

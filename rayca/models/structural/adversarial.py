@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from rayca.core import Array
+from rayca.core.types import Array
 from rayca.models.structural.likelihood import gated
 from rayca.models.structural.mechanisms import Adversarial, at_embedding
 from rayca.models.structural.problem import DECAY_ROWS, DomainEmbedding, MechanismSettings, Problem, Trained, Watcher

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from rayca.core import Array, Rng
+from rayca.core.types import Array, Rng
 from rayca.models.structural.model import StructuralModel
 from rayca.models.structural.transitions import Transitions
 

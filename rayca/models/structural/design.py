@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rayca.core import Array, Episodes
-from rayca.models.structural.transitions import Inputs, Transitions, check_enough, is_recorded, spread
+from rayca.core.types import Array, Episodes
+from rayca.models.structural.transitions import Inputs, Transitions, check_enough, is_recorded, standard_deviations
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,4 +64,4 @@ class Design:
 
 
 def standardised(values: Array) -> Array:
-    return (values - values.mean(axis=0)) / spread(values)
+    return (values - values.mean(axis=0)) / standard_deviations(values)

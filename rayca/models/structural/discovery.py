@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rayca.core import Array, Episodes, Rng
+from rayca.core.types import Array, Episodes, Rng
 from rayca.errors import InputError, quoted
 from rayca.models.structural.design import Design
 from rayca.models.structural.graph import Graph, cause_names, edge_mask

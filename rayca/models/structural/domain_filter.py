@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rayca.core import Array, Schema
+from rayca.core.types import Array, Schema
 from rayca.models.structural.dynamics import Dynamics
 
-_PRIOR_SPREAD = 1.5  # the fitted domains have a spread of 1
+_PRIOR_DEVIATION = 1.5  # the fitted domains have a spread of 1
 _FAMILIAR_EXCESS = 0.1
 
 
@@ -29,7 +29,7 @@ class DomainFilter:
     @classmethod
     def unknowing(cls, schema: Schema, dynamics: Dynamics) -> DomainFilter:
         size = dynamics.embeddings.shape[1]
-        return cls(schema, dynamics, np.zeros(size), np.eye(size) / _PRIOR_SPREAD**2)
+        return cls(schema, dynamics, np.zeros(size), np.eye(size) / _PRIOR_DEVIATION**2)
 
     def start(self, observation: Array) -> Array:
         typical = self.dynamics.inputs.centre[: observation.shape[1]]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rayca.core import Array, Rng
+from rayca.core.types import Array, Rng
 from rayca.models.structural.mechanisms import Mechanism, at_embedding
 from rayca.models.structural.transitions import Inputs
 
@@ -59,9 +59,9 @@ class Dynamics:
         The noise is taken as Gaussian, with the spread that it has at `embedding`.
         """
         inputs, trend = self._prepare(state, action)
-        heads, spread = self.mechanism.moments(inputs, embedding)
-        surprise = ((following - trend) / np.where(self.scale > 0, self.scale, 1) - heads[..., 0].T) / spread
-        slopes = np.where(np.isnan(surprise.T)[..., None], 0, heads[..., 1:] / spread.T[..., None])
+        heads, deviation = self.mechanism.moments(inputs, embedding)
+        surprise = ((following - trend) / np.where(self.scale > 0, self.scale, 1) - heads[..., 0].T) / deviation
+        slopes = np.where(np.isnan(surprise.T)[..., None], 0, heads[..., 1:] / deviation.T[..., None])
         return np.einsum("enk,enl->nkl", slopes, slopes), np.einsum("enk,ne->nk", slopes, np.nan_to_num(surprise))
 
     def embed(self, state: Array, action: Array, following: Array) -> Array:

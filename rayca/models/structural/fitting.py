@@ -7,8 +7,8 @@ from functools import partial
 
 import numpy as np
 
-from rayca import workers
-from rayca.core import REPORTS, Array, Episodes, Report, Rng
+from rayca.core import workers
+from rayca.core.types import REPORTS, Array, Episodes, Report, Rng
 from rayca.errors import InputError, quoted
 from rayca.models.structural.adversarial import train_adversarial, with_error
 from rayca.models.structural.dynamics import Dynamics

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from rayca.core import Array, Schema
+from rayca.core.types import Array, Schema
 from rayca.errors import InputError, choices, quoted
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from rayca.core import Array
+from rayca.core.types import Array
 from rayca.models.structural.design import Design, standardised
 from rayca.models.structural.transitions import least_squares
 from rayca.neural.backend import Backend, to_numpy

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 from torch import Tensor, nn
 
-from rayca.core import Array
+from rayca.core.types import Array
 from rayca.models.structural.mechanisms import LOG_SCALE_LIMIT, LocationScale
 from rayca.models.structural.problem import DECAY_ROWS, DomainEmbedding, MechanismSettings, Problem, Trained, Watcher
 from rayca.neural.backend import Backend, to_numpy
@@ -30,8 +30,8 @@ class _Mixture(nn.Module):
     def parts(self) -> tuple[Tensor, Tensor, Tensor]:
         weights, means, deviations = self.raw[0].softmax(dim=2), self.raw[1], self.raw[2].exp() + 0.03
         means = means - (weights * means).sum(dim=2, keepdim=True)
-        spread = (weights * (means.square() + deviations.square())).sum(dim=2, keepdim=True).sqrt()
-        return weights, means / spread, deviations / spread
+        deviation = (weights * (means.square() + deviations.square())).sum(dim=2, keepdim=True).sqrt()
+        return weights, means / deviation, deviations / deviation
 
     def log_density(self, noise: Tensor) -> Tensor:
         weights, means, deviations = (part.transpose(1, 2) for part in self.parts())

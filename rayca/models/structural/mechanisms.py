@@ -12,7 +12,7 @@ from typing import Protocol
 
 import numpy as np
 
-from rayca.core import Array, Rng
+from rayca.core.types import Array, Rng
 from rayca.neural.network import Network
 
 LOG_SCALE_LIMIT = 6.0

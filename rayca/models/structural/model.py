@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from rayca.core import Array, Column, Rng, Schema, Step
+from rayca.core.types import Array, Column, Rng, Schema, Step
 from rayca.errors import InputError, choices, quoted
 from rayca.models.structural.dynamics import Dynamics
 from rayca.models.structural.graph import Graph

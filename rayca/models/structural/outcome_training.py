@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from rayca.core import Array
+from rayca.core.types import Array
 from rayca.models.structural.outcomes import Outcomes
 from rayca.models.structural.transitions import varies
 from rayca.neural.backend import Backend, to_numpy

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rayca.core import Array
+from rayca.core.types import Array
 from rayca.neural.network import Network
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rayca.core import Array
+from rayca.core.types import Array
 from rayca.models.structural.mechanisms import Mechanism
 from rayca.neural.backend import Backend
 

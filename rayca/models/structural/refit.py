@@ -5,12 +5,12 @@ from functools import partial
 import numpy as np
 import torch
 
-from rayca.core import Array, Rng
+from rayca.core.types import Array, Rng
+from rayca.core.workers import parallel_map
 from rayca.models.structural.design import Design
 from rayca.models.structural.transitions import least_squares
 from rayca.neural.backend import Backend, to_numpy
 from rayca.neural.training import MaskedMlps, Optimiser
-from rayca.workers import spread
 
 _UPDATES, _BATCH, _HIDDEN = 500, 128, 16
 _MAX_INTERACTIONS = 300
@@ -31,7 +31,7 @@ def heldout_errors(design: Design, effects: Array, parents: Array, device: str, 
         for sets in groups
         for fold, child in enumerate(rng.spawn(2))
     ]
-    folds = spread(partial(_fold_errors, device), design, jobs)
+    folds = parallel_map(partial(_fold_errors, device), design, jobs)
     linear, neural = np.concatenate(folds[::2], axis=2) + np.concatenate(folds[1::2], axis=2)
     neural *= np.exp(3 * _HIDDEN / design.independent_rows)
     return np.where(neural.sum(axis=0) < linear.sum(axis=0), neural, linear)

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from rayca.core import Array, Episodes, Label, Rng, Schema
+from rayca.core.types import Array, Episodes, Label, Rng, Schema
 from rayca.errors import InputError, quoted
 
 MIN_TRANSITIONS = 50
@@ -35,7 +35,7 @@ class Transitions:
         step = np.arange(len(rows))
         time = step - episodes.first_steps[episode]
         longest = len(rows) if len(episodes) >= _MIN_BLOCKS else max(1, len(rows) // _MIN_BLOCKS)
-        everything = cls(
+        every_step = cls(
             episodes.observations[rows],
             episodes.actions,
             episodes.observations[rows + 1],
@@ -45,7 +45,7 @@ class Transitions:
             step,
             np.cumsum(time % longest == 0) - 1,
         )
-        return everything.select(is_recorded(everything.state))
+        return every_step.select(is_recorded(every_step.state))
 
     def __len__(self) -> int:
         return len(self.state)
@@ -98,7 +98,7 @@ def varies(values: Array) -> Array:
     return high - low > 1e-10 * np.maximum(np.abs(low), np.abs(high))
 
 
-def spread(values: Array) -> Array:
+def standard_deviations(values: Array) -> Array:
     """Return each column's standard deviation, or 1 where it is constant."""
     return np.where(varies(values), np.nanstd(values, axis=0), 1.0)
 
@@ -114,7 +114,7 @@ class Inputs:
     @classmethod
     def of(cls, schema: Schema, state: Array, action: Array) -> Inputs:
         raw = cls(schema, np.zeros(1), np.ones(1))(state, action)
-        return cls(schema, np.nanmean(raw, axis=0), spread(raw))
+        return cls(schema, np.nanmean(raw, axis=0), standard_deviations(raw))
 
     @cached_property
     def _tables(self) -> list[Array | None]:

@@ -1,0 +1,1 @@
+"""What every layer shares: types, files, settings, workers and the registry."""

@@ -1,0 +1,203 @@
+"""Files on disk or in a bucket: whole or absent, and never holding code."""
+
+from __future__ import annotations
+
+import dataclasses
+import io
+import json
+import math
+import os
+import posixpath
+import uuid
+import zipfile
+import zlib
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import fs
+
+from rayca.core.types import Array
+from rayca.errors import InputError, printable
+
+Location = str | os.PathLike[str]
+
+ARCHIVE_VERSION = 1
+MAX_UNPACKED_BYTES = 2**31
+
+
+def locate(location: Location) -> tuple[fs.FileSystem, str]:
+    """Return the file system and path of a local path or a URI such as `s3://bucket/folder`."""
+    if "://" not in str(location):
+        return fs.LocalFileSystem(), Path(location).expanduser().resolve().as_posix()
+    try:
+        return fs.FileSystem.from_uri(str(location))
+    except (pa.ArrowException, OSError) as error:
+        raise InputError(
+            f"{printable(str(location))}: {error}.\nGive a folder, or a URI such as s3://bucket/folder."
+        ) from None
+
+
+def absolute(location: Location) -> str:
+    """Return a form of a location that means the same in any process."""
+    return str(location).rstrip("/") if "://" in str(location) else locate(location)[1]
+
+
+def join(folder: Location, *names: str) -> str:
+    return posixpath.join(str(folder), *names)
+
+
+def is_folder(location: Location) -> bool:
+    system, path = locate(location)
+    return bool(system.get_file_info(path).type == fs.FileType.Directory)
+
+
+def is_file(location: Location) -> bool:
+    system, path = locate(location)
+    return bool(system.get_file_info(path).is_file)
+
+
+def check_folder(location: Location) -> None:
+    """Refuse, before any work is done, a local output folder that could not be written."""
+    system, path = locate(location)
+    if isinstance(system, fs.LocalFileSystem):
+        nearest = next(each for each in (Path(path), *Path(path).parents) if os.path.exists(each))
+        if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+            raise InputError(
+                f"{printable(str(nearest))}: this is not a folder that can be written.\nChoose another --out."
+            )
+
+
+def list_files(folder: Location, suffix: str) -> list[str]:
+    """Return the finished files of a folder, which need not exist."""
+    system, path = locate(folder)
+    names = [info.base_name for info in system.get_file_info(fs.FileSelector(path, allow_not_found=True))]
+    return [join(folder, name) for name in sorted(names) if name.endswith(suffix) and not name.startswith(".")]
+
+
+def read_bytes(location: Location) -> bytes:
+    system, path = locate(location)
+    try:
+        with system.open_input_file(path) as file:
+            return bytes(file.read())
+    except OSError:
+        raise InputError(
+            f"{printable(str(location))}: there is no such file, or it cannot be read.\nCheck the path."
+        ) from None
+
+
+def read_json(location: Location) -> dict[str, Any]:
+    content = read_bytes(location)
+    try:
+        return dict(json.loads(content))
+    except (ValueError, TypeError):
+        raise InputError(f"{printable(str(location))}: it is damaged.\nRemove it and sweep again.") from None
+
+
+def write_atomically(location: Location, content: bytes) -> None:
+    """Write under a hidden name and then rename, so that no reader sees half a file."""
+    system, path = locate(location)
+    folder = posixpath.dirname(path)
+    hidden = posixpath.join(folder, f".{uuid.uuid4().hex}.part")
+    if is_folder(location):
+        raise InputError(f"{printable(str(location))}: this is a folder.\nName a file.")
+    try:
+        system.create_dir(folder)
+        with system.open_output_stream(hidden, compression=None) as file:
+            file.write(content)
+        system.move(hidden, path)
+    except OSError as error:
+        raise InputError(
+            f"{printable(str(location))}: it cannot be written ({error}).\nChoose another --out."
+        ) from None
+
+
+def remove(location: Location) -> None:
+    system, path = locate(location)
+    with suppress(FileNotFoundError):
+        system.delete_file(path)
+
+
+def pack(content: object, about: Mapping[str, Any]) -> bytes:
+    """Return a zip of `manifest.json` and `.npy` arrays that holds a tree of dataclasses."""
+    arrays: list[Array] = []
+    manifest = {"format_version": ARCHIVE_VERSION, **about, "content": _describe(content, arrays)}
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        # A bare ZipInfo has a fixed date, so that equal contents give equal bytes.
+        archive.writestr(zipfile.ZipInfo("manifest.json"), json.dumps(manifest, indent=1))
+        for number, array in enumerate(arrays):
+            with archive.open(zipfile.ZipInfo(f"{number}.npy"), "w") as file:
+                np.save(file, array, allow_pickle=False)
+    return buffer.getvalue()
+
+
+def unpack(location: Location, classes: Mapping[str, type], check: Callable[[Any], None]) -> tuple[Any, dict[str, Any]]:
+    """Return the content of an archive, built from `classes` alone, and the rest of its manifest."""
+    file = printable(str(location))
+    try:
+        with zipfile.ZipFile(io.BytesIO(read_bytes(location))) as archive:
+            size = sum(info.file_size for info in archive.infolist())
+            if size > MAX_UNPACKED_BYTES:
+                raise InputError(
+                    f"{file}: it unpacks to {size:,} bytes, and the limit is {MAX_UNPACKED_BYTES:,}.\n"
+                    "Check where it came from."
+                )
+            manifest = json.loads(archive.read("manifest.json"))
+            if manifest["format_version"] > ARCHIVE_VERSION:
+                raise InputError(f"{file}: its format, {manifest['format_version']}, is too new.\nUpgrade rayca.")
+            arrays = {name: _read_array(archive.read(name)) for name in archive.namelist() if name.endswith(".npy")}
+            content = _build(manifest.pop("content"), arrays, classes)
+            check(content)
+            return content, manifest
+    except InputError:
+        raise
+    except (
+        zipfile.BadZipFile,
+        zlib.error,
+        EOFError,
+        OSError,
+        RuntimeError,
+        LookupError,
+        TypeError,
+        ValueError,
+        AttributeError,
+    ):
+        raise InputError(
+            f"{file}: it is cut short, damaged or not a rayca file.\nCopy it again, or fit again."
+        ) from None
+
+
+def _describe(value: Any, arrays: list[Array]) -> Any:
+    if dataclasses.is_dataclass(value):
+        fields = {field.name: _describe(getattr(value, field.name), arrays) for field in dataclasses.fields(value)}
+        return {"type": type(value).__name__, "fields": fields}
+    if isinstance(value, np.ndarray):
+        arrays.append(value)
+        return {"array": f"{len(arrays) - 1}.npy"}
+    if isinstance(value, tuple):
+        return [_describe(item, arrays) for item in value]
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _build(node: Any, arrays: Mapping[str, Array], classes: Mapping[str, type]) -> Any:
+    if isinstance(node, list):
+        return tuple(_build(item, arrays, classes) for item in node)
+    if not isinstance(node, dict):
+        return node
+    if "array" in node:
+        return arrays[node["array"]]
+    return classes[node["type"]](**{name: _build(field, arrays, classes) for name, field in node["fields"].items()})
+
+
+def _read_array(content: bytes) -> Array:
+    """Load an array, having checked that its header does not claim more than is there."""
+    file = io.BytesIO(content)
+    np.lib.format.read_magic(file)
+    shape, _, dtype = np.lib.format.read_array_header_1_0(file)
+    if math.prod(shape) * dtype.itemsize > len(content):
+        raise ValueError("the array is cut short")
+    return np.load(io.BytesIO(content), allow_pickle=False)

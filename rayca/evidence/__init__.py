@@ -1,0 +1,1 @@
+"""What data and draws say, whichever model they come from."""

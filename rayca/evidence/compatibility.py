@@ -1,0 +1,140 @@
+"""What a log and a trial say with no model: bounds, whether they agree, and whether the log misleads."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from scipy import stats
+
+from rayca.core.types import Array, Episodes
+from rayca.errors import quoted
+from rayca.policies.policy import Actor, Policy
+from rayca.tabular.alphabet import Alphabet
+from rayca.tabular.first_decisions import FirstDecisions, halves
+
+ALPHA = 0.01  # of each family of tests, after Bonferroni's correction
+
+_Finding = tuple[float, int, str]  # the least p-value among some tests, their number, and what it found
+
+
+def action_bounds(log: Episodes, alphabet: Alphabet, horizon: int) -> list[tuple[float, float]]:
+    """Return Theorem 4.2's bounds on the value of always taking each action."""
+    taken = alphabet.action_indices(log.actions)
+    return [_bounds(log, taken == action, alphabet, horizon) for action in range(len(alphabet.actions))]
+
+
+def policy_bounds(log: Episodes, policy: Policy, alphabet: Alphabet) -> tuple[float, float]:
+    actor, agrees = Actor(policy), np.zeros(len(log.actions), dtype=bool)
+    taken, reward, following = alphabet.action_indices(log.actions), np.zeros(len(log)), np.ones(len(log), dtype=bool)
+    for time in range(min(policy.horizon, log.lengths.max())):
+        at = np.minimum(time, log.lengths - 1)
+        steps = log.first_steps + at
+        same = alphabet.action_indices(actor.act(log.observations[log.first_rows + at], reward)) == taken[steps]
+        following &= same & (at == time)
+        agrees[steps[following]], reward = True, log.rewards[steps]
+        if not following.any():
+            break
+    return _bounds(log, agrees, alphabet, policy.horizon)
+
+
+def _bounds(log: Episodes, agrees: Array, alphabet: Alphabet, horizon: int) -> tuple[float, float]:
+    """An episode shows what a rule earns for as long as it follows the rule. After that, anything is possible."""
+    episode = log.episode_of_step
+    strayed = np.cumsum(~agrees)
+    strayed -= (strayed - ~agrees)[log.first_steps][episode]
+    counted = (strayed == 0) & (np.arange(len(agrees)) - log.first_steps[episode] < horizon)
+    followed = np.bincount(episode, counted, len(log))
+    unknown = np.where(log.terminated & (followed == log.lengths), 0, horizon - followed).mean()
+    rewards = np.concatenate([alphabet.reward.values, log.rewards, [0.0] * (alphabet.terminates and horizon > 1)])
+    known = log.rewards[counted].sum() / len(log)
+    return float(known + unknown * rewards.min()), float(known + unknown * rewards.max())
+
+
+def mismatches(episodes: Episodes, alphabet: Alphabet) -> list[str]:
+    """Return the reasons why the log and the trial cannot come from one system. Only first decisions are tested."""
+    if episodes.confounded.all() or not episodes.confounded.any():
+        return []
+    data, reasons = FirstDecisions.of(episodes, alphabet), []
+    for family in (list(_other_starts(data)), list(_outside_bounds(data))):
+        tests = sum(count for _, count, _ in family)
+        reasons += [text for p, _, text in sorted(family)[:3] if p * tests < ALPHA]
+    return reasons
+
+
+def _events(alphabet: Alphabet, channel: int) -> tuple[Array, list[str]]:
+    """Return sets of a channel's levels, and their descriptions."""
+    levels, columns = alphabet.channels[channel], alphabet.schema.observations
+    if channel > len(columns):
+        return np.eye(2, dtype=bool), ["the episode goes on", "the episode ends"]
+    name = quoted(columns[channel].name if channel < len(columns) else alphabet.schema.reward)
+    labels = columns[channel].labels if channel < len(columns) else None
+    sides = halves(len(levels), ordered=labels is None)
+    if labels is not None:
+        texts = [f"{name} {verb} {quoted(label)}" for verb in ("is", "is not") for label in labels]
+    else:
+        texts = [f"{name} is {verb} {cut:.4g}" for verb in ("above", "below") for cut in levels.cuts]
+    return np.vstack([sides, ~sides]), texts
+
+
+def _tally(values: Array, events: Array) -> Array:
+    return events @ np.bincount(values[values >= 0], minlength=events.shape[1])
+
+
+def _rarer(hits: Array, size: int, other_hits: Array, other_size: int) -> Array:
+    """Return Fisher's one-sided p-values for events being rarer in the first sample."""
+    return np.asarray(stats.hypergeom.cdf(hits, size + other_size, hits + other_hits, size))
+
+
+def _other_starts(data: FirstDecisions) -> Iterator[_Finding]:
+    for channel, values in enumerate(data.seen.T):
+        events, texts = _events(data.alphabet, channel)
+        trial, log = (values[(data.confounded == flag) & (values >= 0)] for flag in (False, True))
+        if len(events) and len(trial) and len(log):
+            ours, theirs = _tally(trial, events), _tally(log, events)
+            p = _rarer(ours, len(trial), theirs, len(log))
+            at = int(p.argmin())
+            shares = f"{ours[at] / len(trial):.0%} of the trial and {theirs[at] / len(log):.0%} of the log"
+            yield p[at], len(p), f"At the start, {texts[at]} in {shares}."
+
+
+def _outside_bounds(data: FirstDecisions) -> Iterator[_Finding]:
+    """Whatever follows an action in the log must follow it at least as often when everyone is given it."""
+    contexts, context_of = data.contexts()
+    channels = [(channel, *_events(data.alphabet, channel)) for channel in range(len(data.alphabet.channels))]
+    for context, action, trial, log in _cells(data, context_of):
+        everyone = int((data.confounded & (context_of == context)).sum())
+        for channel, events, texts in channels:
+            outcome = data.outcome[:, channel]
+            ours, theirs = _tally(outcome[trial], events) + (outcome[trial] < 0).sum(), _tally(outcome[log], events)
+            if theirs.any():
+                p = _rarer(ours, len(trial), theirs, everyone)
+                at, group = int(p.argmin()), " of one group" * (len(contexts) > 1)
+                found = f"{texts[at]} in {ours[at] / len(trial):.0%} of the trial{group}"
+                bound = f"By the log it must be at least {theirs[at] / everyone:.0%}, whatever was hidden."
+                yield p[at], len(p), f"After {quoted(data.alphabet.action_names[action])}, {found}. {bound}"
+
+
+def _cells(data: FirstDecisions, context_of: Array) -> Iterator[tuple[int, int, Array, Array]]:
+    """Yield each context and action that both regimes have, with its episodes in the trial and in the log."""
+    cell = context_of * len(data.alphabet.actions) + data.action
+    order = np.argsort(cell, kind="stable")
+    for rows in np.split(order, np.flatnonzero(np.diff(cell[order])) + 1):
+        trial, log = rows[~data.confounded[rows]], rows[data.confounded[rows]]
+        if len(trial) and len(log):
+            yield int(context_of[rows[0]]), int(data.action[rows[0]]), trial, log
+
+
+def confounding(episodes: Episodes, alphabet: Alphabet) -> dict[str, Any] | None:
+    """Test whether an action's first reward differs between log and trial. None means that there is too little data."""
+    data, rewards, tests = FirstDecisions.of(episodes, alphabet), episodes.rewards[episodes.first_steps], []
+    for _, action, trial, log in _cells(data, data.contexts()[1]):
+        if min(len(trial), len(log)) >= 5:
+            varies = np.ptp(rewards[np.append(trial, log)])
+            p = float(stats.mannwhitneyu(rewards[trial], rewards[log], method="asymptotic").pvalue) if varies else 1.0
+            tests.append((p, alphabet.action_names[action], float(rewards[log].mean()), float(rewards[trial].mean())))
+    if not tests:
+        return None
+    p, name, in_log, in_trial = min(tests)
+    return {"p_value": min(1.0, p * len(tests)), "action": name, "log_reward": in_log, "trial_reward": in_trial}

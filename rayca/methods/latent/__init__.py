@@ -1,0 +1,1 @@
+"""A latent POMDP, fitted to a confounded log and a trial (Gasse et al.)."""

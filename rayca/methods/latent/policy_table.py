@@ -1,0 +1,73 @@
+"""A small policy as rows that a person can follow."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+import numpy as np
+
+from rayca.core.types import Array, Episodes, stream
+from rayca.policies.policy import Actor, Policy
+from rayca.simulation.rollout import rollout
+from rayca.tabular.alphabet import Alphabet
+from rayca.tabular.first_decisions import Context
+from rayca.tabular.pomdp import Pomdp
+
+_MAX_ROWS, _DEPTH, _EPISODES = 20, 3, 2000
+
+Rows = list[dict[str, str]]
+
+
+def by_context(alphabet: Alphabet, contexts: list[Context], actions: Array) -> Rows:
+    if len(set(actions)) == 1:
+        return [{"when": "always", "action": alphabet.action_names[actions[0]]}]
+    rows = [
+        {"when": " and ".join(_conditions(alphabet, context)), "action": alphabet.action_names[action]}
+        for context, action in zip(contexts, actions, strict=True)
+    ]
+    return rows if len(rows) <= _MAX_ROWS else []
+
+
+def _conditions(alphabet: Alphabet, context: Context) -> list[str]:
+    conditions = []
+    for column, levels, mask in zip(alphabet.schema.observations, alphabet.observations, context, strict=True):
+        members = np.flatnonzero(mask)
+        if column.labels is None:
+            limits = [f"above {levels.cuts[members[0] - 1]:.4g}"] if members[0] else []
+            limits += [f"up to {levels.cuts[members[-1]]:.4g}"] if not mask[-1] else []
+            conditions += [f"{column.name} is {' and '.join(limits)}"] if limits else []
+        elif not mask.all():
+            verb, listed = ("is", members) if mask.mean() <= 0.5 else ("is not", np.flatnonzero(~mask))
+            conditions.append(f"{column.name} {verb} {' or '.join(str(column.labels[at]) for at in listed)}")
+    return conditions
+
+
+def by_history(model: Pomdp, policy: Policy, seed: int) -> Rows:
+    """Return the first decisions after the histories that the model finds common, as deep as the table stays small."""
+    played = rollout(model, Actor(policy), _EPISODES, stream(seed, "table"), min(_DEPTH, model.horizon))
+    actions = np.array(model.alphabet.action_names, dtype=object)[model.alphabet.action_indices(played.actions)]
+    histories = np.full(len(played), "", dtype=object)
+    rows: Rows = []
+    for time in range(played.lengths.max()):
+        alive = np.flatnonzero(played.lengths > time)
+        steps = played.first_steps[alive] + time
+        histories[alive] += [_news(played, step, time, actions) for step in steps]
+        counts = Counter(zip(histories[alive], actions[steps], strict=True))
+        common = {pair: count for pair, count in counts.items() if count >= _EPISODES / 100}
+        if len(rows) + len(common) > _MAX_ROWS or sum(common.values()) < 0.85 * len(alive):
+            break
+        rows += [{"when": history, "action": action} for history, action in sorted(common)]
+    return rows
+
+
+def _news(played: Episodes, step: int, time: int, actions: Array) -> str:
+    columns, values = played.schema.observations, played.observations[played.row_of_step[step]]
+    seen = [
+        f"{column.name} {column.decode(value) if column.labels else format(value, '.4g')}"
+        for column, value in zip(columns, values, strict=True)
+    ]
+    if not time:
+        return ", ".join(seen) or "at the start"
+    return f"; after {actions[step - 1]}: " + ", ".join(
+        [*seen, f"{played.schema.reward} {played.rewards[step - 1]:.4g}"]
+    )

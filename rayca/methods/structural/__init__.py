@@ -1,0 +1,1 @@
+"""A causal graph with invertible mechanisms, fitted to unconfounded measurements (ACAMDA)."""

@@ -1,0 +1,61 @@
+"""Scoring a structural model against the true task."""
+
+from __future__ import annotations
+
+from copy import deepcopy
+
+import numpy as np
+
+from rayca.core.types import Array, Episodes, Rng, Simulator, stream
+from rayca.data.translate import Translation, translate
+from rayca.methods.structural.method import embedding_of
+from rayca.models.structural.counterfactuals import other_actions
+from rayca.models.structural.model import StructuralModel
+from rayca.models.structural.transitions import Transitions
+from rayca.simulation.rollout import rollout
+from rayca.tasks.task import Task
+
+_EPISODES = 100
+
+
+def model_metrics(task: Task, model: StructuralModel, domains: dict[str, Simulator], seed: int) -> dict[str, float]:
+    """Return errors on fresh transitions under random actions. Each domain counts alike."""
+    scores = [_in_domain(task, model, name, truth, stream(seed, "score" + name)) for name, truth in domains.items()]
+    metrics = {key: float(np.mean([each[key] for each in scores])) for key in scores[0]}
+    if model.graph and task.edges is not None:
+        metrics["shd"] = len(task.edges ^ {(cause, effect) for cause, effect in model.graph.edges})
+    return metrics
+
+
+def _in_domain(task: Task, model: StructuralModel, name: str, truth: Simulator, rng: Rng) -> dict[str, float]:
+    def fresh() -> Episodes:
+        return rollout(truth, task.random, _EPISODES, rng)
+
+    see = Translation(truth.schema.observations, model.schema.observations, f"the task {task.name}")
+    do = Translation(model.schema.actions, truth.schema.actions, "the model")
+    known = embedding_of(model, name, translate(fresh(), model.schema, f"the task {task.name}"))
+    if task.edges is None:  # a user's environment cannot be put in a state, nor made to replay its noise
+        rows = Transitions.of(translate(fresh(), model.schema, f"the task {task.name}"))
+        predicted = model.dynamics.predict(rows.state, rows.action, np.tile(known, (len(rows), 1)))
+        return {"mse": float(((predicted - rows.following) ** 2).mean())}
+    true_state = Transitions.of(fresh()).state
+    state, embedding = see(true_state), np.tile(known, (len(true_state), 1))
+    action = other_actions(model, np.full((len(state), len(model.schema.actions)), np.inf), rng)
+    other = other_actions(model, action, rng)
+
+    def outcome(actions: Array, noise: Rng) -> Array:
+        return see(truth.step(true_state, do(actions), noise).observation)
+
+    replay = deepcopy(rng)
+    following, wanted = outcome(action, rng), outcome(other, replay)
+    variance = ((outcome(other, rng) - wanted) ** 2).mean(axis=0) / 2
+    dynamics = model.dynamics
+    ours = dynamics.counterfactual(state, action, following, other, embedding, rng)
+    first, second = (dynamics.sample(state, other, embedding, rng) for _ in range(2))
+    correlations = [np.corrcoef(a, b)[0, 1] if a.std() else 0.0 for a, b in zip(ours.T, wanted.T, strict=True)]
+    return {
+        "mse": float(((dynamics.predict(state, action, embedding) - following) ** 2).mean()),
+        "pcc": float(np.mean(correlations)),
+        "counterfactual_error": float(np.sqrt(((ours - wanted) ** 2 / variance).mean())),
+        "spread": float(np.sqrt(((first - second) ** 2 / 2 / variance).mean())),
+    }

@@ -1,0 +1,1 @@
+"""Stepping a task or a model: in rollouts, in batches for a learner, or as a Gymnasium environment."""

@@ -1,0 +1,1 @@
+"""Training a policy inside a model or a task, with any learner."""

@@ -1,0 +1,106 @@
+"""Generating logs and trials from a task."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from rayca.core.types import Column, Episodes, Schema, concatenate, stream
+from rayca.core.workers import parallel_map
+from rayca.errors import InputError
+from rayca.simulation.rollout import rollout
+from rayca.tasks import make_task
+from rayca.tasks.task import Task
+from rayca.workflows.config import MAX_STEPS
+
+
+def collect(
+    task: Task,
+    *,
+    episodes: int | None = None,
+    steps: int | None = None,
+    expert: str | None = None,
+    horizon: int | None = None,
+    domain: str | Sequence[str] | None = None,
+    seed: int = 0,
+) -> Episodes:
+    """Return a trial or, with an expert, a log, split evenly over the domains.
+
+    Within each domain, a smaller dataset is a prefix of a larger one.
+    """
+    schema, shares = allot(task, episodes, steps, expert, horizon, domain)
+    parts = []
+    for position, (name, share) in enumerate(shares.items()):
+        source = Source(task.name, name, expert, horizon, seed)
+        part = _in_steps(source, share) if steps else _in_episodes(source, share)
+        parts.append(replace(part, schema=schema, domains=np.full(len(part), position)))
+    return concatenate(parts).marked(confounded=expert is not None)
+
+
+def allot(
+    task: Task,
+    episodes: int | None,
+    steps: int | None,
+    expert: str | None,
+    horizon: int | None,
+    domain: str | Sequence[str] | None,
+) -> tuple[Schema, dict[str, int]]:
+    """Return the data's schema, and how many episodes or steps each domain gives."""
+    if expert:
+        task.expert(expert)
+    most = steps or (episodes or 0) * (horizon or task.simulator.horizon)
+    if most > MAX_STEPS:
+        raise InputError(f"this would take up to {most:,} steps, and the limit is {MAX_STEPS:,}.\nAsk for fewer.")
+    names = list(task.in_domains(domain))[: steps or episodes]
+    schema = replace(task.simulator.schema, domain=Column("domain", tuple(names)) if task.domains else None)
+    return schema, {name: len(range(at, steps or episodes or 0, len(names))) for at, name in enumerate(names)}
+
+
+@dataclass(frozen=True)
+class Source:
+    """An endless run of one domain's episodes. It names its task, so that any process can make any block."""
+
+    task: str
+    domain: str
+    expert: str | None
+    horizon: int | None
+    seed: int
+
+    def block(self, number: int) -> Episodes:
+        task = make_task(self.task)
+        behaviour = task.expert(self.expert) if self.expert else task.random
+        rng = stream(self.seed, ("log" if self.expert else "trial") + self.domain, number)
+        return rollout(task.domains.get(self.domain, task.simulator), behaviour, task.block, rng, self.horizon)
+
+
+def _in_episodes(source: Source, count: int) -> Episodes:
+    size = make_task(source.task).block
+    *whole, last = parallel_map(Source.block, source, range(-(-count // size)))
+    return concatenate([*whole, last.select(slice(count - size * len(whole)))])
+
+
+def _in_steps(source: Source, steps: int) -> Episodes:
+    blocks = [source.block(0)]
+    while (missing := steps - sum(len(each.actions) for each in blocks)) > 0:
+        blocks += parallel_map(
+            Source.block, source, range(len(blocks), len(blocks) + -(-missing // len(blocks[0].actions)))
+        )
+    return _first_steps(concatenate(blocks), steps)
+
+
+def _first_steps(episodes: Episodes, steps: int) -> Episodes:
+    """Keep exactly `steps` decisions, cutting the last episode off."""
+    kept = episodes.select(episodes.first_steps < steps)
+    lengths = np.minimum(kept.lengths, steps - kept.first_steps)
+    return Episodes(
+        kept.schema,
+        lengths,
+        kept.observations[: steps + len(kept)],
+        kept.actions[:steps],
+        kept.rewards[:steps],
+        kept.terminated & (lengths == kept.lengths),
+        kept.confounded,
+        kept.domains,
+    )
