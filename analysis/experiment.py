@@ -10,7 +10,7 @@ from rayca.report.tables import as_markdown
 
 def load(name: str, only: str | None = None) -> Study:
     study = Study.load([Path(__file__).parent / "results" / name])
-    return Study(study.rows.query(only), study.errors, study.compared) if only else study
+    return Study(study.rows.query(only), study.errors, study.about) if only else study
 
 
 def show(*tables: pd.DataFrame) -> None:

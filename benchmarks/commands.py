@@ -78,7 +78,7 @@ def reading() -> Figures:
             file, ours = f"{folder}/log.{kind}", []
             for episodes in (19_608, 196_079):
                 cost(RAYCA, "collect", "tiger", "--episodes", episodes, "--expert", "noisy_good", "--out", file)
-                ours.append(_fastest_read("rayca.read", "rayca.data.reader, rayca.workflows.config", file))
+                ours.append(_fastest_read("rayca.read", "rayca.data.reader, rayca.core.settings", file))
             small, large = ours
             theirs = _fastest_read(f"pandas.read_{kind}", "pandas, pyarrow.dataset, pyarrow.parquet", file)
             found[kind] = {

@@ -9,11 +9,9 @@ import numpy as np
 
 import rayca
 from benchmarks.measuring import SEEDS, Figures, fastest
-from rayca.policies.greedy import standardised, survey
 from rayca.simulation.env import WorldEnv
 from rayca.simulation.world import Batch, World
-from rayca.training import learn as train
-from rayca.workflows.config import FitConfig
+from rayca.workflows.config import resolve
 
 GOAL, PATIENCE = 190, 60.0
 Picker = Callable[[np.ndarray], np.ndarray]
@@ -49,10 +47,9 @@ class Stopwatch:
 def ours(world: World, seed: int) -> tuple[float, bool]:
     """Time the whole default training, its own scoring included, though it passes the goal earlier."""
     rng, started = np.random.default_rng(seed), time.process_time()
-    features, rewards = survey(world, rng)
-    world = standardised(world, features)
-    rule = train.teach("dqn", train.lesson_in(world, FitConfig(), rewards), rng).best
-    return time.process_time() - started, bool(score(world, lambda seen: rule.choose(seen, 1).astype(int)) >= GOAL)
+    policy, _ = resolve({"method": "acamda-flow", "learner": "dqn"}, "").learner.learn(world, rng)
+    seconds, world = time.process_time() - started, replace(world, filter=policy.filter)
+    return seconds, bool(score(world, lambda seen: policy.rule.choose(seen, 1).astype(int)) >= GOAL)
 
 
 def stable_baselines3(world: World, seed: int) -> tuple[float, bool]:

@@ -9,7 +9,8 @@ import numpy as np
 import rayca
 from benchmarks.measuring import SEEDS, Figures, fastest, timed
 from rayca.core.types import Episodes, concatenate
-from rayca.methods.latent import method as latent
+from rayca.methods.latent.settings import LatentSettings
+from rayca.methods.latent.solving import Fitting, one_fit
 from rayca.models.latent.corpus import Corpus
 from rayca.models.latent.passes import expected_counts
 from rayca.tabular.alphabet import Alphabet
@@ -17,7 +18,6 @@ from rayca.tabular.pomdp import Pomdp
 from rayca.tasks import make_task
 from rayca.tasks.tiger import EXPERTS
 from rayca.workflows.collect import collect
-from rayca.workflows.config import FitConfig
 
 
 def tiger_data(seed: int) -> Episodes:
@@ -28,7 +28,7 @@ def tiger_data(seed: int) -> Episodes:
 
 
 def fit_model(episodes: Episodes, preset: str, seed: int) -> Pomdp:
-    return latent.one_fit(episodes, Alphabet.of(episodes, 12), 50, FitConfig(preset=preset), seed)
+    return one_fit(Fitting(episodes, Alphabet.of(episodes, 12), 50, LatentSettings(preset=preset), seed))
 
 
 def shortfall(model: Pomdp) -> float:

@@ -19,10 +19,12 @@ from rayca.api import (
     transfer,
     write_report,
 )
+from rayca.core.observer import Observer
 from rayca.errors import InputError
 
 __all__ = [
     "InputError",
+    "Observer",
     "augment",
     "check",
     "collect",

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any
 
+from rayca.core.observer import Observer
 from rayca.errors import InputError
 
 if TYPE_CHECKING:
@@ -16,18 +17,17 @@ if TYPE_CHECKING:
     from rayca.data.columns import Columns
     from rayca.data.reader import Reading
     from rayca.data.table import Source
-    from rayca.experiment.sweep import Observer
     from rayca.models.structural.graph import Graph
     from rayca.policies.policy import Policy
-    from rayca.workflows.config import FitConfig
+    from rayca.workflows.config import Config
     from rayca.workflows.fitted import Fit
 
 
 def read(source: Source, **columns: Any) -> Episodes:
     """Read a file or DataFrame. `columns` are the column flags: `obs=["a", "b"]`, `action="dose"` and so on."""
+    from rayca.core.settings import validated
     from rayca.data import reader
     from rayca.data.columns import Columns
-    from rayca.workflows.config import validated
 
     return reader.read(None, source, validated(Columns, columns, "the columns")).episodes
 
@@ -49,15 +49,15 @@ def collect(
 
     An `out` that ends in a slash becomes a folder of Parquet files, and the result is then the list of those.
     """
+    from rayca.core.settings import check_ranges
     from rayca.data import writer
     from rayca.tasks import make_task
     from rayca.workflows import collect as collecting
-    from rayca.workflows import config
     from rayca.workflows.collect_files import collect_files
 
     if (episodes is None) == (steps is None):
         raise InputError("the size of the data is not clear.\nGive either --episodes or --steps.")
-    config.check_ranges(seed=seed, episodes=episodes, steps=steps, horizon=horizon, workers=workers)
+    check_ranges(seed=seed, episodes=episodes, steps=steps, horizon=horizon, workers=workers)
     system, folder = make_task(str(task)), str(out).endswith("/")
     if folder and steps:
         raise InputError("a folder is written episode by episode.\nGive --episodes, or name a file with --out.")
@@ -87,10 +87,10 @@ def check(
     **columns: Any,
 ) -> dict[str, Any]:
     """Return what was read, how well the actions are covered, and whether log and trial agree. Nothing is fitted."""
+    from rayca.core.settings import validated
     from rayca.data import reader
     from rayca.data.columns import Columns
     from rayca.workflows import check as checking
-    from rayca.workflows.config import validated
 
     return checking.check(reader.read(log, trial, validated(Columns, columns, "the columns"), unconfounded))
 
@@ -112,17 +112,17 @@ def fit(
     With `workers` or `address` the work goes to Ray actors, and gives the same result.
     """
     from rayca.core import store
+    from rayca.core.settings import check_ranges
     from rayca.data.folder import read_with_folder
     from rayca.workflows import fit as fitting
-    from rayca.workflows.config import check_ranges
 
     check_ranges(seed=seed, workers=workers)
     columns, config = _columns_and_config(options)
     if out is not None:
         store.check_folder(out)
-    with _workers(workers, address, "fit", gpus=config.device != "cpu", beside_rllib=config.uses_rllib):
-        reading, folder = read_with_folder(log, trial, columns, unconfounded, config.sample_rows)
-        with _learners(config.uses_rllib):
+    with _workers(workers, address, "fit", gpus=config["device"] != "cpu", beside_rllib=config.ray_cpus is not None):
+        reading, folder = read_with_folder(log, trial, columns, unconfounded, config["sample_rows"])
+        with _ray_for([config]):
             fitted = fitting.fit(reading, config, seed, folder)
     return _saved(fitted, out)
 
@@ -145,21 +145,26 @@ def discover(
     from dataclasses import replace
 
     from rayca.core import store
+    from rayca.core.settings import check_ranges
     from rayca.data import reader
     from rayca.methods.structural import method as structural
-    from rayca.workflows.config import check_ranges
+    from rayca.methods.structural.findings import graph_findings
+    from rayca.methods.structural.settings import DiscoverySettings
+    from rayca.workflows.config import unused_warnings
 
     check_ranges(seed=seed, lags=lags, stride=stride)
     columns, config = _columns_and_config(options)
     if out is not None:
         store.check_folder(out)
     episodes = reader.read(None, source, columns).episodes
-    graph = structural.discover(episodes, config, seed, lags=lags, stride=stride, forbid=forbid, require=require)
-    graph = replace(graph, warnings=episodes.warnings + graph.warnings)
+    settings = config.of(DiscoverySettings)
+    graph = structural.discover(episodes, settings, seed, lags=lags, stride=stride, forbid=forbid, require=require)
+    unused = unused_warnings(dict(config.changed), ("lasso_strength", "device"), "discover")
+    graph = replace(graph, warnings=(*episodes.warnings, *graph.warnings, *unused))
     if out is not None:
         from rayca.report.pages import graph_files
 
-        for name, content in graph_files(graph).items():
+        for name, content in graph_files(graph, graph_findings(graph)).items():
             store.write_atomically(store.join(out, name), content)
     return graph
 
@@ -174,29 +179,36 @@ def augment(
     **columns: Any,
 ) -> pd.DataFrame:
     """Return `ratio` counterfactuals for each decision, and write them to any `out`: a file, or `minari:ID`."""
+    from rayca.core.settings import check_ranges
     from rayca.data import minari_datasets, writer
     from rayca.methods.structural import augment as augmenting
-    from rayca.workflows.config import check_ranges
-    from rayca.workflows.fitted import structural_model
+    from rayca.workflows.fitted import model_and_policy
 
     check_ranges(seed=seed)
     if str(out).startswith(minari_datasets.PREFIX):
         minari_datasets.check_free(str(out))
     elif out is not None:
         writer.check_table_path(out)
-    model = structural_model(fitted)
+    model = augmenting.structural(model_and_policy(fitted)[0])
     return augmenting.augment(model, _read_like(model.schema, source, columns), ratio, seed, out)
 
 
-def load(path: Location) -> Any:
-    """Open a fit's folder as a `Fit`, its `policy.zip` as a policy, or its `model.zip` as a model."""
+def load(path: Location, *, run: str | None = None) -> Any:
+    """Open a fit's folder as a `Fit`, its `policy.zip` as a policy, or its `model.zip` as a model.
+
+    With `run`, `path` is the folder of a sweep with `keep: true`, and `run` a `run_id` or the start of one.
+    """
     from rayca.workflows import fitted
 
+    if run is not None:
+        from rayca.experiment.results import find_kept
+
+        path = find_kept(path, str(run))
     return fitted.load(path)
 
 
 def evaluate(
-    fitted: Fit | Policy | Location,
+    fitted: Fit | Policy | Location | Callable[[Any], Any],
     task: str,
     *,
     domain: str | Sequence[str] | None = None,
@@ -204,14 +216,17 @@ def evaluate(
     horizon: int | None = None,
     seed: int = 0,
 ) -> dict[str, float]:
-    """Score a fit, or a policy alone, in the true task."""
+    """Score a fit or a policy in the true task.
+
+    The policy may be a plain function from an observation to an action, or the `module:function` of one.
+    """
+    from rayca.core.settings import check_ranges
     from rayca.tasks import make_task
     from rayca.workflows import evaluate as evaluating
-    from rayca.workflows.config import check_ranges
-    from rayca.workflows.fitted import model_and_policy
 
     check_ranges(seed=seed, episodes=episodes, horizon=horizon)
-    return evaluating.evaluate(make_task(str(task)), *model_and_policy(fitted), episodes, seed, horizon, domain)
+    domains = domain if domain is None or isinstance(domain, str) else ",".join(domain)
+    return evaluating.evaluate(fitted, make_task(str(task)), domains, episodes, horizon, seed)
 
 
 def transfer(
@@ -230,33 +245,37 @@ def transfer(
     the policy goes on training in that task's domain `target`, beside one trained from scratch.
     """
     from rayca.core import store
-    from rayca.methods.structural import transfer as transferring
-    from rayca.methods.structural.augment import for_model
+    from rayca.core.settings import check_ranges
+    from rayca.data.translate import for_model
     from rayca.tasks import make_task
-    from rayca.workflows.config import check_ranges
-    from rayca.workflows.fitted import Fit, structural_model
+    from rayca.workflows import transfer as transferring
+    from rayca.workflows.fitted import Fit
 
     if (data is None) == (task is None):
         raise InputError("the new site is not clear.\nGive either --data or --task.")
     check_ranges(seed=seed)
-    columns, config = _columns_and_config(options)
+    columns, changes = _columns_and_settings(options)
     if out is not None:
         store.check_folder(out)
     source = fitted if isinstance(fitted, Fit) else load(fitted)
-    if not isinstance(source, Fit):
+    if not isinstance(source, Fit) or source.model is None:
         raise InputError("a transfer needs both the model and the policy.\nName the folder of the fit.")
-    model = structural_model(source)
+    config = transferring.continued(source, changes if task is None else {"horizon": None} | changes)
     if data is None:
-        return _saved(transferring.warm_start(source, make_task(task or ""), target, config, seed), out)
-    episodes = for_model(model, _read_like(model.schema, data, columns.model_dump(exclude_unset=True)))
-    with _learners(transferring.continued(source, config).uses_rllib):
-        return _saved(transferring.few_shot(source, episodes, config, seed), out)
+        moved = transferring.warm_start(source.solution, make_task(task or ""), target, config, seed)
+        return _saved(transferring.as_fit(moved, config, changes, source.config, source.fingerprint), out)
+    schema = source.model.schema
+    episodes = for_model(schema, _read_like(schema, data, columns.model_dump(exclude_unset=True)))
+    with _ray_for([config]):
+        moved = transferring.few_shot(source.solution, episodes, config, seed)
+    stored = config.values | {"seed": seed}
+    return _saved(transferring.as_fit(moved, config, changes, stored, episodes.fingerprint()), out)
 
 
 def solve(file: Location, *, beliefs: int = 400, seed: int = 0) -> dict[str, Any]:
     """Plan in a `.pomdp` file. `value` is the discounted value at its start, of the best policy that was found."""
+    from rayca.core.settings import check_ranges
     from rayca.methods.latent import pomdp_files
-    from rayca.workflows.config import check_ranges
 
     check_ranges(seed=seed, beliefs=beliefs)
     return pomdp_files.solve(file, beliefs, seed)
@@ -276,7 +295,7 @@ def make_env(source: Any, *, num_envs: int | None = None, domain: str | None = N
     `source` is a fit, a model, the folder of a fit, or a task. The observations are beliefs for a latent model;
     for a structural one, the measurements followed by the estimate of the domain's embedding.
     """
-    from rayca.workflows.config import check_ranges
+    from rayca.core.settings import check_ranges
     from rayca.workflows.environments import environment
 
     check_ranges(num_envs=num_envs, horizon=horizon)
@@ -313,11 +332,13 @@ def sweep(
     if dry_run:
         return cost.dry_run(grid, out)
     if not serial:
-        return sweep_on_ray(grid, out, address, observer or sweeping.Observer())
-    if grid.search or any(run.config.gpus > 1 for run in grid.runs):
+        return sweep_on_ray(grid, out, address, observer or Observer())
+    if grid.search or any(run.config["gpus"] > 1 for run in grid.runs):
         raise InputError("a search, or a run on several GPUs, needs Ray.\nLeave --serial out.")
-    with _learners(any(run.config.uses_rllib for run in grid.runs)):
-        return sweeping.sweep(grid, out, sweeping.run_serially, observer or sweeping.Observer())
+    with _ray_for(run.config for run in grid.runs):
+        result = sweeping.sweep(grid, out, sweeping.run_serially, observer or Observer())
+    unheard = ["Callbacks belong to Ray Tune, so with --serial none was called."] * bool(grid.callbacks)
+    return result | {"warnings": result["warnings"] + unheard}
 
 
 def compact(folder: Location) -> int:
@@ -365,11 +386,10 @@ def _workers(count: int | None, address: str | None, name: str, **needs: bool) -
     return on_ray(count, address, name, **needs)
 
 
-def _learners(rllib: bool) -> AbstractContextManager[Any]:
-    """RLlib's learners need a running Ray; our own need nothing."""
-    if not rllib:
+def _ray_for(configs: Iterable[Config]) -> AbstractContextManager[Any]:
+    """Start one Ray for all the learners that need it."""
+    if all(config.ray_cpus is None for config in configs):
         return nullcontext()
-    import rayca.distributed.rllib  # noqa: F401  (it registers its learners)
     from rayca.distributed.runtime import connected
 
     return connected(None, dashboard=False)
@@ -388,10 +408,10 @@ def _saved(fitted: Fit, out: Location | None) -> Fit:
 
 def _read_like(schema: Schema, source: Source | Episodes, columns: Mapping[str, Any]) -> Reading:
     """Read a table whose observations and actions are, unless the caller says otherwise, a model's."""
+    from rayca.core.settings import validated
     from rayca.data import reader
     from rayca.data.columns import Columns
     from rayca.data.writer import columns_of
-    from rayca.workflows.config import validated
 
     fitted = columns_of(schema).model_dump(include={"obs", "action"})
     optional = {"reward": schema.reward, "domain": schema.domain.name if schema.domain else None}
@@ -399,10 +419,16 @@ def _read_like(schema: Schema, source: Source | Episodes, columns: Mapping[str, 
     return reader.read(None, source, validated(Columns, {**fitted, **defaults, **columns}, "the columns"))
 
 
-def _columns_and_config(options: Mapping[str, Any]) -> tuple[Columns, FitConfig]:
+def _columns_and_settings(options: Mapping[str, Any]) -> tuple[Columns, dict[str, Any]]:
+    from rayca.core.settings import validated
     from rayca.data.columns import Columns
-    from rayca.workflows.config import FitConfig, validated
 
     columns = {key: value for key, value in options.items() if key in Columns.model_fields}
-    settings = {key: value for key, value in options.items() if key not in columns}
-    return validated(Columns, columns, "the columns"), validated(FitConfig, settings, "the settings")
+    return validated(Columns, columns, "the columns"), {key: options[key] for key in options if key not in columns}
+
+
+def _columns_and_config(options: Mapping[str, Any]) -> tuple[Columns, Config]:
+    from rayca.workflows.config import resolve
+
+    columns, settings = _columns_and_settings(options)
+    return columns, resolve(settings, "the settings")

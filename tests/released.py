@@ -10,7 +10,7 @@ import typer.main
 
 import rayca
 from rayca.cli.app import app
-from rayca.workflows.config import RunConfig
+from rayca.experiment.run import run_keys
 
 POMDP = "discount: 0.5\nstates: 1\nactions: 1\nobservations: 1\nT: * identity\nO: * uniform\nR: *:*:*:* 1\n"
 QUICK = {"updates": 20, "learner_steps": 2000, "ensemble": 2}
@@ -31,7 +31,7 @@ def flags():
 
 
 def keys():
-    return {key: field.default for key, field in RunConfig.model_fields.items()}
+    return {name: key.default for name, key in run_keys().items()}
 
 
 def paths(value, prefix=""):

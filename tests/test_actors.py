@@ -1,6 +1,7 @@
 """Work on Ray's actors gives what one process gives. All tests share one Ray, with two logical GPUs."""
 
 import os
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -15,9 +16,10 @@ from rayca.neural.backend import Backend, to_numpy
 from rayca.neural.training import Optimiser
 from rayca.policies.learning import LearningProblem
 from rayca.tasks import make_task
+from rayca.testing import check_learner
 from rayca.training.worlds import task_world
 from tests.test_structural import PUSHED, pushed
-from tests.test_sweep import rows
+from tests.test_sweep import DOOR, rows
 
 pytestmark = pytest.mark.ray
 
@@ -117,23 +119,56 @@ def test_a_search_stops_poor_trials_finds_enough_states_and_is_not_repeated(tmp_
     assert set(rayca.compare(tmp_path)["baseline"]) == {"augmented, states=12"}
 
 
-@pytest.mark.parametrize(("name", "runners"), [("rllib-ppo", 1), ("rllib-dqn", 0)])
-def test_an_exported_policy_picks_what_rllibs_own_does_and_has_learned(name, runners):
+@pytest.mark.parametrize(("name", "runners"), [("ppo", 1), ("dqn", 0)])
+@pytest.mark.parametrize(
+    ("task", "horizon", "discount", "unit", "goal"),  # random play returns 22 and -303
+    [("cartpole-noisy-sd", 200, 0.95, 20.0, 60), ("tiger", 10, 0.5, 50.0, -100)],
+)
+def test_an_exported_policy_picks_what_rllibs_own_does_and_has_learned(
+    name, runners, task, horizon, discount, unit, goal
+):
     import torch
 
     from rayca.distributed import rllib
-    from rayca.policies.greedy import mean_return
+    from rayca.policies.greedy import play
 
-    world, rng = task_world(make_task("cartpole-noisy-sd")), np.random.default_rng(0)
-    with rllib.built(name, LearningProblem(world, 0.95, 20.0, steps=20_000, env_runners=runners), rng) as (
-        algorithm,
-        choices,
-    ):
-        module, features = algorithm.get_module(), rng.normal(size=(500, 4)).astype(np.float32)
-        # RLlib's seed does not fix its course, so it has a budget and no exact step count. Random play returns 22.
-        while mean_return(world, rllib.export(module, choices), 100, 0) < 60:
-            assert algorithm.train()["num_env_steps_sampled_lifetime"] < 40_000
+    world, rng = replace(task_world(make_task(task)), horizon=horizon), np.random.default_rng(0)
+    with rllib.built(name, LearningProblem(world, discount, unit), 20_000, runners, rng) as (algorithm, choices):
+        module, features = algorithm.get_module(), rng.normal(0, 3, (500, world.feature_count)).astype(np.float32)
+        # RLlib's seed does not fix its course, so it has a budget and no exact step count.
+        steps = 0
+        while steps < 4000 or play(world, rllib.export(module, choices), 100, 0).returns.mean() < goal:
+            steps = algorithm.train()["num_env_steps_sampled_lifetime"]
+            assert steps < 40_000
         output, rule = module.forward_inference({"obs": torch.tensor(features)}), rllib.export(module, choices)
     theirs = output["actions"] if "actions" in output else output["action_dist_inputs"].argmax(dim=1)
     assert len(set(theirs.tolist())) > 1
     assert rule.choose(features, 1)[:, 0].tolist() == theirs.tolist()
+
+
+def test_a_choice_written_with_an_exponent_is_a_number(tmp_path):
+    (tmp_path / "search.yaml").write_text(
+        "task: var\nsettings: {method: d-mlp, steps: 400, updates: 16, learner: none}\n"
+        "search: {space: {learning_rate: {choice: [1e-3]}}, trials: 1}\nseeds: [1000]\n"
+    )
+    result = rayca.sweep(tmp_path / "search.yaml", tmp_path / "out")
+    assert (result["search"]["winner"], result["failed"]) == ({"learning_rate": 0.001}, 0)
+    assert rows(tmp_path / "out")["learning_rate"].max() == 0.001
+
+
+def test_mlflow_gets_a_run_for_each_run_with_its_settings_and_scores(tmp_path, monkeypatch):
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    monkeypatch.chdir(tmp_path)
+    import mlflow
+
+    address = f"sqlite:///{tmp_path}/mlflow.db"
+    callbacks = [{"mlflow": {"tracking_uri": address, "experiment_name": "door"}}]
+    rayca.sweep(DOOR | {"callbacks": callbacks}, tmp_path / "out", seeds=1)
+    logged = mlflow.search_runs(experiment_names=["door"]).sort_values("params.run_id")
+    for kind, column in (("params", "run_id"), ("params", "method"), ("metrics", "js")):
+        assert logged[f"{kind}.{column}"].tolist() == rows(tmp_path / "out")[column].tolist()
+
+
+def test_rllibs_learner_passes_the_conformance_check():
+    check_learner("rllib-ppo", repeatable=False, learner_steps=12_000, env_runners=0)
+    check_learner("rllib-dqn", repeatable=False, learner_steps=12_000, env_runners=0)

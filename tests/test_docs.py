@@ -7,7 +7,7 @@ import pytest
 
 import rayca
 from rayca.experiment.grid import load_grid
-from rayca.workflows.config import RunConfig
+from rayca.experiment.run import run_keys
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -37,7 +37,7 @@ def test_the_reference_gives_each_functions_own_arguments():
 
 def test_every_setting_is_in_the_manual():
     manual = "".join(page.read_text() for page in PAGES)
-    assert [key for key in RunConfig.model_fields if not re.search(rf"`(--|--set )?{key}\b", manual)] == []
+    assert [key for key in run_keys() if not re.search(rf"`(--|--set )?{key}\b", manual)] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -52,4 +52,4 @@ def test_the_shipped_configs_are_valid_and_use_reporting_seeds(config, tmp_path,
     for name in ("log.csv", "trial.csv"):
         Path(name).write_text("action,reward\na,1\nb,0\n")
     Path("everyone.csv").write_text("preferred,training,passed\n" + "a,a,1\na,b,0\n" * 200)
-    assert min(run.config.seed for run in load_grid(config, {}).runs) >= 1000
+    assert min(run.config["seed"] for run in load_grid(config, {}).runs) >= 1000

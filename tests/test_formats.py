@@ -2,6 +2,7 @@
 
 import io
 import json
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -9,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -112,3 +114,27 @@ def test_a_file_cut_short_is_refused(tmp_path, share):
     (tmp_path / "cut.zip").write_bytes(content[: int(share * len(content))])
     with pytest.raises(rayca.InputError, match="cut short"):
         rayca.load(tmp_path / "cut.zip")
+
+
+@pytest.mark.parametrize(("kind", "cure"), [("Future", "Upgrade rayca"), ("this:Rule", 'Import "this" first')])
+def test_an_unknown_type_is_named_and_no_module_is_imported_for_it(tmp_path, kind, cure):
+    file = altered(tmp_path, lambda name, content: content.replace(b'"AlphaVectors"', f'"{kind}"'.encode()))
+    with pytest.raises(rayca.InputError, match=f'holds a "{kind}".*\n{cure}'):
+        rayca.load(file)
+    assert "this" not in sys.modules
+
+
+@pytest.mark.parametrize("kind", ["latent", "structural", "adversarial"])
+def test_a_version_1_summary_has_typed_findings_with_all_its_keys(kind):
+    fitted = rayca.load(V1 / kind)
+    assert fitted.findings.to_json() == fitted.summary
+    assert fitted.findings.policy.estimate == fitted.summary["policy"]["estimate"]
+
+
+def test_a_sweep_into_a_version_1_folder_keeps_its_rows_and_gives_them_the_new_columns(tmp_path):
+    shutil.copytree(V1 / "sweep", tmp_path / "out")
+    before = pd.read_parquet(tmp_path / "out" / "results").set_index("run_id")
+    rayca.sweep({"task": "door", "settings": {"trial_episodes": 5}}, tmp_path / "out", serial=True)
+    after = pd.read_parquet(tmp_path / "out" / "results").set_index("run_id")
+    pd.testing.assert_frame_equal(after.loc[before.index, before.columns], before, check_dtype=False)
+    assert (len(after), "curves" in after) == (len(before) + 1, True)

@@ -32,15 +32,15 @@ def test_a_log_and_four_trial_episodes_solve_tiger_and_pooling_them_does_not():
     assert augmented["js"] < naive["js"]
 
 
-@pytest.mark.parametrize(
-    ("reward", "pooled", "low", "high"), [("passed", 0.3479, -0.05, 0.2), ("score", 2.8315, 0, 1.5)]
-)
+@pytest.mark.parametrize(("reward", "pooled", "low", "high"), [("passed", 0.3479, 0, 0.2), ("score", 2.8315, 0, 1.5)])
 def test_real_data_gives_an_effect_near_the_truth_where_pooling_does_not(public_data, reward, pooled, low, high):
     files = public_data / "wsc" / "log.csv", public_data / "wsc" / "trial.csv"
     summary = rayca.fit(*files, action="training", reward=reward).summary
     effect = summary["effects"][0]
     assert (effect["action"], effect["versus"]) == ("math", "vocab")
     assert low < effect["estimate"] < high
+    means = pd.read_csv(public_data / "wsc" / "everyone.csv").groupby("training")[reward].mean()
+    assert effect["low"] < means["math"] - means["vocab"] < effect["high"] < pooled
     assert summary["baselines"]["naive"]["effects"][0]["estimate"] == pytest.approx(pooled, rel=0.03)
 
 

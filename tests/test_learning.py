@@ -3,22 +3,26 @@
 import warnings
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from gymnasium.utils.env_checker import check_env
 
 import rayca
+from rayca.core.registry import TASKS
 from rayca.models.latent import adam
 from rayca.models.latent.corpus import Corpus
 from rayca.models.latent.passes import expected_counts
 from rayca.policies.q_network import as_network, gradients, random_layers
 from rayca.policies.replay import Replay, Replayed
 from rayca.simulation.world import Advance
-from rayca.tasks import TASKS
+from rayca.tasks.var import Var
 from tests.enumeration import ragged_episodes, random_pomdp
 from tests.test_structural import PUSHED, pushed
+from tests.test_sweep import rows
 
 TASK = "cartpole-noisy-hd"
+TWO_ROWS = pd.DataFrame({"action": [0, 1], "reward": [0, 1]})
 
 
 @pytest.fixture(scope="module")
@@ -40,7 +44,7 @@ def checked(env):
         check_env(env)
 
 
-@pytest.mark.parametrize("name", TASKS)
+@pytest.mark.parametrize("name", TASKS.built_in)
 def test_every_task_passes_gymnasiums_checker(name):
     checked(rayca.make_env(name, horizon=5))
 
@@ -107,7 +111,9 @@ def test_a_target_bootstraps_through_a_cut_and_not_through_an_ending():
 def test_a_policy_from_random_play_balances_in_a_domain_that_it_never_saw(cartpole):
     assert rayca.evaluate(cartpole, TASK, domain="near", episodes=200)["return"] > 190
     value = cartpole.summary["policy"]
-    assert value["low"] <= value["estimate"] <= value["high"]
+    truth = rayca.evaluate(cartpole, TASK, episodes=3000, horizon=cartpole.summary["horizon"])["return"]
+    assert value["estimate"] == pytest.approx(truth, rel=0.01)
+    assert truth > 3 * cartpole.summary["random_return"]
     assert value["rests_on"] == "the model"
 
 
@@ -115,8 +121,9 @@ def test_far_out_a_small_file_places_the_site_and_either_transfer_balances_there
     def remote(fitted):
         return rayca.evaluate(fitted, TASK, domain="remote", episodes=200)["return"]
 
-    # Zero-shot is no yardstick this far out: it swings from 8 to 198 between fits, and with the processor's round-off.
-    refitted = rayca.transfer(cartpole, rayca.collect(TASK, steps=200, domain="remote"))
+    # Zero-shot swings from 8 to 198 between fits this far out, so the yardstick is a transfer to the opposite site.
+    refitted, misled = (rayca.transfer(cartpole, rayca.collect(TASK, steps=200, domain=at)) for at in ("remote", "far"))
+    assert remote(misled) < 150
     short_pole, _, long_pole = cartpole.model.dynamics.embeddings
     assert (refitted.model.dynamics.embeddings[0] - short_pole) @ (short_pole - long_pole) > 0
     assert remote(refitted) > 190
@@ -155,3 +162,39 @@ def test_the_papers_fitter_finds_the_frequencies_of_a_trial():
         summary = rayca.fit(trial=trial, preset="paper", states=4, updates=600, device="cpu").summary
     found = {name: value["estimate"] for name, value in summary["actions"].items()}
     assert found == pytest.approx(trial.groupby("action")["reward"].mean().to_dict(), abs=0.02)
+
+
+@pytest.fixture(scope="module")
+def coupled():
+    return rayca.fit(trial=rayca.collect("var", steps=900), updates=50, learner_steps=2000, ensemble=0, beta=3)
+
+
+def test_a_transfer_with_no_learner_gives_a_model_and_no_policy(coupled, tmp_path):
+    rayca.transfer(coupled, rayca.collect("var", steps=100, domain="far"), learner="none", out=tmp_path)
+    moved = rayca.load(tmp_path)
+    assert moved.policy is None
+    assert {"policy", "random_return", "curves"}.isdisjoint(moved.summary)
+    assert len(moved.summary["embedding"]) == coupled.model.dynamics.embeddings.shape[1]
+
+
+def test_a_warm_start_keeps_the_fits_warnings_and_counts_every_real_step(coupled, monkeypatch):
+    taken, step = [], Var.step
+    monkeypatch.setattr(Var, "step", lambda self, state, *rest: taken.append(len(state)) or step(self, state, *rest))
+    summary = rayca.transfer(coupled, task="var", target="far", learner_steps=1000).summary
+    assert 'acamda-flow does not use the key "beta"' in " ".join(summary["warnings"])
+    assert set(coupled.summary["warnings"]) <= set(summary["warnings"])
+    report, survey = summary["warm_start"], taken[:100]
+    assert sum(report["real_steps"].values()) == sum(taken) + sum(survey)  # each counts the survey that they share
+    assert report["steps_to_goal"]["from scratch"] >= report["training_steps_to_goal"]["from scratch"] + 192 * 50
+
+
+def test_the_model_free_reference_counts_every_real_step_and_uses_the_learner_in_its_row(tmp_path, monkeypatch):
+    taken, step = [], Var.step
+    monkeypatch.setattr(Var, "step", lambda self, state, *rest: taken.append(len(state)) or step(self, state, *rest))
+    monkeypatch.setattr("rayca.experiment.execute.score", lambda case, metrics: {})
+    monkeypatch.setattr("rayca.experiment.execute.collect", lambda task, episodes: rayca.read(TWO_ROWS))
+    config = {"task": "var", "settings": {"method": "v-dqn", "learner_steps": 1200}}
+    rayca.sweep(config, tmp_path, serial=True, learner=["dqn", "dreamer"])
+    found = rows(tmp_path).set_index("learner")
+    assert found["samples"].sum() == sum(taken)
+    assert found["curves"]["dqn"] != found["curves"]["dreamer"]

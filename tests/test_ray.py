@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 import rayca
-from rayca.experiment.sweep import Observer
+from rayca.experiment.sweep import Observer  # where the first release had it
 from tests.local_cluster import survivors
 from tests.test_sweep import DOOR, rows
 

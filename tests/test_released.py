@@ -6,8 +6,7 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 
-from rayca.experiment.run import Run
-from rayca.workflows.config import RunConfig
+from rayca.experiment.run import Run, run_config, run_keys
 from tests import released
 
 ROOT = Path(__file__).parents[1]
@@ -45,5 +44,5 @@ def test_every_released_json_key_column_and_attribute_is_there(tmp_path):
 def test_a_stored_run_has_the_id_that_its_settings_give(folder):
     rows = pq.read_table(folder / "results").to_pylist()
     for row in rows[:: 1 + len(rows) // 300]:
-        config = RunConfig(**{key: row[key] for key in RunConfig.model_fields if row.get(key) is not None})
-        assert Run(config, row["data"]).id == row["run_id"]
+        config = run_config({key: row[key] for key in run_keys() if row.get(key) is not None})
+        assert Run(config, row["data"], row["algorithm_version"], row.get("code")).id == row["run_id"]

@@ -12,6 +12,9 @@ from matplotlib import mathtext
 from scipy import stats
 
 import rayca
+from rayca.experiment.columns import measured_columns, schema_of
+from rayca.experiment.results import write_row
+from rayca.experiment.run import run_keys
 from rayca.report import tables
 from rayca.report.curves import learning_curves
 from rayca.report.statistics import mean_interval, rank_biserial, size_to_reach
@@ -117,3 +120,15 @@ def test_odd_text_stays_text_in_exported_tables():
     assert "\n =1+1\n" in files["csv"]
     assert all(f"| {cell} |" in files["md"] for cell in (r"\<script\>", r"\$x_1\$", r"\[red\]", r"a\|b"))
     assert all(cell in files["tex"] for cell in (r"\$x\_1\$", r"\textless{}script", "{[}red"))
+
+
+def test_the_outcome_follows_the_ranks_as_the_p_value_does(tmp_path):
+    lead = np.append(np.linspace(1, 2, 18), [-50, -60])  # 18 wins of 20, and a mean below zero
+    schema = schema_of(run_keys(), measured_columns())
+    for seed, gain in enumerate(lead):
+        for method, score in (("augmented", gain), ("naive", 0.0)):
+            row = {"run_id": f"{method}{seed}", "task": "door", "method": method, "seed": seed, "return": score}
+            write_row(tmp_path, row, schema)
+    [test] = rayca.compare(tmp_path).to_dict("records")
+    assert test["p_value"] == pytest.approx(stats.wilcoxon(lead).pvalue)
+    assert (test["mean_difference"] < 0, test["outcome"]) == (True, "better")

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import rayca
-from rayca.methods.structural.method import METHODS
+from rayca.core.registry import METHODS
 from rayca.simulation.rollout import rollout
 from rayca.tasks import make_task
 from rayca.tasks.cartpole import CartPole
@@ -86,11 +86,11 @@ def test_the_repaired_gan_abducts_and_the_printed_one_collapses():
         rayca.evaluate(rayca.fit(trial=table, method="add-bfl", updates=600, learner="none", **options), "var")
         for options in ({"factual_residual": False}, {"preset": "paper"})
     )
-    assert repaired["counterfactual_error"] < min(0.25, printed["counterfactual_error"])
+    assert repaired["counterfactual_error"] < 0.25 < printed["counterfactual_error"]
     assert printed["spread"] < 0.9 < repaired["spread"] < 1.1
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", [name for name, target in METHODS.built_in.items() if "structural" in target])
 def test_every_method_learns_and_survives_saving_with_no_tensor_off_its_device(method, tmp_path):
     # A tensor made without naming its device would land on "meta" and fail, as it would beside a GPU.
     options = {"use_graph": False} if method != "acamda-flow" else {}

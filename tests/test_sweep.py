@@ -12,6 +12,7 @@ from scipy import stats
 import rayca
 from rayca.experiment import sweep as sweeping
 from rayca.experiment.grid import load_grid
+from tests.released import POMDP
 
 DOOR = {
     "task": "door",
@@ -52,7 +53,7 @@ def test_the_report_pairs_by_seed_across_folders_and_agrees_with_scipy(tmp_path)
 def test_a_failed_run_leaves_its_error_and_no_row_and_is_tried_again(tmp_path, monkeypatch):
     real = sweeping.execute
     with monkeypatch.context() as patch:
-        patch.setattr(sweeping, "execute", lambda run, data: 1 / 0 if run.config.seed == 1 else real(run, data))
+        patch.setattr(sweeping, "execute", lambda run, data: 1 / 0 if run.config["seed"] == 1 else real(run, data))
         result = rayca.sweep(DOOR, tmp_path, serial=True, seeds=2)
     assert counts(result) == [6, 3, 3, 0]
     assert set(rows(tmp_path)["seed"]) == {0}
@@ -79,7 +80,7 @@ def test_a_config_builds_on_the_one_it_extends(tmp_path):
     (tmp_path / "mine.yaml").write_text(
         f"extends: {quickstart}\nsettings: {{trial_episodes: 9}}\nseeds: {{count: 2}}\n"
     )
-    runs = [run.config for run in load_grid(tmp_path / "mine.yaml", {}).runs]
+    runs = [run.settings for run in load_grid(tmp_path / "mine.yaml", {}).runs]
     assert {(run.task, run.trial_episodes, run.seed) for run in runs} == {("tiger", 9, 1000), ("tiger", 9, 1001)}
 
 
@@ -124,6 +125,10 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for 
         ("task: var\nsearch: {space: {beta: {uniform: [0, 1]}}}", "seed, 0, is among"),
         ("task: var\nsearch: {space: {caution: {uniform: [0, 1]}}}\nseeds: [1]", "Put it in a grid"),
         ("task: var\nsettings: {gpus: 1.5}", "a fraction of one GPU"),
+        ("task: var\nsettings: {method: best}", '"acamda-flow", .*"augmented", .*"v-dqn"'),
+        ("task: var\nsettings: {learner: planner}", "cannot take learner=planner"),
+        ("task: var\nmetrics: [nowhere:Score]", "cannot be imported"),
+        ("task: var\nreference: naive", "no run has the method"),
         (BOMB, "aliases"),
     ],
 )
@@ -132,3 +137,71 @@ def test_a_mistake_in_a_config_is_refused_before_anything_is_written(tmp_path, t
     with pytest.raises(rayca.InputError, match=message):
         rayca.sweep(tmp_path / "sweep.yaml", tmp_path / "out", serial=True)
     assert not (tmp_path / "out").exists()
+
+
+PLANT = {"method": "d-mlp", "updates": 30, "learner": "none"}
+
+
+@pytest.mark.parametrize(("file", "key"), [("trial", "trial_episodes"), ("log", "log_episodes")])
+def test_a_structural_sweep_over_files_fits_as_many_episodes_as_it_is_told_to(tmp_path, file, key):
+    config = {"data": {file: rayca.collect("var", episodes=60), "unconfounded": True}, "settings": PLANT}
+    assert (
+        rayca.sweep(config | {"grid": {key: [3, 20, None], "holdout": [0.25, 0.5]}}, tmp_path, serial=True)["errors"]
+        == {}
+    )
+    found = rows(tmp_path).fillna({key: 0}).set_index([key, "holdout"]).sort_index()
+    assert found["episodes"].tolist() == [45, 30, 3, 3, 20, 20]
+    assert (found["samples"] == 50 * found["episodes"]).all()
+    assert found["heldout_error"][3].min() > found["heldout_error"][0].max()
+    with pytest.raises(rayca.InputError, match=f"{key} is 5000, but only 45"):
+        rayca.sweep(config, tmp_path, serial=True, **{key: 5000})
+
+
+def test_one_series_from_each_site_is_held_out_in_stretches(tmp_path):
+    table = rayca.collect("var", episodes=3, horizon=400)
+    rayca.sweep({"data": {"trial": table}, "settings": PLANT}, tmp_path, serial=True)
+    assert rows(tmp_path)["samples"].tolist() == [900]
+    assert rows(tmp_path)["heldout_error"][0] < 0.8
+
+
+def test_a_run_of_a_sweep_is_the_fit_of_its_data_with_its_interval(tmp_path):
+    settings = {"updates": 30, "learner_steps": 2000, "ensemble": 2, "method": "p-mlp", "horizon": 50}
+    rayca.sweep(
+        {"task": "var", "settings": settings | {"steps": 900}, "keep": True, "seeds": [5]}, tmp_path, serial=True
+    )
+    fitted, row = rayca.fit(trial=rayca.collect("var", steps=900, seed=5), seed=5, **settings), rows(tmp_path).iloc[0]
+    assert rayca.load(tmp_path, run=row["run_id"]).summary == fitted.summary
+    assert (row["imagined_low"], row["imagined_high"]) == fitted.findings.policy.limits
+    assert row["covered"] == (row["imagined_low"] <= row["return"] <= row["imagined_high"])
+
+
+def test_keeping_can_be_asked_for_later_and_changes_no_row(tmp_path):
+    rayca.sweep(DOOR, tmp_path, serial=True, seeds=1)
+    rayca.compact(tmp_path)
+    before = rows(tmp_path)
+    with pytest.raises(rayca.InputError, match="was not kept"):
+        rayca.load(tmp_path, run=before["run_id"][0])
+    assert [rayca.sweep(DOOR, tmp_path, serial=True, seeds=1, keep=True)["reused"] for _ in range(2)] == [0, 3]
+    pd.testing.assert_frame_equal(rows(tmp_path), before)
+    for run_id, earned in before[["run_id", "return"]].to_numpy():
+        assert rayca.evaluate(rayca.load(tmp_path, run=run_id[:8]), "door")["return"] == earned
+    with pytest.raises(rayca.InputError, match="no runs have an id"):
+        rayca.load(tmp_path, run="../x")
+
+
+def test_a_key_is_warned_of_only_if_no_run_uses_it(tmp_path):
+    config = {"task": "var", "settings": {"beta": 2, "states": 3}, "grid": {"method": ["acamda", "d-mlp"]}}
+    assert rayca.sweep(config, tmp_path, dry_run=True)["warnings"] == [
+        'This sweep does not use the key "states", so it changes nothing.'
+    ]
+    notes = rayca.fit(trial=rayca.collect("door", episodes=20), forbid="a:b", beliefs=9).summary["warnings"]
+    assert notes == ['augmented does not use the key "forbid", so it changes nothing.']
+
+
+def test_only_a_sweep_over_files_is_told_that_its_seeds_share_them(tmp_path):
+    (tmp_path / "one.pomdp").write_text(POMDP)
+    config = {"settings": {"trial_episodes": 3, "preset": "single", "states": 1, "updates": 2}}
+    rayca.sweep(config | {"task": str(tmp_path / "one.pomdp")}, tmp_path / "task", serial=True)
+    rayca.sweep(config | {"data": {"trial": rayca.collect("door", episodes=9)}}, tmp_path / "files", serial=True)
+    assert rayca.write_report(tmp_path / "task")["warnings"] == []
+    assert "split the same files" in rayca.write_report(tmp_path / "files")["warnings"][0]

@@ -6,12 +6,16 @@ import pytest
 from scipy.spatial.distance import jensenshannon
 
 import rayca
+from rayca.core.registry import TASKS
+from rayca.methods.latent.metrics import jensen_shannon
 from rayca.policies.point_based import plan
-from rayca.tasks import TASKS, make_task
-from rayca.workflows.evaluate import evaluate, jensen_shannon
+from rayca.protocols.method import Solution
+from rayca.protocols.metric import Case
+from rayca.tasks import make_task
+from rayca.workflows.evaluate import score
 
 
-@pytest.mark.parametrize("name", TASKS)
+@pytest.mark.parametrize("name", TASKS.built_in)
 def test_a_smaller_dataset_is_a_prefix_of_a_larger_one(name):
     first = list(make_task(name).domains)[:1]
     for expert in [None, *make_task(name).experts]:
@@ -19,7 +23,7 @@ def test_a_smaller_dataset_is_a_prefix_of_a_larger_one(name):
         pd.testing.assert_frame_equal(small, large[large["episode"] < 7].reset_index(drop=True))
 
 
-@pytest.mark.parametrize("name", TASKS)
+@pytest.mark.parametrize("name", TASKS.built_in)
 def test_collect_gives_exactly_the_steps_asked_for(name):
     assert len(rayca.read(rayca.collect(name, steps=123)).actions) == 123
 
@@ -50,7 +54,9 @@ def test_gridworld_moves_as_chosen_six_times_in_ten_and_never_through_the_wall()
 @pytest.mark.parametrize(("name", "least"), [("door", 0.5999), ("tiger", 90), ("gridworld", 0.9)])
 def test_planning_in_the_true_model_does_well_and_diverges_by_nothing(name, least):
     task = make_task(name)
-    metrics = evaluate(task, task.simulator, plan(task.simulator, np.random.default_rng(0)), 5000, seed=0)
+    metrics = score(
+        Case(Solution(task.simulator, plan(task.simulator, np.random.default_rng(0))), 0, task, episodes=5000)
+    )
     assert metrics["return"] > least
     assert metrics["js"] == pytest.approx(0, abs=1e-12)
 

@@ -89,9 +89,9 @@ def test_intervals_cover_a_truth_that_lies_inside_the_bounds(tmp_path):
 
 def test_the_default_is_not_fooled_by_an_expert_who_is_never_wrong():
     fitted = rayca.fit(rayca.collect("tiger", episodes=2048, expert="very_good"), rayca.collect("tiger", episodes=32))
-    truth, value = rayca.evaluate(fitted, "tiger", episodes=4000)["return"], fitted.summary["policy"]
+    truth, value = rayca.evaluate(fitted, "tiger", episodes=20_000)["return"], fitted.summary["policy"]
     assert truth > 70
-    assert value["low"] - 5 < truth < value["high"] + 5
+    assert value["low"] < truth < value["high"]
     assert fitted.summary["verdict"] == "recommend"
     assert fitted.summary["baselines"]["naive"]["policy"]["low"] > truth
 

@@ -22,6 +22,7 @@ from rayca.cli.options import (
     parse_settings,
     with_column_flags,
 )
+from rayca.core.registry import METHODS
 from rayca.errors import InputError
 
 app = Typer(
@@ -35,7 +36,9 @@ app = Typer(
 
 @app.command()
 def collect(
-    task: Annotated[str, Argument(help="A built-in task, a .pomdp file, a Gymnasium id or module:function.")],
+    task: Annotated[
+        str, Argument(help="A built-in task, a .pomdp file, a Gymnasium id or module:function(key=value).")
+    ],
     out: Annotated[str, Option(metavar="FILE", help="A .csv or .parquet file, or a folder that ends in /.")],
     episodes: Annotated[int | None, Option(help="How many episodes.")] = None,
     steps: Annotated[int | None, Option(help="Or how many decisions.")] = None,
@@ -91,9 +94,7 @@ def fit(
     log: Log = None,
     trial: Trial = None,
     unconfounded: Unconfounded = False,
-    method: Annotated[
-        str | None, Option(help="augmented, no-obs, naive; or acamda-flow, acamda and their baselines.")
-    ] = None,
+    method: Annotated[str | None, Option(help=f"{', '.join(METHODS.built_in)}; or a plug-in as module:object.")] = None,
     settings: Settings = None,
     seed: Seed = 0,
     workers: Workers = None,
@@ -110,7 +111,7 @@ def fit(
     if json:
         printing.print_json(fitted.summary)
     else:
-        printing.print_fit(fitted.summary, out)
+        printing.print_fit(fitted, out)
 
 
 @app.command()
@@ -129,6 +130,7 @@ def discover(
 ) -> None:
     """Find what drives what."""
     from rayca.cli import printing
+    from rayca.protocols.findings import Findings
 
     edges: dict[str, Any] = {"forbid": forbid, "require": require}
     options = edges | columns | parse_settings(settings, api.discover)
@@ -136,7 +138,7 @@ def discover(
     if json:
         printing.print_json(graph.summary)
     else:
-        printing.print_edges(graph.summary)
+        printing.print_edges(Findings(**graph.summary))
         printing.warn(graph.warnings)
         printing.say(f"graph.png and graph.html are in {out}" if out else "Add --out DIR to draw the graph.")
 
@@ -180,12 +182,12 @@ def transfer(
     if json:
         printing.print_json(fitted.summary)
     else:
-        printing.print_fit(fitted.summary, out)
+        printing.print_fit(fitted, out)
 
 
 @app.command()
 def evaluate(
-    folder: Annotated[str, Argument(metavar="DIR", help="The --out folder of a fit.")],
+    folder: Annotated[str, Argument(metavar="DIR", help="The --out folder of a fit, or a policy as module:function.")],
     task: Annotated[str, Option(help="The true task to act in.")],
     episodes: Annotated[int, Option(help="How many episodes to average.")] = 1000,
     domain: Domains = None,

@@ -12,7 +12,9 @@ from rich.console import Console
 from rich.table import Table
 
 from rayca.errors import printable
+from rayca.protocols.findings import Bounds, DataRead, Findings
 from rayca.report import wording
+from rayca.workflows.fitted import Fit
 
 _MAX_TESTS = 60
 
@@ -48,58 +50,60 @@ def print_written(rows: int, episodes: int, warnings: list[str], out: str, as_js
         say(f"Wrote {episodes:,} episodes ({rows:,} rows) to {out}")
 
 
-def print_edges(summary: dict[str, Any]) -> None:
-    if summary["edge_details"]:
-        print_table(["cause", "effect at the next step", "strength", "stability"], wording.edge_rows(summary), left=2)
+def print_edges(found: Findings) -> None:
+    if found.edge_details:
+        print_table(["cause", "effect at the next step", "strength", "stability"], wording.edge_rows(found), left=2)
         say(wording.EDGE_SCORES)
     else:
-        say("This method uses no graph." if summary["edges"] else "No edges were found.")
+        say("This method uses no graph." if found.edges else "No edges were found.")
 
 
-def print_fit(summary: dict[str, Any], out: str) -> None:
-    say(wording.what_was_read(summary))
-    say(f"Method: {summary['method']}")
+def print_fit(fitted: Fit, out: str) -> None:
+    """Print each part of the findings that is there."""
+    found = fitted.findings
+    assert found.data
+    say(wording.what_was_read(found.data))
+    say(f"Method: {found.method}")
     say("")
-    (_print_structural if "edges" in summary else _print_latent)(summary)
-    say(f"The model{', the policy' if 'policy' in summary else ''} and report.html are in {out}")
-
-
-def _print_structural(summary: dict[str, Any]) -> None:
-    print_edges(summary)
-    say("")
-    print_table(["held-out error (RMS)", "the model", "nothing changes"], wording.error_rows(summary))
-    say("")
-    warn(summary["warnings"])
-    if "policy" in summary:
-        say(wording.structural_answer(summary))
-    if "warm_start" in summary:
-        say(wording.warm_start(summary))
-
-
-def _print_latent(summary: dict[str, Any]) -> None:
-    methods, rows = wording.side_by_side(summary)
-    print_table([f"total {summary['data']['reward']}", *methods], rows)
-    say("")
-    for method in methods:
-        say(f"{method}: {wording.METHOD_MEANINGS[method]}")
-    say(wording.source(summary))
-    say("")
-    if not summary["data"]["trial_episodes"]:
-        _print_bounds(summary)
-    if summary["horizon"] == 1 and len(summary["policy_table"]) > 1:
-        print_table(["when", "do"], [(row["when"], row["action"]) for row in summary["policy_table"]], left=2)
+    if found.edges is not None:
+        print_edges(found)
         say("")
-    warn(summary["warnings"])
-    say(" ".join(wording.answer(summary)))
+    if found.heldout_error:
+        print_table(["held-out error (RMS)", "the model", "nothing changes"], wording.error_rows(found))
+        say("")
+    if found.actions:
+        _print_estimates(found)
+    if found.bounds and not found.data.trial_episodes:
+        _print_bounds(found.bounds)
+    if found.horizon == 1 and len(found.policy_table or ()) > 1:
+        print_table(["when", "do"], wording.policy_rows(found), left=2)
+        say("")
+    warn(found.warnings)
+    if answer := wording.answer(found):
+        say(" ".join(answer))
+    if found.warm_start:
+        say(wording.warm_start(found.warm_start))
+    say(f"The model{', the policy' if fitted.policy else ''} and report.html are in {out}")
 
 
-def _print_bounds(summary: dict[str, Any]) -> None:
-    print_table(["by the log alone", "at least", "at most"], wording.bound_rows(summary))
+def _print_estimates(found: Findings) -> None:
+    methods, rows = wording.side_by_side(found)
+    print_table([f"total {found.data and found.data.reward}", *methods], rows)
+    say("")
+    for name, each in methods.items():
+        if each.meaning:
+            say(f"{name}: {each.meaning}")
+    say(found.source or "")
+    say("")
+
+
+def _print_bounds(bounds: dict[str, Bounds]) -> None:
+    print_table(["by the log alone", "at least", "at most"], wording.bound_rows(bounds))
     say("")
 
 
 def print_check(result: dict[str, Any]) -> None:
-    say(wording.what_was_read(result))
+    say(wording.what_was_read(DataRead(**result["data"])))
     for file, roles in result["columns"].items():
         say(f"{file}: " + "; ".join(f"{role} = {', '.join(names)}" for role, names in roles.items()))
     say(f"The longest episode has {result['horizon']:,} decisions, and {result['terminated']:,} ended by themselves.")
@@ -108,7 +112,7 @@ def print_check(result: dict[str, Any]) -> None:
     print_table(["column", "action", "confounded", "unconfounded"], rows, left=2)
     say("")
     if "bounds" in result:
-        _print_bounds(result)
+        _print_bounds({name: Bounds(**each) for name, each in result["bounds"].items()})
     warn(result["warnings"])
     for line in wording.agreement(result):
         say(line)
@@ -126,6 +130,7 @@ def print_estimate(result: dict[str, Any]) -> None:
     search = f"A search of {result['search_trials']:,} trials, and then " if result["search_trials"] else ""
     seconds = result["estimated_cpu_seconds"]
     cost = f"{seconds / 3600:.1f} CPU hours" if seconds > 7200 else f"{seconds / 60:.1f} CPU minutes"
+    warn(result["warnings"])
     say(f"{search}{result['runs']:,} runs, of which {result['reused']:,} are done.")
     say(f"The rest would take about {cost}, going by {result['estimate_from']}.")
 
@@ -146,11 +151,11 @@ def print_sweep(result: dict[str, Any], out: str) -> None:
 
 
 def print_comparisons(result: dict[str, Any]) -> None:
-    from rayca.report.study import cell_name, outcome
+    from rayca.report.study import cell_name
 
     rows = [
         [
-            *(test["metric"], cell_name(test["cell"]), test["method"], test["baseline"], outcome(test)),
+            *(test["metric"], cell_name(test["cell"]), test["method"], test["baseline"], test["outcome"]),
             *(str(test["n"]), wording.number(test["mean_difference"]), f"{test['p_holm']:.2g}"),
         ]
         for test in result["comparisons"][:_MAX_TESTS]

@@ -3,7 +3,7 @@
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn, TimeRemainingColumn
 
-from rayca.experiment.sweep import Observer
+from rayca.core.observer import Observer
 
 
 class ProgressBar(Observer):

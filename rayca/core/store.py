@@ -20,8 +20,9 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import fs
 
+from rayca.core.registry import stored_name, stored_type
 from rayca.core.types import Array
-from rayca.errors import InputError, printable
+from rayca.errors import InputError, printable, quoted
 
 Location = str | os.PathLike[str]
 
@@ -135,8 +136,8 @@ def pack(content: object, about: Mapping[str, Any]) -> bytes:
     return buffer.getvalue()
 
 
-def unpack(location: Location, classes: Mapping[str, type], check: Callable[[Any], None]) -> tuple[Any, dict[str, Any]]:
-    """Return the content of an archive, built from `classes` alone, and the rest of its manifest."""
+def unpack(location: Location, check: Callable[[Any], None]) -> tuple[Any, dict[str, Any]]:
+    """Return the content of an archive, built from the stored types alone, and the rest of its manifest."""
     file = printable(str(location))
     try:
         with zipfile.ZipFile(io.BytesIO(read_bytes(location))) as archive:
@@ -150,7 +151,7 @@ def unpack(location: Location, classes: Mapping[str, type], check: Callable[[Any
             if manifest["format_version"] > ARCHIVE_VERSION:
                 raise InputError(f"{file}: its format, {manifest['format_version']}, is too new.\nUpgrade rayca.")
             arrays = {name: _read_array(archive.read(name)) for name in archive.namelist() if name.endswith(".npy")}
-            content = _build(manifest.pop("content"), arrays, classes)
+            content = _build(manifest.pop("content"), arrays, file)
             check(content)
             return content, manifest
     except InputError:
@@ -174,23 +175,36 @@ def unpack(location: Location, classes: Mapping[str, type], check: Callable[[Any
 def _describe(value: Any, arrays: list[Array]) -> Any:
     if dataclasses.is_dataclass(value):
         fields = {field.name: _describe(getattr(value, field.name), arrays) for field in dataclasses.fields(value)}
-        return {"type": type(value).__name__, "fields": fields}
+        return {"type": stored_name(type(value)), "fields": fields}
     if isinstance(value, np.ndarray):
         arrays.append(value)
         return {"array": f"{len(arrays) - 1}.npy"}
     if isinstance(value, tuple):
         return [_describe(item, arrays) for item in value]
-    return value.item() if isinstance(value, np.generic) else value
+    if value is None or isinstance(value, np.generic | str | int | float):
+        return value.item() if isinstance(value, np.generic) else value
+    raise InputError(
+        f"a model or a policy holds a {quoted(type(value).__name__)}, which cannot be stored.\n"
+        "Use arrays, plain values, tuples, and dataclasses marked with rayca.plugins.storable."
+    )
 
 
-def _build(node: Any, arrays: Mapping[str, Array], classes: Mapping[str, type]) -> Any:
+def _build(node: Any, arrays: Mapping[str, Array], file: str) -> Any:
     if isinstance(node, list):
-        return tuple(_build(item, arrays, classes) for item in node)
+        return tuple(_build(item, arrays, file) for item in node)
     if not isinstance(node, dict):
         return node
     if "array" in node:
         return arrays[node["array"]]
-    return classes[node["type"]](**{name: _build(field, arrays, classes) for name, field in node["fields"].items()})
+    if (kind := stored_type(name := str(node["type"]))) is None:
+        module, plugged_in, _ = name.partition(":")
+        cure = (
+            f"Import {quoted(module)} first, or install its plug-in."
+            if plugged_in
+            else "Upgrade rayca, or install the plug-in that wrote it."
+        )
+        raise InputError(f"{file}: it holds a {quoted(name)}, which is not a type that is known here.\n{cure}")
+    return kind(**{key: _build(field, arrays, file) for key, field in node["fields"].items()})
 
 
 def _read_array(content: bytes) -> Array:

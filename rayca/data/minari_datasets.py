@@ -67,7 +67,7 @@ def open_dataset(source: Any) -> Any:
 
 
 def dataset_to_frame(dataset: Any) -> pd.DataFrame:
-    from rayca import spaces  # loads Gymnasium
+    from rayca.simulation import spaces  # loads Gymnasium
 
     for space in (dataset.observation_space, dataset.action_space):
         spaces.columns_of_space(space, "")  # refuses images and text

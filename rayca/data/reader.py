@@ -36,6 +36,7 @@ class Reading:
     tables: tuple[Table, ...]
     timelines: tuple[Timeline, ...]
     one_series: bool  # some table has times but no episodes
+    log_episodes: int = 0  # so many come first, from the log, whether or not it is confounded
 
     @property
     def step_rows(self) -> Array:
@@ -77,6 +78,7 @@ def read(
         tables,
         tuple(part.timeline for part in parts),
         one_series=not columns.one_step and any(table.roles.time and not table.roles.episode for table in tables),
+        log_episodes=0 if log is None else len(episodes[0]),
     )
 
 

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from rayca.core.types import Array, Column, Episodes, Schema, as_label
+from rayca.core.types import UNSEEN, Array, Column, Episodes, Schema, as_label
+from rayca.data.reader import Reading
 from rayca.errors import InputError, choices, quoted
 
 
@@ -49,3 +50,31 @@ def translate(episodes: Episodes, schema: Schema, source_name: str) -> Episodes:
         observations=Translation(episodes.schema.observations, schema.observations, source_name)(episodes.observations),
         actions=Translation(episodes.schema.actions, schema.actions, source_name)(episodes.actions),
     )
+
+
+def for_model(schema: Schema, reading: Reading) -> Episodes:
+    """Return what was read in the model's own order of columns and labels."""
+    table = reading.tables[0]
+    numeric = {column.name.casefold() for column in schema.observations if column.labels is None}
+    if labelled := [
+        each.name for each in reading.episodes.schema.observations if each.labels and each.name.casefold() in numeric
+    ]:
+        raise InputError(
+            f"{table.file}, column {quoted(labelled[0])}: it holds labels.\nThe model takes numbers there."
+        )
+    episodes = translate(reading.episodes, schema, table.file)
+    for column, values in zip(schema.actions, episodes.actions.T, strict=True):
+        unknown = np.isnan(values) | ((values == UNSEEN) & (column.labels is not None))
+        if unknown.any():
+            raise InputError(
+                f"{table.file}, row {reading.step_rows[unknown.argmax()]}, column {quoted(column.name)}: "
+                "the model has never seen this action.\n"
+                "Fit a model to this file, with --action-kind continuous if it is an amount."
+            )
+    if (
+        np.isnan(episodes.observations[episodes.row_of_step] + episodes.observations[episodes.row_of_step + 1])
+        .any(axis=1)
+        .all()
+    ):
+        raise InputError(f"{table.file}: no row is followed by a recorded observation.\nCheck --episode and --time.")
+    return episodes

@@ -10,7 +10,6 @@ import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import replace
-from functools import partial
 from typing import Any
 from unittest.mock import patch
 
@@ -28,13 +27,11 @@ from rayca.errors import InputError
 from rayca.neural.backend import Backend, to_numpy
 from rayca.neural.network import Network
 from rayca.policies.greedy import Greedy
-from rayca.policies.learning import Checkpoints, LearningProblem
+from rayca.policies.learning import Checkpoints, LearningProblem, Trained
 from rayca.simulation.env import WorldEnv, WorldVectorEnv
 from rayca.simulation.world import Choices
-from rayca.training.learn import RAY_LEARNERS
 
 ENV_NAME = "rayca"
-STEPS = 100_000
 _ENVIRONMENTS, _MAX_JOINT_ACTIONS = 32, 4096
 
 
@@ -61,30 +58,30 @@ def register_env() -> str:
     return ENV_NAME
 
 
-def train_rllib(name: str, problem: LearningProblem, rng: Rng) -> Checkpoints:
-    with built(name, problem, rng) as (algorithm, choices):
-        checkpoints, steps, total = Checkpoints(problem.world, rng, episodes=256), 0, problem.steps or STEPS
+def train_rllib(name: str, problem: LearningProblem, total: int, runners: int, rng: Rng) -> Trained:
+    with built(name, problem, total, runners, rng) as (algorithm, choices):
+        checkpoints, steps = Checkpoints(problem.world, rng, episodes=256), 0
         while steps < total:
             before, steps = steps, int(algorithm.train()["num_env_steps_sampled_lifetime"])
             if 12 * steps // total > 12 * before // total:
                 checkpoints.offer(steps, export(algorithm.get_module(), choices))
-        return checkpoints
+        return checkpoints.trained()
 
 
 @contextmanager
-def built(name: str, problem: LearningProblem, rng: Rng) -> Iterator[tuple[Any, Choices]]:
+def built(name: str, problem: LearningProblem, steps: int, runners: int, rng: Rng) -> Iterator[tuple[Any, Choices]]:
     """Yield the algorithm on a running Ray, and the choices that its outputs stand for."""
     choices = problem.world.choices
-    if name == "rllib-dqn":  # it has one head
+    if name == "dqn":  # it has one head
         if math.prod(choices.sizes) > _MAX_JOINT_ACTIONS:
             raise InputError(
                 f"rllib-dqn would need {math.prod(choices.sizes):,} actions.\nUse learner=dqn or rllib-ppo."
             )
         choices = choices.joined()
-    config = _config(name, replace(problem, world=replace(problem.world, choices=choices)), rng)
+    config = _config(name, replace(problem, world=replace(problem.world, choices=choices)), steps, runners, rng)
     with scratch_ray():
-        if problem.env_runners > (cpus := ray.cluster_resources().get("CPU", 0)):
-            raise InputError(f"env_runners is {problem.env_runners}, and Ray has {cpus:.0f} CPUs.\nLower it.")
+        if runners > (cpus := ray.cluster_resources().get("CPU", 0)):
+            raise InputError(f"env_runners is {runners}, and Ray has {cpus:.0f} CPUs.\nLower it.")
         register_env()
         algorithm = config.build_algo()
         try:
@@ -107,8 +104,8 @@ def scratch_ray() -> Iterator[None]:
         yield
 
 
-def _config(name: str, problem: LearningProblem, rng: Rng) -> Any:
-    if name == "rllib-ppo":
+def _config(name: str, problem: LearningProblem, steps: int, runners: int, rng: Rng) -> Any:
+    if name == "ppo":
         config = PPOConfig().training(
             lr=2e-3,
             train_batch_size_per_learner=4096,
@@ -125,14 +122,14 @@ def _config(name: str, problem: LearningProblem, rng: Rng) -> Any:
             training_intensity=4,  # with many environments the default makes far too few updates
             n_step=3,
             target_network_update_freq=1000,
-            epsilon=[[0, 1.0], [(problem.steps or STEPS) // 5, 0.05]],
+            epsilon=[[0, 1.0], [steps // 5, 0.05]],
             replay_buffer_config={"type": "EpisodeReplayBuffer", "capacity": 100_000},
         )
     return (
         config.training(gamma=problem.discount)
         .environment(ENV_NAME, env_config={"env": WorldEnv(problem.world), "reward_unit": problem.value_unit})
         .env_runners(
-            num_env_runners=problem.env_runners,
+            num_env_runners=runners,
             num_envs_per_env_runner=_ENVIRONMENTS,
             gym_env_vectorize_mode="vector_entry_point",
         )
@@ -153,6 +150,3 @@ def export(module: Any, choices: Choices) -> Greedy:
     return Greedy(
         Network(weights, tuple(to_numpy(layer.bias)[None, None] for layer in layers), activation="relu"), choices
     )
-
-
-RAY_LEARNERS.update({name: partial(train_rllib, name) for name in ("rllib-ppo", "rllib-dqn")})

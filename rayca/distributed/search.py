@@ -12,27 +12,29 @@ from ray import tune
 from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search.optuna import OptunaSearch
 
-from rayca.core.types import REPORTS, Episodes
+from rayca.core.importing import look_in
+from rayca.core.types import REPORTS
 from rayca.distributed.checks import check_resources
 from rayca.distributed.trials import run_trials, slots
+from rayca.experiment.data import Files
 from rayca.experiment.execute import validate
 from rayca.experiment.grid import Grid
-from rayca.experiment.search import Range, Record, Search, is_whole
+from rayca.experiment.search import Range, Record, Search, coerced, searchable
 from rayca.experiment.sweep import Observer
-from rayca.workflows.config import RunConfig
+from rayca.workflows.config import Config
 
 _FAILED = -1e9  # a score that steers the search away
 
 
-def run_search(grid: Grid, search: Search, record: Record, observer: Observer) -> None:
+def run_search(grid: Grid, search: Search, record: Record, observer: Observer, callbacks: list[tune.Callback]) -> None:
     """Do the trials that the record lacks, on a running Ray."""
-    base, earlier = grid.runs[0].config.model_copy(update={"seed": search.seed}), record.trials
-    needs = [{"CPU": 1, "GPU": min(base.gpus, 1)} if base.gpus else {"CPU": 1.0}]
+    base, earlier = grid.runs[0].config.but(seed=search.seed), record.trials
+    needs = [{"CPU": 1, "GPU": min(base["gpus"], 1)} if base["gpus"] else {"CPU": 1.0}]
     check_resources(needs)
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     seed = search.seed + len(earlier)
     searcher = OptunaSearch(
-        {key: _distribution(key, values) for key, values in search.space.items()},
+        {key: _distribution(base, key, values) for key, values in search.space.items()},
         metric="score",
         mode="max",
         sampler=optuna.samplers.TPESampler(seed=seed, n_startup_trials=6)
@@ -50,12 +52,11 @@ def run_search(grid: Grid, search: Search, record: Record, observer: Observer) -
         observer.advanced(1)
 
     run_trials(
-        tune.with_resources(
-            tune.with_parameters(search_trial, base=base, data=grid.data), tune.PlacementGroupFactory(needs)
-        ),
+        tune.with_parameters(search_trial, base=base, files=grid.files, module_folders=grid.module_folders),
         needs,
         {},
         on_end=keep,
+        callbacks=callbacks,
         metric="score",
         mode="max",
         num_samples=search.trials - len(earlier),
@@ -66,7 +67,8 @@ def run_search(grid: Grid, search: Search, record: Record, observer: Observer) -
     )
 
 
-def search_trial(settings: dict[str, Any], base: RunConfig, data: Episodes | None) -> None:
+def search_trial(settings: dict[str, Any], base: Config, files: Files | None, module_folders: tuple[str, ...]) -> None:
+    look_in(module_folders)
     scores: list[float] = []
 
     def report(score: float, ended: bool = False, error: str | None = None) -> None:
@@ -74,24 +76,24 @@ def search_trial(settings: dict[str, Any], base: RunConfig, data: Episodes | Non
         tune.report({"score": float(score), "scores": tuple(scores), "ended": ended, "error": error})
 
     try:
-        validate(base.model_copy(update=settings), data, report)
+        validate(base.but(**settings), files, report)
     except Exception as error:  # such as a GAN that diverges, which a retry would only repeat
         report(_FAILED, True, " ".join(str(error).split()))
     else:
         report(scores[-1], True)
 
 
-def _distribution(key: str, values: Range) -> distributions.BaseDistribution:
+def _distribution(base: Config, key: str, values: Range) -> distributions.BaseDistribution:
     if values.choice:
-        return distributions.CategoricalDistribution(values.choice)
+        return distributions.CategoricalDistribution([coerced(base, {key: each})[key] for each in values.choice])
     (low, high), log = values.uniform or values.log_uniform or (0, 1), bool(values.log_uniform)
-    if is_whole(key):
+    if searchable(base)[key].type == "integer":
         return distributions.IntDistribution(int(low), int(high), log=log)
     return distributions.FloatDistribution(low, high, log=log)
 
 
-def _name(base: RunConfig, trial: Any) -> str:
+def _name(base: Config, trial: Any) -> str:
     settings = [
         f"{key}={value:.3g}" if isinstance(value, float) else f"{key}={value}" for key, value in trial.config.items()
     ]
-    return "-".join([str(base.method), *settings])
+    return "-".join([base["method"], *settings])

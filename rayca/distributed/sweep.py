@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
@@ -9,7 +10,8 @@ from typing import Any
 from rayca.core import store
 from rayca.experiment import search as searching
 from rayca.experiment.grid import Grid
-from rayca.experiment.sweep import Observer, sweep
+from rayca.experiment.run import Run
+from rayca.experiment.sweep import Job, Observer, sweep
 
 
 def sweep_on_ray(grid: Grid, out: store.Location, address: str | None, observer: Observer) -> dict[str, Any]:
@@ -17,17 +19,20 @@ def sweep_on_ray(grid: Grid, out: store.Location, address: str | None, observer:
     with ExitStack() as stack:
         dashboards: list[str | None] = []
 
-        def connect() -> None:
+        def connect() -> list[Any]:
+            """Return new callbacks. They are made first, so that a mistake in them is refused before Ray starts."""
+            from rayca.distributed.callbacks import make_callbacks
             from rayca.distributed.trials import joined
 
+            callbacks = make_callbacks(grid.callbacks)
             if not dashboards:
                 dashboards.append(stack.enter_context(joined(address, observer)))
+            return callbacks
 
-        def runner(*arguments: Any) -> None:
+        def runner(runs: Sequence[Run], job: Job, observer: Observer) -> None:
             from rayca.distributed.tune import run_on_ray
 
-            connect()
-            run_on_ray(*arguments)
+            run_on_ray(runs, job, observer, connect())
 
         if grid.search is None:
             return sweep(grid, out, runner, observer) | {"dashboard": next(iter(dashboards), None)}
@@ -36,12 +41,12 @@ def sweep_on_ray(grid: Grid, out: store.Location, address: str | None, observer:
         if (done := len(record.trials)) < grid.search.trials:
             from rayca.distributed.search import run_search
 
-            connect()
+            callbacks = connect()
             observer.planned(grid.search.trials, done, "search")
-            run_search(grid, grid.search, record, observer)
+            run_search(grid, grid.search, record, observer, callbacks)
         settings = searching.winner(record.trials)["settings"]
         arms = {
-            "winner": [replace(run, config=run.config.model_copy(update=settings)) for run in grid.runs],
+            "winner": [replace(run, config=run.config.but(**settings)) for run in grid.runs],
             "default": grid.runs,
         }
         runs = dict.fromkeys(run for pair in zip(*arms.values(), strict=True) for run in pair)

@@ -3,38 +3,41 @@
 from __future__ import annotations
 
 import io
+import os
+import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, redirect_stdout
 from typing import Any
 
 import ray
 from ray import tune
 
+from rayca.core.observer import Observer
 from rayca.distributed.actors import RETRIES, actors
 from rayca.distributed.checks import Bundle
 from rayca.distributed.runtime import connected, environment
-from rayca.experiment.sweep import Observer
-from rayca.workflows.config import RunConfig
+from rayca.workflows.config import Config
 
 
-def bundles(config: RunConfig) -> list[Bundle]:
+def bundles(config: Config) -> list[Bundle]:
     """The first is the trial's own. With several GPUs it only directs, and a rank takes each."""
-    if config.gpus > 1:
-        own: list[Bundle] = [{}, *({"CPU": 1.0, "GPU": 1.0} for _ in range(int(config.gpus)))]
+    if config["gpus"] > 1:
+        own: list[Bundle] = [{}, *({"CPU": 1.0, "GPU": 1.0} for _ in range(int(config["gpus"])))]
     else:
-        own = [{"CPU": 1, "GPU": config.gpus} if config.gpus else {"CPU": 1}]
-    return own + [{"CPU": 1} for _ in range(config.env_runners * config.uses_rllib)]
+        own = [{"CPU": 1, "GPU": config["gpus"]} if config["gpus"] else {"CPU": 1}]
+    return own + [{"CPU": 1} for _ in range(config.ray_cpus or 0)]
 
 
-def ranks(config: RunConfig, name: str) -> AbstractContextManager[None]:
-    return actors(int(config.gpus), 1, 1, name) if config.gpus > 1 else nullcontext()
+def ranks(config: Config, name: str) -> AbstractContextManager[None]:
+    return actors(int(config["gpus"]), 1, 1, name) if config["gpus"] > 1 else nullcontext()
 
 
 @contextmanager
 def joined(address: str | None, observer: Observer) -> Iterator[str | None]:
-    """Connect, and yield the dashboard's address."""
-    with connected(address) as cluster:
+    """Connect, and yield the dashboard's address. An embedded Ray's workers import from where we do."""
+    paths = os.pathsep.join(filter(None, sys.path))
+    with environment({"PYTHONPATH": paths}), connected(address) as cluster:
         if cluster.dashboard:
             observer.dashboard(cluster.dashboard, cluster.token_file)
         yield cluster.dashboard
@@ -71,6 +74,7 @@ def run_trials(
     *,
     on_result: Callable[[dict[str, Any]], None] | None = None,
     on_end: Callable[[Any], None] | None = None,
+    callbacks: Sequence[tune.Callback] = (),
     **settings: Any,
 ) -> None:
     """Our own folder says what is done, so Tune's is thrown away. `settings` are those of `tune.TuneConfig`."""
@@ -85,7 +89,7 @@ def run_trials(
         tempfile.TemporaryDirectory(prefix="rayca-tune-", ignore_cleanup_errors=True) as scratch,
     ):
         tune.Tuner(
-            trainable,
+            tune.with_resources(trainable, tune.PlacementGroupFactory(needs)),
             param_space=space,
             tune_config=tune.TuneConfig(
                 reuse_actors=True, trial_dirname_creator=lambda trial: trial.trial_id, **settings
@@ -94,7 +98,7 @@ def run_trials(
                 name="sweep",
                 storage_path=scratch,
                 verbose=0,
-                callbacks=[_Listener(on_result, on_end)],
+                callbacks=[_Listener(on_result, on_end), *callbacks],
                 failure_config=tune.FailureConfig(max_failures=RETRIES),
                 checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
             ),

@@ -5,6 +5,8 @@ from __future__ import annotations
 import time
 from collections import deque
 from collections.abc import Sequence
+from functools import partial
+from numbers import Real
 from typing import Any
 
 import ray
@@ -12,13 +14,13 @@ from ray import tune
 from ray.util.metrics import Counter
 
 from rayca.core import store
-from rayca.core.types import Episodes
+from rayca.core.importing import look_in
 from rayca.distributed.checks import Bundle, check_resources, shared_folder, unseen
 from rayca.distributed.trials import bundles, ranks, run_trials, slots
 from rayca.errors import InputError
-from rayca.experiment import results
+from rayca.experiment.columns import measured_columns
 from rayca.experiment.run import Run
-from rayca.experiment.sweep import Observer, attempt, pack, unsettled
+from rayca.experiment.sweep import Job, Observer, attempt, pack, unsettled
 
 COUNTERS = {
     "rayca_runs_done": "Runs that have left a row.",
@@ -32,17 +34,14 @@ _CLUSTER_SLOTS = 16  # a cluster may grow, so its packs are cut for at least thi
 class Runs(tune.Trainable):
     """Does one pack of runs. The actor is kept for the next pack, since starting one takes seconds."""
 
-    @classmethod
-    def default_resource_request(cls, config: dict[str, Any]) -> tune.PlacementGroupFactory:
-        return tune.PlacementGroupFactory(config["needs"])
-
-    def setup(self, config: dict[str, Any]) -> None:
-        self.packs, self.data, self.folder, self.marker = ray.get(config["shared"])
+    def setup(self, config: dict[str, Any], packs: list[ray.ObjectRef], job: Job, marker: str) -> None:
+        self.packs, self.job, self.marker = packs, job, marker
+        look_in(job.module_folders)
         self.reset_config(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         self.waiting: deque[Run] = deque(ray.get(self.packs[new_config["pack"]]))
-        self.label = self.waiting[0].name
+        self.label, self.alone = self.waiting[0].name, len(self.waiting) == 1
         return True
 
     def __repr__(self) -> str:
@@ -53,38 +52,43 @@ class Runs(tune.Trainable):
         counts, started = dict.fromkeys(COUNTERS, 0), time.monotonic()
         if not store.is_file(self.marker):
             return {**counts, "done": True, "blind": ray.util.get_node_ip_address()}
+        scores: dict[str, float] = {}
         while self.waiting and time.monotonic() - started < _REPORT_SECONDS:
             run = self.waiting.popleft()
-            if not results.has_row(self.folder, run.id):  # a retried pack has done some already
-                row = self._attempt(run)
+            if not self.job.is_done(run):  # a retried pack has done some already
+                row = self._attempt(run) or {}
                 counts["rayca_runs_done" if row else "rayca_runs_failed"] += 1
-                counts["rayca_episodes"] += row.get("episodes", 0) if row else 0
-        return {**counts, "done": not self.waiting}
+                counts["rayca_episodes"] += row.get("episodes") or 0
+                measured = measured_columns(run.metrics) if self.alone else {}
+                scores = {key: row[key] for key in measured if isinstance(row.get(key), Real)}
+        return {**scores, **counts, "done": not self.waiting}
 
     def _attempt(self, run: Run) -> dict[str, Any] | None:
-        if run.config.uses_rllib:
-            import rayca.distributed.rllib  # noqa: F401  (it registers its learners)
         with ranks(run.config, run.name):
-            row = attempt(run, self.data, self.folder, fatal=(ray.exceptions.RayActorError,))
+            row = attempt(run, self.job, fatal=(ray.exceptions.RayActorError,))
         print(run.name, f"done in {row['cpu_seconds']:.2f} CPU s" if row else "failed", flush=True)
         return row
 
 
-def run_on_ray(runs: Sequence[Run], data: Episodes | None, folder: str, observer: Observer) -> None:
-    """Do the runs on a running Ray. Those that need the same resources go together."""
+def run_on_ray(runs: Sequence[Run], job: Job, observer: Observer, callbacks: Sequence[tune.Callback]) -> None:
+    """Do the runs on a running Ray. Those that need the same resources go together.
+
+    Callbacks hear of trials, so with any of them each run is a trial of its own.
+    """
     alike: dict[str, list[Run]] = {}
     for run in runs:
         alike.setdefault(repr(bundles(run.config)), []).append(run)
     for group in alike.values():
         check_resources(bundles(group[0].config))
-    with shared_folder(folder) as marker:
-        progress = _Progress(observer, folder)
+    with shared_folder(job.folder) as marker:
+        progress = _Progress(observer, job.folder)
         for group in alike.values():
             needs = bundles(group[0].config)
             width = slots(needs) if len(ray.nodes()) == 1 else max(slots(needs), _CLUSTER_SLOTS)
-            _run_packs(pack(group, width), needs, (data, folder, marker), progress)
+            do = partial(_run_packs, needs=needs, job=job, marker=marker, progress=progress, callbacks=callbacks)
+            do([[run] for run in group] if callbacks else pack(group, width))
             # A run that kills every worker takes its pack along, so what is left goes one by one.
-            _run_packs([[run] for run in unsettled(group, folder)], needs, (data, folder, marker), progress)
+            do([[run] for run in unsettled(group, job.folder)])
 
 
 class _Progress:
@@ -102,15 +106,34 @@ class _Progress:
         self.observer.advanced(result["rayca_runs_done"] + result["rayca_runs_failed"])
 
 
-def _run_packs(packs: list[list[Run]], needs: list[Bundle], shared: tuple[Any, ...], progress: _Progress) -> None:
+def _run_packs(
+    packs: list[list[Run]],
+    needs: list[Bundle],
+    job: Job,
+    marker: str,
+    progress: _Progress,
+    callbacks: Sequence[tune.Callback],
+) -> None:
     if not packs:
         return
     names = [each[0].name + (f"+{len(each) - 1}" if len(each) > 1 else "") for each in packs]
-    space = {
-        "pack": tune.grid_search(range(len(packs))),
-        "needs": needs,
-        "shared": ray.put(([*map(ray.put, packs)], *shared)),
-    }
-    run_trials(Runs, needs, space, on_result=progress, trial_name_creator=lambda trial: names[trial.config["pack"]])
+    space: dict[str, Any] = {"pack": tune.grid_search(range(len(packs)))}
+    if callbacks:
+        shown = dict.fromkeys(["seed", *(key for (run,) in packs for key, _ in run.config.changed)])
+        told = [{"run_id": run.id} | {key: run.config.values.get(key) for key in shown} for (run,) in packs]
+        space |= {key: tune.sample_from(partial(_told, [each[key] for each in told])) for key in told[0]}
+    trainable = tune.with_parameters(Runs, packs=[*map(ray.put, packs)], job=job, marker=marker)
+    run_trials(
+        trainable,
+        needs,
+        space,
+        on_result=progress,
+        callbacks=callbacks,
+        trial_name_creator=lambda trial: names[trial.config["pack"]],
+    )
     if progress.refusal:
         raise progress.refusal
+
+
+def _told(values: list[Any], config: dict[str, Any]) -> Any:
+    return values[config["pack"]]

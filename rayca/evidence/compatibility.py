@@ -1,4 +1,4 @@
-"""What a log and a trial say with no model: bounds, whether they agree, and whether the log misleads."""
+"""What a log and a trial say with no model: whether they agree, and whether the log misleads."""
 
 from __future__ import annotations
 
@@ -10,46 +10,12 @@ from scipy import stats
 
 from rayca.core.types import Array, Episodes
 from rayca.errors import quoted
-from rayca.policies.policy import Actor, Policy
 from rayca.tabular.alphabet import Alphabet
 from rayca.tabular.first_decisions import FirstDecisions, halves
 
 ALPHA = 0.01  # of each family of tests, after Bonferroni's correction
 
 _Finding = tuple[float, int, str]  # the least p-value among some tests, their number, and what it found
-
-
-def action_bounds(log: Episodes, alphabet: Alphabet, horizon: int) -> list[tuple[float, float]]:
-    """Return Theorem 4.2's bounds on the value of always taking each action."""
-    taken = alphabet.action_indices(log.actions)
-    return [_bounds(log, taken == action, alphabet, horizon) for action in range(len(alphabet.actions))]
-
-
-def policy_bounds(log: Episodes, policy: Policy, alphabet: Alphabet) -> tuple[float, float]:
-    actor, agrees = Actor(policy), np.zeros(len(log.actions), dtype=bool)
-    taken, reward, following = alphabet.action_indices(log.actions), np.zeros(len(log)), np.ones(len(log), dtype=bool)
-    for time in range(min(policy.horizon, log.lengths.max())):
-        at = np.minimum(time, log.lengths - 1)
-        steps = log.first_steps + at
-        same = alphabet.action_indices(actor.act(log.observations[log.first_rows + at], reward)) == taken[steps]
-        following &= same & (at == time)
-        agrees[steps[following]], reward = True, log.rewards[steps]
-        if not following.any():
-            break
-    return _bounds(log, agrees, alphabet, policy.horizon)
-
-
-def _bounds(log: Episodes, agrees: Array, alphabet: Alphabet, horizon: int) -> tuple[float, float]:
-    """An episode shows what a rule earns for as long as it follows the rule. After that, anything is possible."""
-    episode = log.episode_of_step
-    strayed = np.cumsum(~agrees)
-    strayed -= (strayed - ~agrees)[log.first_steps][episode]
-    counted = (strayed == 0) & (np.arange(len(agrees)) - log.first_steps[episode] < horizon)
-    followed = np.bincount(episode, counted, len(log))
-    unknown = np.where(log.terminated & (followed == log.lengths), 0, horizon - followed).mean()
-    rewards = np.concatenate([alphabet.reward.values, log.rewards, [0.0] * (alphabet.terminates and horizon > 1)])
-    known = log.rewards[counted].sum() / len(log)
-    return float(known + unknown * rewards.min()), float(known + unknown * rewards.max())
 
 
 def mismatches(episodes: Episodes, alphabet: Alphabet) -> list[str]:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from rayca.core.types import Array, Episodes
+from rayca.protocols.findings import Bounds, Effect, Findings, Value
 
 _NEGLIGIBLE = 0.05  # of the standard deviation of an episode's return
 
@@ -23,37 +24,47 @@ class Values:
     rivals: Array  # (draws, any number): what the policy must be shown to beat
 
 
-def interval(draws: Array) -> dict[str, float]:
+def interval(draws: Array) -> Value:
     if len(draws) == 1:
-        return {"estimate": float(draws[0])}
-    mean, (low, high) = float(draws.mean()), np.quantile(draws, [0.05, 0.95])
-    return {"estimate": mean, "low": min(float(low), mean), "high": max(float(high), mean)}
+        return Value(estimate=draws[0])
+    mean, (low, high) = draws.mean(), np.quantile(draws, [0.05, 0.95])
+    return Value(estimate=mean, low=min(low, mean), high=max(high, mean))
 
 
-def estimates(values: Values, names: list[str]) -> dict[str, Any]:
+def estimates(values: Values, names: list[str]) -> Findings:
     actions = dict(zip(names, values.actions.T, strict=True))
-    return {
-        "policy": interval(values.policy),
-        "actions": {name: interval(draws) for name, draws in actions.items()},
-        "effects": [
-            {"action": action, "versus": versus, **interval(actions[action] - actions[versus])}
+    return Findings(
+        policy=interval(values.policy),
+        actions={name: interval(draws) for name, draws in actions.items()},
+        effects=tuple(
+            Effect(action=action, versus=versus, **dict(interval(actions[action] - actions[versus])))
             for action, versus in combinations(actions, 2)
-        ],
-    }
+        ),
+    )
 
 
-def widened(found: dict[str, Any], policy: tuple[float, float], actions: dict[str, tuple[float, float]]) -> None:
+def widened(found: Findings, policy: Bounds, actions: dict[str, Bounds]) -> Findings:
     """Stretch the intervals over the bounds. With no trial, only a prior could choose within them."""
-    pairs = [(found["policy"], policy), *((found["actions"][name], bounds) for name, bounds in actions.items())]
-    for effect in found["effects"]:
-        ours, theirs = actions[effect["action"]], actions[effect["versus"]]
-        pairs.append((effect, (ours[0] - theirs[1], ours[1] - theirs[0])))
-    for value, (low, high) in pairs:
-        value.update(low=min(value["low"], low), high=max(value["high"], high))
+    assert found.policy
+    return found.but(
+        policy=found.policy.stretched(policy.low, policy.high),
+        actions={
+            name: it.stretched(actions[name].low, actions[name].high) for name, it in (found.actions or {}).items()
+        },
+        effects=[
+            it.stretched(
+                actions[it.action].low - actions[it.versus].high, actions[it.action].high - actions[it.versus].low
+            )
+            for it in found.effects or ()
+        ],
+    )
 
 
 def verdict(values: Values, episodes: Episodes) -> dict[str, Any]:
-    """Recommend a policy that beats its best rival in 95% of the draws, or differs from it by next to nothing."""
+    """Recommend a policy that beats its best rival in 95% of the draws, or differs from it by next to nothing.
+
+    The result is fields of `Findings`.
+    """
     rivals = [rival for rival in values.rivals.T if not np.allclose(rival, values.policy, rtol=1e-9, atol=0)]
     if not rivals:
         return {"verdict": "recommend", "chance_best": 1.0}

@@ -1,1 +1,1 @@
-"""A run as stages (collect, fit, evaluate), and grids of runs. Nothing here needs Ray."""
+"""Sweeps: grids of runs, and their folders of results. Nothing here knows a method by name."""

@@ -3,192 +3,108 @@
 from __future__ import annotations
 
 import json
+import sys
 import time
-from collections.abc import Callable, Hashable
-from functools import cache, lru_cache
-from typing import Any, Generic, TypeVar
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
 
-import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from rayca.core.types import Episodes, Report, concatenate
-from rayca.experiment.run import ALGORITHM_VERSION, Run, split
-from rayca.experiment.within_study import effect_metrics, split_study
-from rayca.methods.latent import method as latent
-from rayca.methods.structural import method as structural
-from rayca.methods.structural.transfer import few_shot, warm_start
-from rayca.models.structural.graph import Graph
-from rayca.policies.policy import Policy
-from rayca.tabular.alphabet import Alphabet
+from rayca.core.types import Report
+from rayca.errors import InputError, choices, quoted
+from rayca.experiment.columns import OF_A_SOLUTION
+from rayca.experiment.data import Files, RunData, collected, data_of, split
+from rayca.experiment.run import Run, RunSettings
+from rayca.metrics.heldout import HeldOut
+from rayca.protocols.method import Context, Recent, Solution, Watchable
+from rayca.protocols.metric import Case
 from rayca.tasks import make_task
 from rayca.tasks.task import Task
-from rayca.training import learn as train
+from rayca.workflows import transfer
 from rayca.workflows.collect import collect
-from rayca.workflows.config import FitConfig, RunConfig
-from rayca.workflows.evaluate import evaluate, observed_shares
-from rayca.workflows.fitted import Fit, Model
+from rayca.workflows.config import Config
+from rayca.workflows.evaluate import score
+from rayca.workflows.fit import solve
 
-Metrics = dict[str, Any]
-Value = TypeVar("Value")
-
-
-class _Recent(Generic[Value]):
-    """A cache whose keys say what matters about the arguments, and not what they are."""
-
-    def __init__(self) -> None:
-        self._values: dict[Hashable, Value] = {}
-
-    def get(self, key: Hashable, compute: Callable[[], Value]) -> Value:
-        self._values[key] = self._values.pop(key) if key in self._values else compute()
-        if len(self._values) > 32:
-            del self._values[next(iter(self._values))]
-        return self._values[key]
+_stages, _fits = Recent(), Recent(4)
 
 
-_graphs: _Recent[Graph] = _Recent()
-_solutions: _Recent[latent.Solution] = _Recent()
-
-
-def execute(run: Run, data: Episodes | None) -> dict[str, Any]:
-    """Return the run's row. One thread, so that the numbers do not depend on the machine's size."""
-    pools = _thread_pools(run.config.method in structural.METHODS or run.config.preset == "paper")
-    started = time.process_time()
+def execute(run: Run, files: Files | None) -> tuple[dict[str, Any], Solution]:
+    """Return the run's row and its solution. One thread, so that the numbers do not depend on the machine's size."""
+    config, own = run.config, run.settings
+    if config.method.needs_torch or (config.learner and config.learner.learner.needs_torch):
+        import torch  # noqa: F401  (only a pool that is loaded can be limited)
+    task = None if files else make_task(own.task or "")
+    horizon = config["horizon"] or (task.simulator.horizon if task else None)
+    pools, started = _thread_pools("torch" in sys.modules), time.process_time()
     with pools.limit(limits=1):
-        metrics = _on_task(run) if data is None else _on_data(run.config, data)
-    identity = {"run_id": run.id, "data": run.data, "algorithm_version": ALGORITHM_VERSION}
-    return {**identity, **run.config.model_dump(), **metrics, "cpu_seconds": time.process_time() - started}
+        fitting = run.fit_config.but(horizon=horizon)
+        solution, data = _fits((fitting, task, run.data), lambda: _fitted(fitting, task, files))
+        if task and own.transfer:
+            solution = _transferred(solution, task, config)
+        case = Case(solution, own.seed, task, own.domain, own.test_episodes, horizon, data.held_out, data.true_effect)
+        scores = score(case, run.metrics)
+    identity = {"run_id": run.id, "data": run.data, "algorithm_version": run.version, "code": run.code}
+    row = {**identity, **config.values, **_stated(solution), **scores, "cpu_seconds": time.process_time() - started}
+    return row, solution
 
 
-@cache
+@lru_cache
 def _thread_pools(with_torch: bool) -> ThreadpoolController:
-    """Finding the pools takes longer than a small run, and finds only the libraries that are loaded."""
-    if with_torch:
-        import torch  # noqa: F401
+    """Finding the pools takes longer than a small run."""
     return ThreadpoolController()
 
 
-@lru_cache(maxsize=4)
-def _collected(
-    task: Task, episodes: int | None, steps: int | None, expert: str | None, horizon: int, seed: int
-) -> Episodes:
-    return collect(task, episodes=episodes, steps=steps, expert=expert, horizon=horizon, seed=seed)
-
-
-def data_of(config: RunConfig) -> Episodes:
-    """Return the log and the trial of a run on a task."""
-    task = make_task(config.task or "")
-    steps = config.steps or (None if config.trial_episodes else task.steps)
-    wanted = (config.log_episodes, None, config.expert), (config.trial_episodes, steps, None)
-    length = config.episode_steps or config.horizon
-    return concatenate([_collected(task, *size, length, config.seed) for size in wanted if any(size[:2])])
-
-
-def _on_task(run: Run) -> Metrics:
-    config, task = run.config, make_task(run.config.task or "")
-    horizon = config.horizon or task.simulator.horizon
-    model, policy, metrics = _fitted(task, run.fit_config.model_copy(update={"horizon": horizon}))
-    if config.transfer:
-        assert model
-        moved, cost = _transferred(Fit(model, policy, {}, config.model_dump(), ""), task, config)
-        model, policy, metrics = moved.model, moved.policy, metrics | cost | {"imagined_return": None}
-    metrics = metrics | _scored(task, model, policy, config.test_episodes, config.seed, horizon, config.domain)
-    if "imagined_low" in metrics:
-        metrics["covered"] = float(metrics["imagined_low"] <= metrics["return"] <= metrics["imagined_high"])
-    return metrics
-
-
-def _transferred(source: Fit, task: Task, config: RunConfig) -> tuple[Fit, Metrics]:
-    """Return the adapted fit, and the steps that it took in the target domain."""
-    if config.transfer == "few-shot":
-        episodes = collect(task, steps=config.target_steps, domain=config.domain, seed=config.seed)
-        return few_shot(source, episodes, FitConfig(), config.seed), {"target_samples": config.target_steps}
-    moved = warm_start(source, task, config.domain, FitConfig(), config.seed)
-    steps = moved.summary["warm_start"]["steps_to_goal"]
-    return moved, {"target_samples": steps["warm start"], "scratch_samples": steps["from scratch"]}
-
-
-@lru_cache(maxsize=64)
-def _scored(
-    task: Task, model: Model | None, policy: Policy | None, episodes: int, seed: int, horizon: int, domain: str | None
-) -> Metrics:
-    shares = observed_shares(task, policy, horizon, seed) if policy else None
-    return {**evaluate(task, model, policy, episodes, seed, horizon, domain), "observed": shares and json.dumps(shares)}
-
-
-@lru_cache(maxsize=8)
-def _fitted(task: Task, config: RunConfig) -> tuple[Model | None, Policy | None, Metrics]:
-    if config.method == "v-dqn":
-        policy, samples = train.in_true_task(task, config, config.seed)
-        return None, policy, {"samples": samples}
-    episodes = data_of(config)
-    if config.method in structural.METHODS:
-        return _structural(config, episodes)
-    solution, _, metrics = _latent(config, episodes, Alphabet.of(episodes, config.bins))
-    return solution.model, solution.policy, metrics
-
-
-def _latent(config: RunConfig, episodes: Episodes, alphabet: Alphabet) -> tuple[latent.Solution, Metrics, Metrics]:
-    """Return the solution, its summary, and what it says that its policy earns."""
-    method = config.method or ""
-    seen = latent.as_seen_by(method, episodes)
-
-    def solve() -> latent.Solution:
-        return latent.solve(episodes, alphabet, method, config, config.seed)
-
-    if method == "no-obs":  # every log leads to the same fit
-        levels = tuple(each.values.tobytes() for each in alphabet.channels), alphabet.actions.tobytes()
-        settings = tuple(getattr(config, key) for key in (*FitConfig.model_fields, "seed"))
-        solution = _solutions.get((seen.fingerprint(), levels, settings, int(episodes.lengths.max())), solve)
+def _fitted(config: Config, task: Task | None, files: Files | None) -> tuple[Solution, RunData]:
+    own = config.of(RunSettings)
+    context = Context(own.seed, config.learner, _stages)
+    if task and config.method.needs_task:
+        data, context = RunData(collect(task, episodes=1).select(slice(0))), replace(context, task=task)
     else:
-        solution = solve()
-    summary = latent.summarise(solution, seen)
-    promise = {f"imagined_{key.replace('estimate', 'return')}": value for key, value in summary["policy"].items()}
-    tested = {} if config.preset or method != "augmented" else {"mismatch": float(bool(solution.mismatches))}
-    return solution, summary, {**promise, **tested, "samples": len(seen.actions), "episodes": len(seen)}
+        data = data_of(own, files, config["horizon"])
+    return solve(data.training, config, replace(context, all_episodes=data.all_episodes)), data
 
 
-def _shared_graph(episodes: Episodes, config: FitConfig, seed: int) -> Graph:
-    key = episodes.fingerprint(), seed, config.lasso_strength, config.forbid, config.require, config.device
-    return _graphs.get(key, lambda: structural.discover(episodes, config, seed))
+def _transferred(source: Solution, task: Task, config: Config) -> Solution:
+    own, config = config.of(RunSettings), config.without("learner_steps")
+    if own.transfer == "few-shot":
+        episodes = collect(task, steps=own.target_steps, domain=own.domain, seed=own.seed)
+        moved = transfer.few_shot(source, episodes, config, own.seed)
+    else:
+        moved = transfer.warm_start(source, task, own.domain, config.without("horizon"), own.seed)
+    return replace(moved, row={**source.row, **moved.row})
 
 
-def _structural(config: RunConfig, episodes: Episodes) -> tuple[Model, Policy | None, Metrics]:
-    model, errors = structural.fit_model(episodes, config.method or "", config, config.seed, _shared_graph)
-    ratios = [error["model"] / error["nothing_changes"] for error in errors.values() if error["nothing_changes"]]
-    policy = train.in_structural_model(model, episodes, config, config.seed)
-    metrics = {
-        "heldout_error": float(np.mean(ratios or [0.0])),
-        "samples": len(episodes.actions),
-        "episodes": len(episodes),
-        "edges": model.graph and json.dumps(model.graph.edges),
-        "imagined_return": policy and train.imagine(model, policy, config.seed)["policy"]["estimate"],
-    }
-    return model, policy, metrics
+def _stated(solution: Solution) -> dict[str, Any]:
+    """Return the columns that the fit itself fills."""
+    if unknown := [key for key in solution.row if key not in OF_A_SOLUTION]:
+        raise InputError(
+            f"a method gave the column {quoted(unknown[0])}, which is not declared. Put it in a metric.\n"
+            + choices(unknown[0], OF_A_SOLUTION)
+        )
+    findings, row = solution.findings, dict(solution.row)
+    if value := findings.policy:
+        row |= {"imagined_return": value.estimate, "imagined_low": value.low, "imagined_high": value.high}
+    if findings.edges is not None and (findings.edge_details or not findings.edges):
+        row["edges"] = json.dumps(findings.edges)
+    return row | {"curves": json.dumps(findings.curves) if findings.curves else None}
 
 
-def _on_data(config: RunConfig, data: Episodes) -> Metrics:
-    if config.method in structural.METHODS:
-        return _structural(config, data)[2]
-    if config.preference:
-        episodes, truth = split_study(config, data)
-        _, summary, metrics = _latent(config, episodes, Alphabet.of(episodes, config.bins))
-        return metrics | effect_metrics(summary["effects"][0], truth)
-    training, held_out = (data.select(which) for which in split(config, data))
-    solution, _, metrics = _latent(config, training, Alphabet.of(data, config.bins))
-    return {"heldout_log_likelihood": float(solution.model.log_likelihood(held_out).mean()), **metrics}
-
-
-def validate(config: RunConfig, data: Episodes | None, report: Report) -> None:
-    """Fit the model of a run, and report its score on held-out data as it goes. No true task is consulted."""
-    episodes, method = data or data_of(config), config.method or ""
-    if method in structural.METHODS:
-        structural.fit_model(episodes, method, config, config.seed, _shared_graph, report)
+def validate(config: Config, files: Files | None, report: Report) -> None:
+    """Fit the model of a run, and report its score on held-out data. No true task is consulted."""
+    own, method = config.of(RunSettings), config.method
+    if files is None:
+        files = Files(collected(own, config["horizon"]), 0)
+        own = config.without("log_episodes", "trial_episodes").of(RunSettings)
+    training, held_out, everyone, _ = split(own, files)
+    assert held_out
+    context = Context(own.seed, config.learner, _stages, all_episodes=everyone)
+    if isinstance(method, Watchable):
+        method.check(training, config.settings)
+        method.watch(training, held_out, config.settings, context, report)
         return
-    sizes = {} if data else {"log_episodes": None, "trial_episodes": None}
-    training, held_out = (episodes.select(which) for which in split(config.model_copy(update=sizes), episodes))
-    latent.fit_watched(
-        training,
-        Alphabet.of(episodes, config.bins),
-        config,
-        lambda model: report(model.log_likelihood(held_out).mean()),
-    )
+    scores: Any = HeldOut()(Case(solve(training, config, context), own.seed, held_out=held_out))
+    if not scores:
+        raise InputError("a search needs a model with log_likelihood or predictions.\nAdd one, or use a grid.")
+    report(scores["heldout_log_likelihood"] if "heldout_log_likelihood" in scores else -scores["heldout_error"])

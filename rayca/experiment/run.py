@@ -1,98 +1,94 @@
-"""One run of a sweep: what identifies it, and what would make it fail."""
+"""One run of a sweep: its own keys, and what identifies it."""
 
 from __future__ import annotations
 
 import hashlib
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any, Literal
 
-import numpy as np
+from pydantic import Field, field_validator
 
-from rayca.core.types import Array, Episodes, stream
-from rayca.errors import InputError
-from rayca.experiment.within_study import split_study
-from rayca.methods.structural import method as structural
-from rayca.models.structural.transitions import check_continuous
-from rayca.tasks import make_task
-from rayca.workflows.config import RunConfig
+from rayca.core.registry import LEARNERS, METHODS, METRICS
+from rayca.core.settings import MAX_EPISODES, MAX_HORIZON, MAX_STEPS, Settings
+from rayca.protocols import parts
+from rayca.workflows.config import Config, Key, Kinds, keys_of, resolve
 
-ALGORITHM_VERSION = 1  # raise it with any change that alters a run's result
+
+class RunSettings(Settings):
+    """The keys that a sweep has beyond those of `fit`."""
+
+    task: str | None = None
+    seed: int = Field(default=0, ge=0, lt=2**63)
+    expert: str | None = None
+    log_episodes: int | None = Field(default=None, ge=0, le=MAX_EPISODES)
+    trial_episodes: int | None = Field(default=None, ge=0, le=MAX_EPISODES)
+    steps: int | None = Field(default=None, ge=1, le=MAX_STEPS)
+    domain: str | None = None
+    episode_steps: int | None = Field(default=None, ge=1, le=MAX_HORIZON)
+    test_episodes: int = Field(default=1000, ge=2, le=MAX_EPISODES)
+    holdout: float = Field(default=0.25, gt=0, lt=1)
+    transfer: Literal["few-shot", "warm-start"] | None = None
+    target_steps: int = Field(default=200, ge=10, le=MAX_STEPS)
+    preference: str | None = None
+    gpus: float = Field(default=0.0, ge=0, le=8)
+
+    @field_validator("gpus")
+    @classmethod
+    def _whole_or_a_fraction(cls, gpus: float) -> float:
+        if gpus > 1 and gpus % 1:
+            raise ValueError("give a fraction of one GPU, or a whole number")
+        return gpus
+
+
+def run_keys(plugged_in: Kinds = ()) -> dict[str, Key]:
+    return keys_of((RunSettings, *plugged_in))
+
+
+def run_config(values: Mapping[str, Any], where: str = "the config", others: Kinds = ()) -> Config:
+    return resolve(values, where, (RunSettings,), others)
 
 
 @dataclass(frozen=True)
 class Run:
-    config: RunConfig
+    """It holds names and plain values alone, so that any worker can do it."""
+
+    config: Config
     data: str | None = None  # the fingerprint of the user's files, or of the file that defines their task
+    version: int = 1  # of the method
+    code: str | None = None  # a hash of the plug-ins that it uses
+    metrics: tuple[str, ...] = ()  # beyond the built-in ones
+
+    @classmethod
+    def of(cls, config: Config, data: str | None, metrics: tuple[str, ...] = ()) -> Run:
+        used: list[tuple[str | None, str, int]] = [(METHODS.source(config["method"]), config["method"], 1)]
+        if learner := config.learner:
+            used.append((LEARNERS.source(learner.name), learner.name, learner.learner.version))
+        used += [(METRICS.source(name), name, parts.metric(name).version) for name in sorted(metrics)]
+        changing = [(source, name, version) for source, name, version in used if source or version > 1]
+        return cls(config, data, config.method.version, digest(changing, 16) if changing else None, metrics)
 
     @cached_property
     def id(self) -> str:
-        """Keys at their defaults are left out, so that adding a key to rayca keeps finished runs."""
-        identity = [self.config.model_dump(exclude_defaults=True), self.data, ALGORITHM_VERSION]
-        return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:20]
+        return digest([dict(self.config.changed), self.data, self.version, *filter(None, [self.code])], 20)
+
+    @property
+    def settings(self) -> RunSettings:
+        return self.config.of(RunSettings)
 
     @property
     def name(self) -> str:
-        task = "".join(
-            char if char.isascii() and char.isalnum() else "-" for char in (self.config.task or "data")[-30:]
-        )
-        return f"{task}-{self.config.method}-seed{self.config.seed}-{self.id[:6]}"
+        text = f"{(self.config['task'] or 'data')[-30:]}-{self.config['method'][-30:]}"
+        plain = "".join(char if char.isascii() and char.isalnum() else "-" for char in text)
+        return f"{plain}-seed{self.config['seed']}-{self.id[:6]}"
 
     @property
-    def fit_config(self) -> RunConfig:
-        """Runs that differ only in where and how they are tested share one fit."""
-        return self.config.model_copy(update={"domain": None, "test_episodes": 2, "transfer": None})
+    def fit_config(self) -> Config:
+        """Runs that differ only in where and how they are tested have this in common, and share one fit."""
+        return self.config.without("domain", "test_episodes", "transfer", "target_steps")
 
 
-def check(config: RunConfig, data: Episodes | None) -> None:
-    """Refuse a run that is bound to fail, before any run starts."""
-    if config.transfer and (data is not None or config.method not in structural.METHODS or not config.domain):
-        raise InputError("transfer takes a structural fit to a domain of a task.\nSet task, method and domain.")
-    if data is not None:
-        if config.expert or config.episode_steps or config.steps or config.domain:
-            raise InputError(
-                "expert, steps, episode_steps and domain belong to a task.\nRemove them from a sweep over files."
-            )
-        if config.method == "v-dqn":
-            raise InputError("v-dqn trains in a true task.\nRemove it from a sweep over files.")
-        if config.method not in structural.METHODS:
-            (split_study if config.preference else split)(config, data)
-        return
-    if config.preference:
-        raise InputError("preference names a column of a file.\nRemove it from a sweep over a task.")
-    task = make_task(config.task or "")
-    task.in_domains(config.domain)
-    if config.expert:
-        task.expert(config.expert)
-    elif config.log_episodes:
-        raise InputError(f"a log needs an expert.\nSet expert to one of: {', '.join(task.experts) or 'none here'}.")
-    if config.method == "v-dqn":
-        return
-    if config.steps and config.trial_episodes:
-        raise InputError("steps and trial_episodes both give the size of the trial.\nKeep one.")
-    if not (task.steps or config.steps or config.trial_episodes or (config.log_episodes and config.method != "no-obs")):
-        raise InputError(
-            f"{config.method} would have no episodes.\nSet trial_episodes or steps, and log_episodes for a log."
-        )
-    if config.method in structural.METHODS:
-        check_continuous(task.simulator.schema)
-
-
-def split(config: RunConfig, data: Episodes) -> tuple[Array, Array]:
-    """Return the positions of the episodes to fit, and of the trial episodes to score."""
-    log, trial = (
-        stream(config.seed, name).permutation(np.flatnonzero(data.confounded == confounded))
-        for name, confounded in (("split log", True), ("split trial", False))
-    )
-    if len(trial) < 2:
-        raise InputError(
-            "a sweep over files, or a search, is scored on held-out trial episodes.\nGive a trial of 2 or more."
-        )
-    held_out, trial = np.split(trial, [min(len(trial) - 1, max(1, round(config.holdout * len(trial))))])
-    for key, size, available in (
-        ("log_episodes", config.log_episodes, log),
-        ("trial_episodes", config.trial_episodes, trial),
-    ):
-        if size and size > len(available):
-            raise InputError(f"{key} is {size}, but only {len(available)} are there to fit.\nLower it.")
-    return np.concatenate([log[: config.log_episodes], trial[: config.trial_episodes]]), held_out
+def digest(identity: Any, length: int) -> str:
+    return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:length]

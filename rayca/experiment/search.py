@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
@@ -10,24 +9,13 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from rayca.core import store
+from rayca.core.settings import validated
 from rayca.errors import InputError, choices, quoted
 from rayca.experiment import results
-from rayca.experiment.run import Run
-from rayca.methods.latent import method as latent
-from rayca.workflows.config import FitConfig, RunConfig, validated
-
-_POLICY_KEYS = (
-    "learner",
-    "learner_steps",
-    "env_runners",
-    "action_grid",
-    "augment_ratio",
-    "caution",
-    "beliefs",
-    "discount",
-)
-_NOT_COMPARABLE = ("method", "bins", "horizon", "ensemble", "device", "sample_rows")
-_SCORES = ("return", "js", "shd", "mse", "counterfactual_error", "spread", "heldout_error", "heldout_log_likelihood")
+from rayca.experiment.columns import measured_columns
+from rayca.experiment.run import Run, digest, run_keys
+from rayca.protocols.method import Watchable
+from rayca.workflows.config import Config, Key, declared
 
 
 class Range(BaseModel):
@@ -57,7 +45,7 @@ class Search(BaseModel):
     seed: int = Field(0, ge=0, lt=2**31)  # of the data and the fits that the search sees
 
 
-def read_search(keys: Mapping[str, Any], cells: Sequence[RunConfig], seeds: Sequence[int], where: str) -> Search:
+def read_search(keys: Mapping[str, Any], cells: Sequence[Config], seeds: Sequence[int], where: str) -> Search:
     search = validated(Search, keys, f"{where}, search")
     if len(cells) > 1:
         raise InputError(f"{where}: a search varies the keys of its space alone.\nRemove grid and cases.")
@@ -66,33 +54,46 @@ def read_search(keys: Mapping[str, Any], cells: Sequence[RunConfig], seeds: Sequ
             f"{where}: the search's seed, {search.seed}, is among those that would judge its winner.\n"
             "Write seeds: {first: 1000, count: 10}."
         )
-    if cells[0].method == "v-dqn" or cells[0].preference:
-        raise InputError(f"{where}: a search scores a model on held-out episodes.\nRemove v-dqn or preference.")
-    if search.scheduler and cells[0].method in latent.METHODS and cells[0].preset != "single":
-        raise InputError(f"{where}: only preset=single reports while it trains.\nSet it, or remove the scheduler.")
-    open_keys = [key for key in FitConfig.model_fields if key not in _POLICY_KEYS + _NOT_COMPARABLE]
+    base, method = cells[0], cells[0].method
+    if method.needs_task or base["preference"]:
+        raise InputError(
+            f"{where}: a search scores a model on held-out episodes.\nRemove preference, or change method."
+        )
+    if search.scheduler and not (isinstance(method, Watchable) and method.reports_early(base.settings)):
+        raise InputError(
+            f"{where}: with these settings {base['method']} reports no score while it trains.\n"
+            "Remove the scheduler. The latent model reports at preset=single."
+        )
+    own = searchable(base)
     for key, values in search.space.items():
-        if key not in open_keys:
+        if key not in own:
             raise InputError(
-                f"{where}, search: held-out data cannot choose {quoted(key)}. Put it in a grid.\n"
-                f"{choices(key, open_keys)}"
+                f"{where}, search: held-out data cannot choose {quoted(key)} for {base['method']}. Put it in a grid.\n"
+                f"{choices(key, own)}"
             )
         for value in values.choice or values.uniform or values.log_uniform or ():
-            validated(RunConfig, {key: value}, f"{where}, search")
+            base.but(f"{where}, search", **{key: value})
     return search
 
 
-def is_whole(key: str) -> bool:
-    return str(results.SCHEMA.field(key).type) == "int64"
+def searchable(config: Config) -> dict[str, Key]:
+    """A built-in key is open to any method, though only those that declare it will notice."""
+    return {name: key for name, key in (run_keys() | declared(config.method.settings)).items() if key.searchable}
+
+
+def coerced(base: Config, settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Return settings as their keys' types have them: YAML reads 1e-3 as text."""
+    changed = base.but(**settings)
+    return {key: changed[key] for key in settings}
 
 
 class Record:
     """A file for each finished trial, so that an interrupted search goes on where it stopped."""
 
     def __init__(self, folder: store.Location, search: Search, base: Run) -> None:
-        identity = [search.model_dump(exclude={"trials"}), base.config.model_dump(exclude_defaults=True), base.data]
-        name = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:12]
-        self.folder = store.join(store.absolute(folder), "search", name)
+        identity: list[Any] = [search.model_dump(exclude={"trials"}), dict(base.config.changed), base.data]
+        identity += [base.version, base.code] if base.version > 1 or base.code else []
+        self.folder, self.base = store.join(store.absolute(folder), "search", digest(identity, 12)), base.config
 
     def add(self, name: str, trial: dict[str, Any]) -> None:
         """A trial is its `settings`, its `scores` in order, whether it `stopped_early`, and any `error`."""
@@ -100,7 +101,8 @@ class Record:
 
     @property
     def trials(self) -> list[dict[str, Any]]:
-        return [store.read_json(file) for file in store.list_files(self.folder, ".json")]
+        trials = map(store.read_json, store.list_files(self.folder, ".json"))
+        return [trial | {"settings": coerced(self.base, trial["settings"])} for trial in trials]
 
 
 def winner(trials: list[dict[str, Any]]) -> dict[str, Any]:
@@ -114,7 +116,9 @@ def winner(trials: list[dict[str, Any]]) -> dict[str, Any]:
 def summarise(trials: list[dict[str, Any]], arms: dict[str, list[Run]], folder: store.Location) -> dict[str, Any]:
     """Return what the search chose, and the mean scores of the winner and the default on the fresh seeds."""
     rows, best = results.read_rows(folder).set_index("run_id"), winner(trials)
-    means = {name: rows.reindex([run.id for run in runs])[list(_SCORES)].mean().dropna() for name, runs in arms.items()}
+    columns = measured_columns(arms["default"][0].metrics)
+    shown = [name for name, info in columns.items() if info.higher_is_better is not None or name == "spread"]
+    means = {name: rows.reindex([run.id for run in runs], columns=shown).mean().dropna() for name, runs in arms.items()}
     return {
         "trials": len(trials),
         "stopped_early": sum(trial["stopped_early"] for trial in trials),

@@ -9,10 +9,10 @@ import numpy as np
 from rayca.core.types import Episodes, concatenate, stream
 from rayca.data.translate import Translation
 from rayca.errors import InputError, choices, quoted
-from rayca.workflows.config import RunConfig
+from rayca.experiment.run import RunSettings
 
 
-def split_study(config: RunConfig, study: Episodes) -> tuple[Episodes, float]:
+def split_study(run: RunSettings, study: Episodes) -> tuple[Episodes, float]:
     """Return the data of one seed, and the whole study's effect of the first action over the second.
 
     The trial is a random sample. The log is those of the rest who happened to get what they preferred,
@@ -20,9 +20,9 @@ def split_study(config: RunConfig, study: Episodes) -> tuple[Episodes, float]:
     """
     columns, action = study.schema.observations, study.schema.actions[0]
     names = [column.name for column in columns]
-    if config.preference not in names:
+    if run.preference not in names:
         raise InputError(
-            f"preference {quoted(config.preference)} is not among obs.\n{choices(config.preference or '', names)}"
+            f"preference {quoted(run.preference)} is not among obs.\n{choices(run.preference or '', names)}"
         )
     if (
         study.confounded.any()
@@ -31,9 +31,9 @@ def split_study(config: RunConfig, study: Episodes) -> tuple[Episodes, float]:
         or len(action.labels or ()) != 2
     ):
         raise InputError("preference needs a trial of single decisions between two actions, and no log.\nRemove it.")
-    if not 2 <= (config.trial_episodes or 0) < len(study):
+    if not 2 <= (run.trial_episodes or 0) < len(study):
         raise InputError(f"preference needs the size of the trial.\nSet trial_episodes, from 2 to {len(study) - 1}.")
-    at = names.index(config.preference)
+    at = names.index(run.preference)
     as_action = Translation([replace(columns[at], name=action.name)], [action], "the study")
     content = as_action(study.observations[study.first_rows, at : at + 1])[:, 0] == study.actions[:, 0]
     blind = replace(
@@ -41,17 +41,7 @@ def split_study(config: RunConfig, study: Episodes) -> tuple[Episodes, float]:
         schema=replace(study.schema, observations=columns[:at] + columns[at + 1 :]),
         observations=np.delete(study.observations, at, axis=1),
     )
-    trial, rest = np.split(stream(config.seed, "study").permutation(len(study)), [config.trial_episodes or 0])
-    log = blind.select(rest[content[rest]][: config.log_episodes]).marked(confounded=True)
+    trial, rest = np.split(stream(run.seed, "study").permutation(len(study)), [run.trial_episodes or 0])
+    log = blind.select(rest[content[rest]][: run.log_episodes]).marked(confounded=True)
     first, second = (study.rewards[study.actions[:, 0] == code].mean() for code in (0, 1))
     return concatenate([log, blind.select(trial)]), float(first - second)
-
-
-def effect_metrics(effect: dict[str, float], truth: float) -> dict[str, float]:
-    metrics = {"effect_error": abs(effect["estimate"] - truth)}
-    if "low" in effect:
-        metrics |= {
-            "effect_width": effect["high"] - effect["low"],
-            "covered": float(effect["low"] <= truth <= effect["high"]),
-        }
-    return metrics

@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 
 from rayca.core.types import Rng
 from rayca.policies.greedy import Greedy, random_picks
-from rayca.policies.learning import Checkpoints, LearningProblem
+from rayca.policies.learning import Checkpoints, LearningProblem, Trained
 from rayca.policies.q_network import Layers, as_network, forward, layers_of, learn, random_layers
 from rayca.policies.replay import Replay, Replayed
 from rayca.simulation.world import Batch
@@ -22,16 +22,15 @@ _RATE = 0.005
 
 
 @threadpool_limits.wrap(1)
-def train_dqn(problem: LearningProblem, rng: Rng) -> Checkpoints:
+def train_dqn(problem: LearningProblem, steps: int, rng: Rng) -> Trained:
     world, choices = problem.world, problem.world.choices
     # Steps of the world for each update, and updates for each step of the whole batch.
     steps_each, updates_each = (8, 3) if problem.real else (64, 6)
-    updates = -(-(problem.steps or STEPS) // steps_each)
+    updates = -(-steps // steps_each)
     batch, checkpoints = Batch(world, steps_each * updates_each, rng), Checkpoints(world, rng, episodes=192)
     width, bounds = batch.features.shape[1], np.cumsum([0, *choices.sizes])
-    online = (
-        layers_of(problem.start.network) if problem.start else random_layers((width, *_HIDDEN, bounds[-1] + 1), rng)
-    )
+    start = problem.start.network if isinstance(problem.start, Greedy) else None
+    online = layers_of(start) if start else random_layers((width, *_HIDDEN, bounds[-1] + 1), rng)
     moments = tuple(tuple(map(np.zeros_like, online)) for _ in range(2))
     cosine = 0.51 + 0.49 * np.cos(np.pi * np.arange(updates) / updates)
     rates = cosine * (_RATE / 3 if problem.start else _RATE)
@@ -39,7 +38,7 @@ def train_dqn(problem: LearningProblem, rng: Rng) -> Checkpoints:
     scored, unit = _checkpoint_updates(updates, problem), problem.value_unit
     for update, rate in enumerate(rates):
         if update in scored:
-            checkpoints.offer(update * steps_each, Greedy(as_network(online), choices))
+            checkpoints.offer(batch.steps, Greedy(as_network(online), choices))
         if update % updates_each == 0:
             _play(batch, online, 0.05 if problem.start else max(0.05, 1 - update / min(0.2 * updates, 500)), replay)
         if update % _TARGET_EVERY == 0:
@@ -48,8 +47,8 @@ def train_dqn(problem: LearningProblem, rng: Rng) -> Checkpoints:
             rows = replay.sample(_BATCH, rng)
             learn(online, target, moments, rows._replace(reward=rows.reward / unit), bounds, rate, done)
             done += 1
-    checkpoints.offer(updates * steps_each, Greedy(as_network(online), choices))
-    return checkpoints
+    checkpoints.offer(batch.steps, Greedy(as_network(online), choices))
+    return checkpoints.trained()
 
 
 def _play(batch: Batch, layers: Layers, exploring: float, replay: Replay) -> None:

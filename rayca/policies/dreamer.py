@@ -10,7 +10,7 @@ from rayca.neural.backend import Backend
 from rayca.neural.network import Network
 from rayca.neural.training import MaskedMlps, Optimiser
 from rayca.policies.greedy import Greedy
-from rayca.policies.learning import Checkpoints, LearningProblem
+from rayca.policies.learning import Checkpoints, LearningProblem, Trained
 from rayca.simulation.world import Batch
 
 _EPOCHS, _HIDDEN, _RATE = 1000, 32, 0.01
@@ -18,12 +18,12 @@ _FIRST_ENTROPY, _LAST_ENTROPY = 0.3, 0.003  # without a large bonus at first, it
 _EPISODES, _MAX_UNROLL = 80, 5  # as many steps as the paper's 8 episodes of 50, in a tenth of the calls
 
 
-def train_dreamer(problem: LearningProblem, rng: Rng) -> Checkpoints:
+def train_dreamer(problem: LearningProblem, steps: int | None, rng: Rng) -> Trained:
     """Each epoch imagines a batch, and takes one step along the temporal-difference advantage."""
     world, choices, backend = problem.world, problem.world.choices, Backend(problem.device, rng)
     batch, checkpoints = Batch(world, _EPISODES, rng), Checkpoints(world, rng, episodes=256)
     unroll, unmasked = min(world.horizon, _MAX_UNROLL), np.ones((1, batch.features.shape[1]), dtype=bool)
-    epochs = -(-problem.steps // (_EPISODES * unroll)) if problem.steps else _EPOCHS
+    epochs = -(-steps // (_EPISODES * unroll)) if steps else _EPOCHS
     actor, critic = (
         MaskedMlps(backend, unmasked, (_HIDDEN, size), activation="relu") for size in (sum(choices.sizes), 1)
     )
@@ -43,8 +43,8 @@ def train_dreamer(problem: LearningProblem, rng: Rng) -> Checkpoints:
         bonus = _FIRST_ENTROPY * (_LAST_ENTROPY / _FIRST_ENTROPY) ** (epoch / epochs)
         optimiser.step((advantage.square() - advantage.detach() * taken - bonus * entropy).mean())
         if epoch % 50 == 0 or epoch == epochs:
-            checkpoints.offer(epoch * _EPISODES * unroll, Greedy(actor.export(), choices))
-    return checkpoints
+            checkpoints.offer(batch.steps, Greedy(actor.export(), choices))
+    return checkpoints.trained()
 
 
 def _imagine(batch: Batch, actor: Network, steps: int) -> list[Array]:

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from rayca.core.types import Array, Filter, Rng, Schema
+from rayca.core.types import Array, Episodes, Filter, Rng, Schema
 from rayca.neural.network import Network
-from rayca.policies.policy import Actor, Policy
+from rayca.policies.policy import Actor, Policy, Rule
 from rayca.simulation.rollout import rollout
 from rayca.simulation.world import Batch, Choices, World
 
@@ -76,7 +76,7 @@ def random_picks(choices: Choices, count: int, rng: Rng) -> Array:
     return rng.integers(choices.sizes, size=(count, len(choices.heads)))
 
 
-def mean_return(world: World, rule: Greedy, episodes: int, seed: int) -> float:
-    """Score a rule on luck that the seed fixes, so that checkpoints are compared alike."""
+def play(world: World, rule: Rule, episodes: int, seed: int) -> Episodes:
+    """Play a rule on luck that the seed fixes, so that rules are compared alike."""
     actor = Actor(Policy(world.filter, rule, world.horizon))
-    return float(rollout(world.simulator, actor, episodes, np.random.default_rng(seed), world.horizon).returns.mean())
+    return rollout(world.simulator, actor, episodes, np.random.default_rng(seed), world.horizon)

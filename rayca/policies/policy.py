@@ -9,8 +9,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from rayca.core.types import Array, Column, Filter, Label, Rng, Schema
+from rayca.core.types import Array, Column, Filter, Label, Rng, Schema, Simulator, stream
 from rayca.errors import InputError, quoted
+from rayca.simulation.rollout import rollout
 
 
 class Rule(Protocol):
@@ -70,10 +71,10 @@ class Session:
         is a dict by column name.
         """
         schema = self._policy.schema
-        cells = _in_column_order(observation, schema.observations)
-        encoded = np.array([[_encode(*pair) for pair in zip(schema.observations, cells, strict=True)]], dtype=float)
+        cells = in_column_order(observation, schema.observations, "observation")
+        encoded = np.array([[encode(*pair) for pair in zip(schema.observations, cells, strict=True)]], dtype=float)
         self._warn_once(cells, self._policy.filter.unfamiliar(encoded)[0])
-        action = self._actor.act(encoded, np.array([_encode(Column("reward"), reward)]))[0]
+        action = self._actor.act(encoded, np.array([encode(Column("reward"), reward)]))[0]
         labels = {column.name: column.decode(value) for column, value in zip(schema.actions, action, strict=True)}
         return labels if len(labels) > 1 else labels[schema.actions[0].name]
 
@@ -87,22 +88,23 @@ class Session:
             )
 
 
-def _in_column_order(observation: Any, columns: Sequence[Column]) -> list[Any]:
+def in_column_order(given: Any, columns: Sequence[Column], what: str) -> list[Any]:
+    """Return the cells of a mapping, a sequence or a lone value."""
     names = [column.name for column in columns]
-    wanted = f"This policy observes: {', '.join(map(quoted, names)) or 'nothing'}."
-    if observation is None:
+    if given is None:
         return [None] * len(names)
-    if isinstance(observation, Mapping) or hasattr(observation, "keys"):  # a pandas row is no Mapping
-        if absent := [name for name in names if name not in observation]:
-            raise InputError(f"the observation has no {quoted(absent[0])}.\n{wanted}")
-        return [observation[name] for name in names]
-    cells = list(observation) if np.ndim(observation) else [observation]
-    if len(cells) != len(names):
-        raise InputError(f"the observation has {len(cells)} values, not {len(names)}.\n{wanted}")
-    return cells
+    if isinstance(given, Mapping) or hasattr(given, "keys"):  # a pandas row is no Mapping
+        if not (absent := [name for name in names if name not in given]):
+            return [given[name] for name in names]
+        fault = f"no {quoted(absent[0])}"
+    elif len(cells := list(given) if np.ndim(given) else [given]) == len(names):
+        return cells
+    else:
+        fault = f"{len(cells)} values, not {len(names)}"
+    raise InputError(f"the {what} has {fault}.\nIts columns are: {', '.join(map(quoted, names)) or 'none'}.")
 
 
-def _encode(column: Column, cell: Any) -> float:
+def encode(column: Column, cell: Any) -> float:
     if cell is None or str(cell) in ("", "nan", "<NA>"):
         return np.nan
     try:
@@ -112,3 +114,9 @@ def _encode(column: Column, cell: Any) -> float:
     if np.isinf(value):
         raise InputError(f"{quoted(column.name)}: {quoted(cell)} is not a finite number.\nPass one, or None.")
     return value
+
+
+def imagined_return(model: Simulator, policy: Policy, seed: int) -> float:
+    """Return what a model says that a policy earns."""
+    count = max(20, min(2000, 2_000_000 // model.horizon))
+    return float(rollout(model, Actor(policy), count, stream(seed, "imagine")).returns.mean())

@@ -10,12 +10,11 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from rayca.report.drawing import COLOURS, MARKERS, as_png, house_style, note_omitted
+from rayca.report.drawing import COLOURS, MARKERS, house_style, note_omitted
 from rayca.report.statistics import mean_interval
-from rayca.report.study import ALPHA, METRICS, Cell, Study, cell_name, plain
+from rayca.report.study import ALPHA, Cell, Study, cell_name, plain
 
 _MAX_PANELS = 24
-_DISTANCE = {"near": 1, "far": 2, "remote": 3}
 
 
 def learning_curves(study: Study, metric: str) -> Figure:
@@ -47,18 +46,6 @@ def learning_curves(study: Study, metric: str) -> Figure:
         return figure
 
 
-def training_curves(curves: dict[str, list[list[float]]]) -> bytes:
-    """Return a PNG of return against real steps."""
-    with house_style():
-        figure = Figure(figsize=(7, 3.4), layout="constrained")
-        axes = figure.subplots()
-        for colour, (name, points) in zip(COLOURS, curves.items(), strict=False):
-            axes.plot(*np.transpose(points), label=name, color=colour)
-        axes.set(xlabel="steps in the true task", ylabel="Return")
-        axes.legend()
-        return as_png(figure)
-
-
 def _x_axis(study: Study) -> str | None:
     sizes: list[str] = [key for key in ("trial_episodes", "log_episodes") if key in study.keys]
     numeric = [key for key in study.keys if pd.api.types.is_numeric_dtype(study.rows[key])]
@@ -69,7 +56,8 @@ def _x_axis(study: Study) -> str | None:
 def _draw_panel(axes: Axes, study: Study, metric: str, along: str | None, cell: Cell, runs: pd.DataFrame) -> None:
     settings = runs[along] if along else pd.Series("", index=runs.index)
     ticks = [plain(value) for value in pd.factorize(settings, sort=True, use_na_sentinel=False)[1]]
-    ticks.sort(key=lambda tick: _DISTANCE.get(tick, 0))
+    targets = [name for task in runs["task"].dropna().unique() for name in study.facts(task).targets]
+    ticks.sort(key=lambda tick: targets.index(tick) if along == "domain" and tick in targets else -1)
     codes, joined = np.array([ticks.index(plain(value)) for value in settings]), pd.api.types.is_numeric_dtype(settings)
     present = [method for method in study.methods if runs[metric][runs["method"] == method].notna().any()]
     for index, method in enumerate(study.methods):
@@ -106,6 +94,6 @@ def _draw_panel(axes: Axes, study: Study, metric: str, along: str | None, cell: 
         ["default" if tick is None else str(tick) for tick in ticks],
         fontsize=8 if len(ticks) > 8 else None,
     )
-    axes.set(xlabel=along or "", ylabel=METRICS[metric].title, xlim=(-0.4, len(ticks) - 0.6))
+    axes.set(xlabel=along or "", ylabel=study.info[metric].title, xlim=(-0.4, len(ticks) - 0.6))
     axes.set_title(textwrap.fill(cell_name(cell), 55), fontsize=10, pad=10 * (len(study.methods) if joined else 2))
     axes.grid(axis="y", alpha=0.25)

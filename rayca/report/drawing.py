@@ -23,9 +23,9 @@ def house_style() -> Iterator[None]:
         yield
 
 
-def note_omitted(figure: Figure, drawn: int, total: int) -> None:
+def note_omitted(figure: Figure, drawn: int, total: int, which: str = "The first") -> None:
     if drawn < total:
-        figure.supxlabel(f"The first {drawn} of {total} settings; the tables hold them all.", fontsize=10)
+        figure.supxlabel(f"{which} {drawn} of {total} settings; the tables hold them all.", fontsize=10)
 
 
 def as_png(figure: Figure) -> bytes:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 import textwrap
 
 import numpy as np
@@ -13,12 +12,10 @@ from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 
 from rayca.report.drawing import house_style, note_omitted
-from rayca.report.study import ALPHA, METRICS, Study, cell_name
-from rayca.tasks import TASKS
+from rayca.report.study import ALPHA, Study, cell_name
 
 SIZES = ("log_episodes", "trial_episodes")
 _MAX_ROWS, _MAX_COLUMNS = 8, 6
-_POSITION = re.compile(r"r(\d{1,2})c(\d{1,2})")
 
 
 def spans_both_sizes(study: Study) -> bool:
@@ -34,7 +31,7 @@ def size_heatmaps(study: Study, metric: str) -> Figure:
     grid = pd.MultiIndex.from_product([study.methods, log, trial])
     means = np.array([rows.groupby(["method", *SIZES])[metric].mean().reindex(grid) for _, rows in cells])
     means = means.reshape(len(cells), -1, len(log), len(trial))
-    leads = (means[:, :1] - means[:, 1:]) * (1 if METRICS[metric].higher_is_better else -1)
+    leads = (means[:, :1] - means[:, 1:]) * (1 if study.info[metric].higher_is_better else -1)
     reach = np.nanmax(np.abs(leads), initial=1e-9)
     with house_style():
         figure = Figure(figsize=(1 + 2.1 * (2 * len(baselines) + 1), 1 + 1.9 * len(cells)), layout="constrained")
@@ -63,7 +60,7 @@ def size_heatmaps(study: Study, metric: str) -> Figure:
             axes.set_xlabel("trial episodes", fontsize=9)
         panels[0, 0].set_yticks(range(len(log)), map(str, log))
         figure.colorbar(
-            level, ax=panels[:, : len(study.methods)], location="top", label=METRICS[metric].title, aspect=40
+            level, ax=panels[:, : len(study.methods)], location="top", label=study.info[metric].title, aspect=40
         )
         if baselines:
             label = f"blue: {first} is better; dot: p < {ALPHA}"
@@ -73,15 +70,15 @@ def size_heatmaps(study: Study, metric: str) -> Figure:
 
 
 def visit_heatmaps(study: Study) -> Figure | None:
-    """Return where each method's policy is seen, in a task whose observations are positions such as r2c4."""
-    cells = [(cell, rows) for cell, rows in study.cells() if rows["observed"].str.contains(r'"r\d+c\d+"').any()]
+    """Return where each method's policy is seen, in a task whose observations are positions."""
+    observed = [(cell, rows) for cell, rows in study.cells() if rows["observed"].notna().any()]
+    cells = [(cell, rows) for cell, rows in observed if study.facts(rows["task"].iloc[0]).positions]
     if not cells:
         return None
-    cells = cells[:: -(-len(cells) // _MAX_COLUMNS)]
-    seen = [
-        [_positions(rows.loc[rows["method"] == method, "observed"]) for _, rows in cells] for method in study.methods
-    ]
-    shape = np.max([place for row in seen for shares in row for place in shares], axis=0) + 1
+    settings, cells = len(cells), cells[:: -(-len(cells) // _MAX_COLUMNS)]
+    seen = [[_positions(study, rows[rows["method"] == method]) for _, rows in cells] for method in study.methods]
+    places = [place for _, rows in cells for place in study.facts(rows["task"].iloc[0]).positions.values()]
+    shape = np.max(places, axis=0) + 1
     with house_style():
         figure = Figure(figsize=(1.2 + 1.6 * len(cells), 0.7 + 1.6 * len(seen)), layout="constrained")
         panels = figure.subplots(len(seen), len(cells), squeeze=False)
@@ -93,18 +90,21 @@ def visit_heatmaps(study: Study) -> Figure | None:
             axes.set(xticks=[], yticks=[], ylabel="" if column else textwrap.fill(study.methods[row], 16))
             axes.set_title("" if row else textwrap.fill(cell_name(cells[column][0]), 22), fontsize=8)
         figure.colorbar(image, ax=panels, label="share of steps; white: never", shrink=0.8, extend="max")
+        note_omitted(figure, len(cells), settings, "Evenly spaced,")
         return figure
 
 
-def _positions(texts: pd.Series) -> dict[tuple[int, int], float]:
-    shares = pd.DataFrame([json.loads(text) for text in texts.dropna()]).sum()
-    found = {(int(at[1]), int(at[2])): share for label, share in shares.items() if (at := _POSITION.fullmatch(label))}
+def _positions(study: Study, runs: pd.DataFrame) -> dict[tuple[int, int], float]:
+    shares = pd.DataFrame([json.loads(text) for text in runs["observed"].dropna()]).sum()
+    places = study.facts(runs["task"].iloc[0]).positions if len(runs) else {}
+    found = {places[label]: share for label, share in shares.items() if label in places}
     return {place: share / sum(found.values()) for place, share in found.items()}
 
 
 def graph_heatmaps(study: Study) -> Figure | None:
-    """Return each built-in task's true graph, above how often each edge was recovered."""
-    runs = study.rows[study.rows["edges"].notna() & study.rows["task"].isin(list(TASKS))]
+    """Return each task's true graph, above how often each edge was recovered."""
+    runs = study.rows.dropna(subset=["edges", "task"])
+    runs = runs.loc[[study.facts(task).edges is not None for task in runs["task"]]]
     graphs = runs.drop_duplicates(["task", "seed", "steps", "lasso_strength"]).groupby("task")["edges"]
     if not len(graphs):
         return None
@@ -112,13 +112,10 @@ def graph_heatmaps(study: Study) -> Figure | None:
         figure = Figure(figsize=(1.2 + 2.1 * len(graphs), 4.6), layout="constrained")
         panels = figure.subplots(2, len(graphs), squeeze=False)
         for (name, texts), (above, below) in zip(graphs, panels.T, strict=True):
-            task = TASKS[name]()
-            effects = [column.name for column in task.simulator.schema.observations]
-            causes = (
-                effects + [column.name for column in task.simulator.schema.actions] + ["domain"] * bool(task.domains)
-            )
+            task = study.facts(name)
+            causes, effects = list(task.causes), list(task.effects)
             found = [{tuple(edge) for edge in json.loads(text)} for text in texts]
-            for axes, edges in ((above, [task.edges or frozenset()]), (below, found)):
+            for axes, edges in ((above, [set(task.edges or ())]), (below, found)):
                 shares = [
                     [np.mean([(cause, effect) in each for each in edges]) for cause in causes] for effect in effects
                 ]

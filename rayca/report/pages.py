@@ -9,13 +9,14 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from rayca.models.structural.graph import Graph
-from rayca.models.structural.model import StructuralModel
+from rayca.protocols.findings import Findings
 from rayca.report import heatmaps, tables, wording
-from rayca.report.curves import learning_curves, training_curves
+from rayca.report.curves import learning_curves
 from rayca.report.drawing import as_pdf, as_png
 from rayca.report.graph_figure import graph_figure
 from rayca.report.interval_figure import interval_figure
-from rayca.report.study import METRICS, Study, cell_name, plain
+from rayca.report.study import Study, cell_name, plain
+from rayca.report.training_curves import fit_curves, sweep_curves
 from rayca.workflows.fitted import Fit
 
 
@@ -37,7 +38,11 @@ def sweep_files(study: Study) -> tuple[bytes, dict[str, bytes]]:
     drawn = {
         metric: (heatmaps.size_heatmaps if by_size else learning_curves)(study, metric) for metric in study.metrics
     }
-    extra = {"visits": heatmaps.visit_heatmaps(study), "graphs": heatmaps.graph_heatmaps(study)}
+    extra = {
+        "visits": heatmaps.visit_heatmaps(study),
+        "graphs": heatmaps.graph_heatmaps(study),
+        "training": sweep_curves(study),
+    }
     figures = drawn | {name: figure for name, figure in extra.items() if figure}
     files = {
         f"{name}.{kind}": save(figure)
@@ -58,23 +63,24 @@ def sweep_files(study: Study) -> tuple[bytes, dict[str, bytes]]:
         ]
         for name, table in found.items()
     }
-    page = render("sweep.html", study=study, metrics=METRICS, files=files, by_size=by_size, **records)
+    page = render("sweep.html", study=study, metrics=study.info, files=files, by_size=by_size, **records)
     return page, files
 
 
 def fit_page(fitted: Fit) -> bytes:
-    if isinstance(fitted.model, StructuralModel):
-        return graph_page(fitted.summary, graph_figure(fitted.model.graph) if fitted.model.graph else None)
-    figure = interval_figure(fitted.summary) if "verdict" in fitted.summary else None
-    return render("fit.html", summary=fitted.summary, figure=figure, wording=wording)
+    graph = getattr(fitted.model, "graph", None)
+    return _page(fitted.findings, graph_figure(graph) if isinstance(graph, Graph) else None)
 
 
-def graph_files(graph: Graph) -> dict[str, bytes]:
-    figure = graph_figure(graph)
-    page, summary = graph_page(graph.summary, figure), json.dumps(graph.summary, indent=2).encode()
-    return {"graph.png": figure, "graph.html": page, "graph.json": summary}
+def graph_files(graph: Graph, found: Findings) -> dict[str, bytes]:
+    figure, summary = graph_figure(graph), json.dumps(graph.summary, indent=2).encode()
+    return {"graph.png": figure, "graph.html": _page(found, figure), "graph.json": summary}
 
 
-def graph_page(summary: dict[str, Any], figure: bytes | None) -> bytes:
-    curves = training_curves(summary["warm_start"]["curves"]) if "warm_start" in summary else None
-    return render("structural.html", summary=summary, figure=figure, curves=curves, wording=wording)
+def _page(found: Findings, graph: bytes | None) -> bytes:
+    figures = {
+        "graph": graph,
+        "intervals": found.actions and found.policy and found.policy.limits and interval_figure(found),
+        "curves": found.curves and fit_curves(found.curves),
+    }
+    return render("fit.html", found=found, figures=figures, wording=wording)

@@ -12,48 +12,28 @@ import numpy as np
 import pandas as pd
 
 from rayca.core import store
+from rayca.core.registry import METHODS, TASKS
 from rayca.core.types import as_label
 from rayca.errors import InputError, choices, printable, quoted
 from rayca.experiment import results
+from rayca.experiment.about import About, TaskFacts, read_about
+from rayca.experiment.columns import measured_columns
+from rayca.experiment.run import run_keys
+from rayca.protocols.metric import MetricInfo
 from rayca.report.statistics import holm, rank_biserial, wilcoxon
-from rayca.workflows.config import RunConfig
+from rayca.tasks import make_task
 
 ALPHA = 0.05
 Cell = dict[str, Any]
-
-
-@dataclass(frozen=True)
-class Metric:
-    title: str
-    source: str
-    higher_is_better: bool
-
-
-METRICS = {
-    "return": Metric("Return", "measured in the true task", True),
-    "js": Metric("Jensen-Shannon divergence", "between the model and the true task", False),
-    "success": Metric("Share of successes", "measured in the true task", True),
-    "samples": Metric("Real steps", "taken in the true task, or read from its files", False),
-    "effect_error": Metric("Error of the effect", "against the whole randomised study", False),
-    "effect_width": Metric("Width of the effect's interval", "as the fit states it", False),
-    "covered": Metric("Coverage", "how often the stated 90% interval holds the truth", True),
-    "shd": Metric("Structural Hamming distance", "between the recovered graph and the true one", False),
-    "counterfactual_error": Metric("Counterfactual error (σ)", "against the true task's replayed noise", False),  # noqa: RUF001
-    "mse": Metric("Mean squared error", "of one step, in the true task", False),
-    "pcc": Metric("Correlation (PCC)", "with the true counterfactuals", True),
-    "heldout_error": Metric("Relative error", 'of one step on held-out data, where "nothing changes" has 1', False),
-    "heldout_log_likelihood": Metric("Log-likelihood per episode", "measured on held-out trial episodes", True),
-}
-_METHOD_ORDER = ("acamda-flow", "acamda", "augmented", "no-obs", "naive")
 
 
 @dataclass(frozen=True, eq=False)
 class Study:
     """A rival is a method, together with any of the `compared` keys that a run does not leave at its default."""
 
-    rows: pd.DataFrame  # `method` names the rival
+    rows: pd.DataFrame  # `method` names the rival, and `bare_method` its method
     errors: dict[str, str]
-    compared: tuple[str, ...] = ()
+    about: About
 
     @classmethod
     def load(cls, folders: Sequence[store.Location], compare: Sequence[str] | None = None) -> Study:
@@ -63,45 +43,73 @@ class Study:
                 raise InputError(
                     f"{printable(str(folder))}: it holds no finished runs.\nName the --out folder of a sweep."
                 )
+        about = read_about(folders)
+        about.compare = [key for key in dict.fromkeys(compare or about.compare) if key != "method"]
         rows = pd.concat(frames).drop_duplicates("run_id").sort_values("seed").reset_index(drop=True)
+        rows = rows.reindex(columns=list(dict.fromkeys([*rows, *about.settings, *about.metrics])))
+        rows = rows.fillna({key: value for key, value in about.settings.items() if value is not None})
         finished = set(rows["run_id"])
         errors = {run: text for each in folders for run, text in results.read_errors(each, finished).items()}
-        stored = (key for each in folders for key in results.read_compared(each))
-        compared = tuple(key for key in dict.fromkeys(compare or stored) if key != "method")
-        for key in compared:
-            if key not in RunConfig.model_fields or key == "seed":
-                raise InputError(f"--by: there is no setting {quoted(key)}.\n{choices(key, RunConfig.model_fields)}")
-            default = RunConfig.model_fields[key].default
+        study = cls(rows.assign(bare_method=rows["method"]), errors, about)
+        study._name_rivals()
+        return study
+
+    def _name_rivals(self) -> None:
+        rows = self.rows
+        for key in self.about.compare:
+            if key not in self.defaults or key == "seed":
+                raise InputError(f"--by: there is no setting {quoted(key)}.\n{choices(key, self.defaults)}")
+            default = self.defaults[key]
             rows["method"] += ["" if value == default else f", {key}={value}" for value in map(plain, rows[key])]
-        return cls(rows, errors, compared)
+        # Rows from before and after a change of code are never pooled.
+        for key in ("algorithm_version", "code"):
+            kinds = rows.groupby(["method", *self.keys], dropna=False)[key].transform("nunique", dropna=False)
+            mixed = rows["method"].isin(rows["method"][kinds > 1]) & rows[key].notna()
+            marks = zip(mixed, map(plain, rows[key]), strict=True)
+            rows["method"] += [f", {key}={str(value)[:6]}" * marked for marked, value in marks]
+
+    @cached_property
+    def defaults(self) -> dict[str, Any]:
+        return {name: key.default for name, key in run_keys().items()} | self.about.settings
+
+    @cached_property
+    def info(self) -> dict[str, MetricInfo]:
+        return measured_columns() | self.about.metrics
+
+    def facts(self, task: str) -> TaskFacts:
+        """A folder from before `study.json` held these has only built-in tasks to say anything about."""
+        if task not in self.about.tasks:
+            self.about.tasks[task] = TaskFacts.of(make_task(task)) if task in TASKS.built_in else TaskFacts()
+        return self.about.tasks[task]
 
     @cached_property
     def keys(self) -> list[str]:
         """The settings that differ between runs, and so tell cells apart."""
-        settings = dict.fromkeys(["task", "data", "algorithm_version", "expert", *RunConfig.model_fields])
-        within = ("method", "seed", *self.compared)
+        settings = dict.fromkeys(["task", "data", "expert", *self.defaults])
+        within = ("method", "seed", *self.about.compare)
         return [key for key in settings if key not in within and self.rows[key].nunique(dropna=False) > 1]
 
     @cached_property
     def fixed(self) -> Cell:
         """The settings that all runs share, where they are not the defaults."""
-        shared = {key: plain(self.rows[key].iloc[0]) for key in RunConfig.model_fields if key not in self.keys}
-        return {
-            key: value
-            for key, value in shared.items()
-            if key not in ("method", "seed", *self.compared) and value != RunConfig.model_fields[key].default
-        }
+        varying = ("method", "seed", *self.about.compare, *self.keys)
+        shared = {key: plain(self.rows[key].iloc[0]) for key in self.defaults if key not in varying}
+        return {key: value for key, value in shared.items() if value != self.defaults[key]}
 
     @cached_property
     def methods(self) -> list[str]:
         """The first is compared with each of the others."""
-        order = {name: at for at, name in enumerate(_METHOD_ORDER)}
-        return sorted(set(self.rows["method"]), key=lambda name: (order.get(name.partition(",")[0], len(order)), name))
+        order = {name: at for at, name in enumerate(METHODS.built_in)}
+        bare = dict(self.rows[["method", "bare_method"]].to_numpy())
+        return sorted(bare, key=lambda name: (bare[name] != self.about.reference, order.get(bare[name], -1), name))
 
     @cached_property
     def metrics(self) -> list[str]:
-        present = [name for name in METRICS if self.rows[name].notna().any()]
-        return [name for name in present if name != "samples" or "v-dqn" in self.methods]
+        """Those to draw and test. Real steps are among them only where a method takes its own."""
+        ranked = [name for name, info in self.info.items() if info.higher_is_better is not None]
+        present = [name for name in ranked if self.rows[name].notna().any()]
+        online = (self.rows["samples"].notna() & self.rows["episodes"].isna()).any()
+        return sorted((name for name in present if name != "samples" or online), key=lambda name: name == "covered")
 
     def cells(self, keys: Sequence[str] | None = None) -> Iterator[tuple[Cell, pd.DataFrame]]:
         keys = list(self.keys if keys is None else keys)
@@ -120,7 +128,9 @@ class Study:
                 scores = rows.pivot(index="seed", columns="method", values=metric).dropna(axis=1, how="all")
                 family = list(self._against_baselines(scores))
                 for test, adjusted in zip(family, holm([each["p_value"] for each in family]), strict=True):
-                    found.append({"metric": metric, "cell": cell, **test, "p_holm": adjusted})
+                    ahead = (test["effect_size"] > 0) == self.info[metric].higher_is_better  # by the ranks, as p is
+                    outcome = "not shown to differ" if adjusted >= ALPHA else "better" if ahead else "worse"
+                    found.append({"metric": metric, "cell": cell, **test, "p_holm": adjusted, "outcome": outcome})
         return found
 
     def _against_baselines(self, scores: pd.DataFrame) -> Iterator[dict[str, Any]]:
@@ -154,7 +164,7 @@ class Study:
             for test in self.comparisons
         ):
             notes.append(f"Some cells have too few seeds for every baseline's test to be able to reach p < {ALPHA}.")
-        if self.rows["data"].notna().any():
+        if self.rows["task"].isna().any():
             notes.append(
                 "Seeds split the same files again and again. A small p-value says that a difference is stable "
                 "on these files, not that it holds for new data."
@@ -170,10 +180,3 @@ def plain(value: Any) -> Any:
 def cell_name(cell: Cell) -> str:
     shown = {key: value for key, value in cell.items() if value is not None} or dict.fromkeys(cell, "default")
     return ", ".join(f"{key} = {value}" for key, value in shown.items())
-
-
-def outcome(test: dict[str, Any]) -> str:
-    """Say how the method did against the baseline."""
-    if test["p_holm"] >= ALPHA:
-        return "not shown to differ"
-    return "better" if (test["mean_difference"] > 0) == METRICS[test["metric"]].higher_is_better else "worse"

@@ -6,10 +6,11 @@ import re
 
 import pandas as pd
 
+from rayca.core.registry import TRIAL_ALONE
 from rayca.data.writer import without_formulas
 from rayca.errors import printable
 from rayca.report.statistics import mean_interval, size_to_reach
-from rayca.report.study import METRICS, Study, outcome, plain
+from rayca.report.study import Study, plain
 from rayca.report.wording import number
 
 
@@ -36,24 +37,24 @@ def mean_table(study: Study, metric: str, across: str = "method") -> pd.DataFram
 
 
 def comparison_table(study: Study) -> pd.DataFrame:
-    rows = [{"metric": test["metric"], **test["cell"], **test, "outcome": outcome(test)} for test in study.comparisons]
+    rows = [{"metric": test["metric"], **test["cell"], **test} for test in study.comparisons]
     return pd.DataFrame(rows).drop(columns="cell", errors="ignore")
 
 
 def saved_table(study: Study) -> pd.DataFrame:
-    """Return how large a trial `no-obs` needs to match the first method's mean, at each size of trial.
+    """Return how large a trial alone needs to match the first method's mean, at each size of trial.
 
     Where it never does, `no_obs_needs` is the largest size tried, and `at_least` is true.
     """
     rows, method = [], study.methods[0]
-    if method == "no-obs" or "no-obs" not in study.methods or "trial_episodes" not in study.keys:
+    if method == TRIAL_ALONE or TRIAL_ALONE not in study.methods or "trial_episodes" not in study.keys:
         return pd.DataFrame()
     metric = study.metrics[0]
     for cell, runs in study.cells([key for key in study.keys if key != "trial_episodes"]):
-        means = runs.pivot_table(metric, "trial_episodes", "method").reindex(columns=[method, "no-obs"]).dropna()
-        means *= 1 if METRICS[metric].higher_is_better else -1
+        means = runs.pivot_table(metric, "trial_episodes", "method").reindex(columns=[method, TRIAL_ALONE]).dropna()
+        means *= 1 if study.info[metric].higher_is_better else -1
         for size, goal in means[method].items():
-            needed = size_to_reach(means.index.to_numpy(), means["no-obs"].to_numpy(), goal)
+            needed = size_to_reach(means.index.to_numpy(), means[TRIAL_ALONE].to_numpy(), goal)
             shown = round(needed or means.index[-1])
             found = {"no_obs_needs": shown, "saved": shown - int(size), "at_least": needed is None}
             rows.append({"metric": metric, **cell, "trial_episodes": int(size), **found})

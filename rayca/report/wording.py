@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
-Summary = dict[str, Any]
+from rayca.protocols.findings import Bounds, DataRead, Estimates, Findings, Value, WarmStart
 
-METHOD_MEANINGS = {
-    "augmented": "log and trial, allowing for confounding",
-    "no-obs": "the trial alone",
-    "naive": "log and trial pooled, as if nothing were hidden",
-}
 _MAX_EFFECTS = 15
 
 
@@ -18,67 +14,63 @@ def number(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}" if abs(value) < 100 else f"{value:.1f}"
 
 
-def what_was_read(summary: Summary) -> str:
-    data = summary["data"]
+def what_was_read(data: DataRead) -> str:
     observed, acted = (
-        ", ".join(f"{name} ({kind})" for name, kind in data[role].items()) for role in ("observations", "actions")
+        ", ".join(f"{name} ({kind})" for name, kind in columns.items()) for columns in (data.observations, data.actions)
     )
     return (
-        f"Read {data['log_episodes']:,} confounded and {data['trial_episodes']:,} unconfounded episodes "
-        f"({data['steps']:,} decisions). "
-        f"Observed: {observed or 'nothing'}. Action: {acted}. Reward: {data['reward'] or 'none'}."
+        f"Read {data.log_episodes:,} confounded and {data.trial_episodes:,} unconfounded episodes "
+        f"({data.steps:,} decisions). "
+        f"Observed: {observed or 'nothing'}. Action: {acted}. Reward: {data.reward or 'none'}."
     )
 
 
-def source(summary: Summary) -> str:
-    if "verdict" not in summary:
-        return "These are one model's own estimates, not measurements, and a model can flatter its own policy."
-    where = "an exact posterior" if "contexts" in summary["chosen"] else "fits that the policy was not planned in"
-    return f"Brackets hold 90% intervals. They come from {where}, and are not measurements."
-
-
-def answer(summary: Summary) -> list[str]:
+def answer(found: Findings) -> list[str]:
     """Return the headline, and then the sentences that support it."""
-    span = "decision" if summary["horizon"] == 1 else f"episode of {summary['horizon']} decisions"
-    table, value = summary.get("policy_table", []), summary["policy"]
-    fixed = len(table) == 1 and summary["horizon"] == 1
-    what = f'always choosing "{table[0]["action"]}"' if fixed else "following the policy"
-    earns = (
-        f"{what[0].upper()}{what[1:]} should give {number(value['estimate'])} ({summary['data']['reward']} per {span})"
-    )
-    earns += f", probably between {number(value['low'])} and {number(value['high'])}." if "low" in value else "."
-    others = {name: each for name, each in summary["actions"].items() if not fixed or name != table[0]["action"]}
-    support = [earns]
-    if others:
-        best = max(others, key=lambda name: others[name]["estimate"])
-        support.append(f'The best {"other" if fixed else "single"} action, "{best}", gives {_value(others[best])}.')
-    if "verdict" not in summary:
-        return ["One plain fit, with no verdict.", *support]
-    if "more_trial_episodes" in summary:
-        more, trial = summary["more_trial_episodes"], summary["data"]["trial_episodes"]
-        support.append(f"About {more:,} {'more ' * bool(trial)}trial episodes would settle which is better.")
-    if summary["verdict"] == "mismatch":
+    if found.policy is None or found.data is None:
+        return []
+    value, data, table = found.policy, found.data, found.policy_table or ()
+    span = "decision" if found.horizon == 1 else f"episode of {found.horizon} decisions"
+    if not found.actions:
+        at_random = "" if found.random_return is None else f", and random actions earn {number(found.random_return)}"
         return [
-            "Mismatch: the log and the trial cannot come from one system.",
-            "This answer uses the trial alone.",
-            *support,
+            f"Inside the model, the policy earns {stated(value)} per {span}{at_random}.",
+            *filter(None, [found.source]),
         ]
-    if summary["verdict"] == "recommend":
-        return [f"We recommend {what}.", *support]
-    if not summary["data"]["trial_episodes"]:
-        return [
-            "Undecided: a log alone cannot say what to do.",
-            "Its bounds leave room for any action to be the best.",
-            *support,
-        ]
-    return [f"Undecided: the data lean towards {what}, but do not settle it.", *support]
+    fixed = len(table) == 1 and found.horizon == 1
+    what = f'always choosing "{table[0].action}"' if fixed else "following the policy"
+    earns = f"{what[0].upper()}{what[1:]} should give {number(value.estimate)} ({data.reward} per {span})"
+    support = [earns + (", probably between {} and {}.".format(*map(number, value.limits)) if value.limits else ".")]
+    if others := {name: each for name, each in found.actions.items() if not fixed or name != table[0].action}:
+        best = max(others, key=lambda name: others[name].estimate)
+        support.append(f'The best {"other" if fixed else "single"} action, "{best}", gives {stated(others[best])}.')
+    if found.more_trial_episodes:
+        more = f"{found.more_trial_episodes:,} {'more ' * bool(data.trial_episodes)}"
+        support.append(f"About {more}trial episodes would settle which is better.")
+    return [*_verdict(found, what), *support]
 
 
-def bound_rows(summary: Summary) -> list[list[str]]:
-    return [[f"always {name}", number(each["low"]), number(each["high"])] for name, each in summary["bounds"].items()]
+def _verdict(found: Findings, what: str) -> list[str]:
+    if found.verdict is None:
+        return ["One plain fit, with no verdict."]
+    if found.verdict == "mismatch":
+        return ["Mismatch: the log and the trial cannot come from one system.", "This answer uses the trial alone."]
+    if found.verdict == "recommend":
+        return [f"We recommend {what}."]
+    if found.data and not found.data.trial_episodes:
+        return ["Undecided: a log alone cannot say what to do.", "Its bounds leave room for any action to be the best."]
+    return [f"Undecided: the data lean towards {what}, but do not settle it."]
 
 
-def agreement(result: Summary) -> list[str]:
+def bound_rows(bounds: Mapping[str, Bounds]) -> list[list[str]]:
+    return [[f"always {name}", number(each.low), number(each.high)] for name, each in bounds.items()]
+
+
+def policy_rows(found: Findings) -> list[list[str]]:
+    return [[row.when, row.action] for row in found.policy_table or ()]
+
+
+def agreement(result: Mapping[str, Any]) -> list[str]:
     """Say what `check` found about the log and the trial together."""
     if "compatible" not in result:
         return []
@@ -99,21 +91,21 @@ def agreement(result: Summary) -> list[str]:
     return [*lines, f"One system behind both files: {fits}."]
 
 
-def side_by_side(summary: Summary) -> tuple[list[str], list[list[str]]]:
+def side_by_side(found: Findings) -> tuple[dict[str, Estimates], list[list[str]]]:
     """Return the methods, and a row for each estimate: its name, then its value by each method."""
-    methods = {summary["method"]: summary, **summary["baselines"]}
-    rows = [["the policy", *(_value(each["policy"]) for each in methods.values())]]
-    for name in summary["actions"]:
-        rows.append([f"always {name}", *(_value(each["actions"][name]) for each in methods.values())])
-    if len(summary["effects"]) <= _MAX_EFFECTS:
-        for at, effect in enumerate(summary["effects"]):
-            name = f"{effect['action']} minus {effect['versus']}"
-            rows.append([name, *(_value(each["effects"][at]) for each in methods.values())])
-    return list(methods), rows
+    methods = {found.method: found.estimates, **(found.baselines or {})}
+    columns = []
+    for each in methods.values():
+        effects = each.effects if each.effects and len(each.effects) <= _MAX_EFFECTS else ()
+        values = {"the policy": each.policy, **{f"always {name}": it for name, it in (each.actions or {}).items()}}
+        columns.append(values | {f"{effect.action} minus {effect.versus}": effect for effect in effects})
+    return methods, [[name, *(stated(column.get(name)) for column in columns)] for name in columns[0]]
 
 
-def _value(value: dict[str, float]) -> str:
-    return number(value["estimate"]) + (f" [{number(value['low'])}, {number(value['high'])}]" if "low" in value else "")
+def stated(value: Value | None) -> str:
+    if value is None:
+        return ""
+    return number(value.estimate) + (" [{}, {}]".format(*map(number, value.limits)) if value.limits else "")
 
 
 EDGE_SCORES = (
@@ -122,32 +114,23 @@ EDGE_SCORES = (
 )
 
 
-def edge_rows(summary: Summary) -> list[list[str]]:
-    return [
-        [edge["cause"], edge["effect"], f"{edge['strength']:.2f}", f"{edge['stability']:.2f}"]
-        for edge in summary["edge_details"]
-    ]
+def edge_rows(found: Findings) -> list[list[str]]:
+    return [[it.cause, it.effect, f"{it.strength:.2f}", f"{it.stability:.2f}"] for it in found.edge_details or ()]
 
 
-def error_rows(summary: Summary) -> list[list[str]]:
-    errors = summary["heldout_error"].items()
-    return [[name, number(error["model"]), number(error["nothing_changes"])] for name, error in errors]
+def error_rows(found: Findings) -> list[list[str]]:
+    return [[name, number(it.model), number(it.nothing_changes)] for name, it in (found.heldout_error or {}).items()]
 
 
-def structural_answer(summary: Summary) -> str:
+def warm_start(report: WarmStart) -> str:
+    def cost(name: str) -> str:
+        if (steps := report.steps_to_goal[name]) is None:
+            return "never got there"
+        return f"needed {steps:,} real steps ({(report.training_steps_to_goal or {})[name]:,} of them to train)"
+
     return (
-        f"Inside the model, the policy earns {_value(summary['policy'])} per episode of "
-        f"{summary['horizon']} decisions, and random actions earn {number(summary['random_return'])}. "
-        + ("The brackets hold a 90% interval from refits. " if "low" in summary["policy"] else "")
-        + "These figures rest on the model: they cannot show what it has wrong."
-    )
-
-
-def warm_start(summary: Summary) -> str:
-    report = summary["warm_start"]
-    warm, scratch = report["steps_to_goal"]["warm start"], report["steps_to_goal"]["from scratch"]
-    needed = "never got there" if warm is None else f"needed {warm:,}"
-    return (
-        f"In the true task, training from scratch needed {scratch:,} steps to reach {number(report['goal'])}, "
-        f"nearly its best. The warm start {needed}, and its best score was {number(report['return'])}."
+        f"To reach {number(report.goal)} in the true task, nearly its best, training from scratch "
+        f"{cost('from scratch')}. The warm start {cost('warm start')}. Its best checkpoint, which is kept, scored "
+        f"{number(report.return_)}; finding that took {(report.real_steps or {})['warm start']:,} real steps, "
+        "counting those that scored checkpoints."
     )

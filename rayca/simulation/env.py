@@ -20,7 +20,7 @@ _LARGEST = float(np.finfo(np.float32).max)
 
 def _spaces(world: World, continuous: bool) -> Spaces:
     """Return the observation space, the action space, and the map from a batch of its actions to the simulator's."""
-    choices, width = world.choices, Batch(world, 1, np.random.default_rng(0)).features.shape[1]
+    choices, width = world.choices, world.feature_count
     observations = spaces.Box(-_LARGEST, _LARGEST, (width,), np.float32)
     if continuous:
         low, high = (np.concatenate([extreme(head, axis=0) for head in choices.heads]) for extreme in (np.min, np.max))

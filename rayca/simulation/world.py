@@ -81,6 +81,11 @@ class World:
     filter: Filter
     choices: Choices
     horizon: int
+    only_choices: bool = False  # the simulator knows no amounts between its choices
+
+    @property
+    def feature_count(self) -> int:
+        return Batch(self, 1, np.random.default_rng(0)).features.shape[1]
 
 
 class Advance(NamedTuple):
@@ -95,9 +100,11 @@ class Batch:
 
     def __init__(self, world: World, count: int, rng: Rng) -> None:
         self.world, self.rng = world, rng
-        self.state, observation = world.simulator.reset(count, rng)
+        state, observation = world.simulator.reset(count, rng)
+        self.state = state.copy()  # a simulator may return one array as both
         self.memory = world.filter.start(observation).copy()
         self.time = np.zeros(count, dtype=np.int64)
+        self.steps = 0  # of all the episodes together
 
     @property
     def features(self) -> Array:
@@ -105,7 +112,7 @@ class Batch:
 
     def step(self, action: Array) -> Advance:
         step = self.world.simulator.step(self.state, action, self.rng)
-        self.state, self.time = step.state, self.time + 1
+        self.state, self.time, self.steps = step.state, self.time + 1, self.steps + len(action)
         self.memory = self.world.filter.update(self.memory, action, step.observation, step.reward)
         cut = (self.time >= self.world.horizon) | step.truncated
         return Advance(self.features, step.reward, step.terminated, cut & ~step.terminated)

@@ -9,6 +9,7 @@ import numpy as np
 
 from rayca.core.types import Array, Episodes, Rng, Schema, Step
 from rayca.simulation.rollout import Sampler
+from rayca.simulation.world import Choices, World
 from rayca.tabular.alphabet import Alphabet
 
 
@@ -55,6 +56,10 @@ class Pomdp:
         for _ in range(self.horizon):
             values = self.reward + np.einsum("azy,ay->az", self.transition, values * self.survival)
         return values @ self.initial
+
+    def world(self) -> World:
+        """A learner sees beliefs."""
+        return World(self, self, Choices((self.alphabet.actions,)), self.horizon, only_choices=True)
 
     # Simulator
 

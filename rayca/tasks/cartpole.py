@@ -1,6 +1,7 @@
 """CartPole with noise, a pole of any length and a tilted track. The other constants are Gymnasium's."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -61,3 +62,7 @@ def cartpole(windy: bool, heterogeneous: bool) -> Task:
         steps=6000 if heterogeneous else 2000,
         success=200,
     )
+
+
+noisy_sd, windy_sd = (partial(cartpole, windy, heterogeneous=False) for windy in (False, True))
+noisy_hd, windy_hd = (partial(cartpole, windy, heterogeneous=True) for windy in (False, True))

@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 
-import numpy as np
-
-from rayca.core.types import Array, Column, Rng, Schema, Simulator
-from rayca.tasks.task import Task
+from rayca.core.types import Column, Simulator
+from rayca.tasks.task import Task, simulator_task
 
 
 def numbered(prefix: str, count: int, labels: tuple[int, ...] | None = None) -> tuple[Column, ...]:
@@ -34,18 +31,6 @@ def continuous_task(
         for cause, digit in zip(causes, row, strict=False)
         if digit == "1"
     )
-    task = Task(
-        name, first, lambda state, _, __, rng: random_actions(schema, len(state), rng), edges=edges, success=success
-    )
-    limits = np.repeat([[-1.0], [1.0]], len(schema.actions), axis=1)
-    return replace(task, steps=steps, action_range=limits, domains=domains if len(domains) > 1 else {})
-
-
-def random_actions(schema: Schema, count: int, rng: Rng) -> Array:
-    """Continuous actions run from -1 to 1."""
-    return np.column_stack(
-        [
-            rng.integers(len(column.labels), size=count) if column.labels else rng.uniform(-1, 1, count)
-            for column in schema.actions
-        ]
-    ).astype(float)
+    targets = tuple(domain for domain in ("near", "far", "remote") if domain in domains)
+    systems = domains if len(domains) > 1 else first
+    return simulator_task(systems, name=name, targets=targets, edges=edges, steps=steps, success=success)

@@ -2,15 +2,9 @@
 
 from __future__ import annotations
 
-import hashlib
-import importlib
-import inspect
-import os
-import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import gymnasium
@@ -19,7 +13,7 @@ import numpy as np
 from rayca.core.types import Array, Behaviour, Column, Rng, Schema, Step
 from rayca.errors import InputError, printable, quoted
 from rayca.simulation import spaces
-from rayca.tasks.task import Task
+from rayca.tasks.task import Task, simulator_task
 
 _UNLIMITED_HORIZON = 1000
 _BLOCK = 16
@@ -98,19 +92,18 @@ def is_registered(name: str) -> bool:
     return name in gymnasium.registry
 
 
-def external_task(name: str) -> Task:
-    make, fingerprint = _factory(name)
-    try:
-        env = make()
-    except (gymnasium.error.Error, ImportError) as error:
+def gymnasium_task(makers: Callable[[], Env] | Mapping[str, Callable[[], Env]], **more: Any) -> Task:
+    """Make a task of what makes an environment, or of one such for each domain. `more` are other fields of `Task`."""
+    named = dict(makers) if isinstance(makers, Mapping) else {"": makers}
+    envs = {domain: make() for domain, make in named.items()}
+    if odd := [env for env in envs.values() if not isinstance(env, gymnasium.Env)]:
         raise InputError(
-            f"the task {quoted(name)} cannot be made: {printable(str(error))}\nCheck its name, and what it needs."
-        ) from None
-    if not isinstance(env, gymnasium.Env):
-        raise InputError(
-            f"{quoted(name)} returned {quoted(type(env).__name__)}.\nReturn a gymnasium.Env; see docs/tasks.md."
+            f"the task's function returned {quoted(type(odd[0]).__name__)}.\n"
+            "Return a gymnasium.Env or a rayca.plugins.Task; see docs/tasks.md."
         )
-    simulator, limits = GymnasiumSimulator(make, env), spaces.limits(env.action_space)
+    simulators = {domain: GymnasiumSimulator(named[domain], env) for domain, env in envs.items()}
+    simulator, env = next(zip(simulators.values(), envs.values(), strict=True))
+    limits = spaces.limits(env.action_space)
     sizes = np.array([len(column.labels or ()) for column in simulator.schema.actions])
 
     def at_random(state: Array, observation: Array, reward: Array, rng: Rng) -> Array:
@@ -119,33 +112,14 @@ def external_task(name: str) -> Task:
 
     rules = env.get_wrapper_attr("experts") if env.has_wrapper_attr("experts") else {}
     experts = {expert: simulator.behaviour(rule) for expert, rule in rules.items()}
-    return Task(name, simulator, at_random, experts, action_range=limits, block=_BLOCK, fingerprint=fingerprint)
+    fields: dict[str, Any] = {"random": at_random, "experts": experts, "action_range": limits, "block": _BLOCK}
+    return simulator_task(simulators if isinstance(makers, Mapping) else simulator, **fields | more)
 
 
-def _factory(name: str) -> tuple[Callable[[], Env], str | None]:
-    """Return what makes the environment, and a hash of the user's source. Gymnasium's `module:Id-v0` works too."""
-    module_name, colon, function = name.partition(":")
-    if not colon:
-        return partial(gymnasium.make, name), None
-    if os.getcwd() not in sys.path:
-        sys.path.append(os.getcwd())
+def registered_task(name: str, arguments: Mapping[str, Any]) -> Task:
     try:
-        module = importlib.import_module(module_name.removesuffix(".py"))
-    except (ImportError, SyntaxError, TypeError, ValueError) as error:
+        return gymnasium_task(partial(gymnasium.make, name, **arguments))
+    except (gymnasium.error.Error, ImportError, TypeError) as error:
         raise InputError(
-            f"the task {quoted(name)} cannot be imported: {printable(str(error))}.\n"
-            "Run from the folder that holds the module, or install it."
+            f"the task {quoted(name)} cannot be made: {printable(str(error))}\nCheck its name, and what it needs."
         ) from None
-    source = getattr(module, "__file__", None)
-    fingerprint = hashlib.sha256(Path(source).read_bytes()).hexdigest()[:16] if source else None
-    if is_registered(function):
-        return partial(gymnasium.make, function), fingerprint
-    make = getattr(module, function, None)
-    try:
-        inspect.signature(make).bind()  # type: ignore[arg-type]
-    except (TypeError, ValueError):
-        raise InputError(
-            f"{quoted(module_name)} has no function {quoted(function)} that takes no arguments.\n"
-            "Write one that returns a gymnasium.Env."
-        ) from None
-    return make, fingerprint  # type: ignore[return-value]

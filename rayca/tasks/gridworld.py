@@ -1,5 +1,7 @@
 """A slippery 5 x 5 grid with a target behind a wall, where the position is seldom shown."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy.sparse.csgraph import shortest_path
 
@@ -7,6 +9,7 @@ from rayca.tasks.tables import true_pomdp
 from rayca.tasks.task import Task, tabular_task
 
 CELLS = [(row, column) for row in range(5) for column in range(5) if row != 2 or column == 4]
+POSITIONS = {f"r{row}c{column}": (row, column) for row, column in CELLS}
 MOVES = {"down": (1, 0), "idle": (0, 0), "left": (0, -1), "right": (0, 1), "up": (-1, 0)}
 START, TARGET = CELLS.index((0, 0)), CELLS.index((3, 1))
 
@@ -17,7 +20,7 @@ def gridworld() -> Task:
     intended = each_cell[arrival]
     truth = true_pomdp(
         actions=tuple(MOVES),
-        observations=("hidden", *(f"r{row}c{column}" for row, column in CELLS)),
+        observations=("hidden", *POSITIONS),
         initial=each_cell[START],
         transition=0.5 * intended + 0.1 * intended.sum(axis=0),
         sensor=np.vstack([np.full(len(CELLS), 0.8), 0.2 * each_cell]),
@@ -27,7 +30,8 @@ def gridworld() -> Task:
     distance = shortest_path(intended.sum(axis=0), unweighted=True, indices=TARGET)
     best = distance[arrival] == distance[arrival].min(axis=0)
     best[:, TARGET] = [move == "idle" for move in MOVES]
-    return tabular_task("gridworld", truth, {"shortest_path": (best / best.sum(axis=0)).T})
+    task = tabular_task("gridworld", truth, {"shortest_path": (best / best.sum(axis=0)).T})
+    return replace(task, positions=POSITIONS)
 
 
 def _move(cell: tuple[int, int], move: tuple[int, int]) -> int:

@@ -36,6 +36,9 @@ class Var:
         return Step(state, state, -(state**2).sum(axis=1), np.zeros(len(state), dtype=bool))
 
 
-def var(scaled: bool) -> Task:
+def _var(scaled: bool) -> Task:
     """With `scaled`, the action also scales the noise, so that carrying a residual over is wrong."""
     return continuous_task("var-scaled" if scaled else "var", partial(Var, scaled=scaled), STRENGTHS, GRAPH, steps=6000)
+
+
+plain, scaled = partial(_var, False), partial(_var, True)

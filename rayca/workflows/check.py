@@ -9,22 +9,19 @@ import numpy as np
 from rayca.core.types import Episodes
 from rayca.data.reader import Reading
 from rayca.errors import InputError, quoted
-from rayca.evidence import compatibility as evidence
-from rayca.methods.latent import method as latent
-from rayca.methods.structural import method as structural
-from rayca.tabular.alphabet import Alphabet
-from rayca.workflows.config import FitConfig
-from rayca.workflows.fit import check_reading, describe
+from rayca.protocols.method import Default
+from rayca.workflows.config import resolve
+from rayca.workflows.fit import check_reading, default_method, describe
 
 
 def check(reading: Reading) -> dict[str, Any]:
-    episodes, method = reading.episodes, structural.default_method(reading.episodes)
-    coverage, notes = _coverage(episodes), list(episodes.warnings)
+    episodes = reading.episodes
+    config, coverage = resolve({"method": default_method(episodes)}, "the settings"), _coverage(episodes)
     result = {
         "rows": sum(len(table.frame) for table in reading.tables),
         "episodes": len(episodes),
-        "method": method,
-        "data": describe(episodes),
+        "method": config["method"],
+        "data": describe(episodes).model_dump(),
         "columns": {
             table.file: {role: list(names) for role, names in vars(table.roles).items() if names}
             for table in reading.tables
@@ -33,30 +30,18 @@ def check(reading: Reading) -> dict[str, Any]:
         "terminated": int(episodes.terminated.sum()),
         "coverage": coverage,
     }
+    method, notes = config.method, list(episodes.warnings)
     try:
         check_reading(reading, method)
-        alphabet = Alphabet.of(episodes, FitConfig().bins) if method in latent.METHODS else None
+        notes += method.check(episodes, config.settings)
     except InputError as error:
-        alphabet = None
-        notes.append("A fit would stop here: " + " ".join(str(error).splitlines()))
-    if alphabet:
-        notes += latent.cautions(episodes, alphabet, FitConfig())
-        notes += [
-            f"The log never takes {quoted(row['action'])}, and says nothing about it."
-            for row in coverage
-            if episodes.confounded.any() and not row["log"]
-        ]
-        if episodes.confounded.any():
-            result["bounds"] = latent.bounds(episodes, alphabet, int(episodes.lengths.max()))
-        if episodes.confounded.any() and not episodes.confounded.all():
-            reasons = evidence.mismatches(episodes, alphabet)
-            result |= {
-                "confounding": evidence.confounding(episodes, alphabet),
-                "compatible": not reasons,
-                "mismatches": reasons,
-            }
-            notes += reasons
-    return {**result, "warnings": notes}
+        return result | {"warnings": [*notes, "A fit would stop here: " + " ".join(str(error).splitlines())]}
+    if episodes.confounded.any():
+        untaken = [quoted(row["action"]) for row in coverage if not row["log"]]
+        notes += [f"The log never takes {action}, and says nothing about it." for action in untaken]
+    assert isinstance(method, Default)
+    found = method.look_over(episodes, config.settings)
+    return result | found | {"warnings": notes + found.get("warnings", [])}
 
 
 def _coverage(episodes: Episodes) -> list[dict[str, Any]]:

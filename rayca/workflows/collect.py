@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from rayca.core.settings import MAX_STEPS
 from rayca.core.types import Column, Episodes, Schema, concatenate, stream
 from rayca.core.workers import parallel_map
 from rayca.errors import InputError
 from rayca.simulation.rollout import rollout
 from rayca.tasks import make_task
 from rayca.tasks.task import Task
-from rayca.workflows.config import MAX_STEPS
 
 
 def collect(
@@ -84,9 +84,8 @@ def _in_episodes(source: Source, count: int) -> Episodes:
 def _in_steps(source: Source, steps: int) -> Episodes:
     blocks = [source.block(0)]
     while (missing := steps - sum(len(each.actions) for each in blocks)) > 0:
-        blocks += parallel_map(
-            Source.block, source, range(len(blocks), len(blocks) + -(-missing // len(blocks[0].actions)))
-        )
+        more = -(-missing // len(blocks[0].actions))
+        blocks += parallel_map(Source.block, source, range(len(blocks), len(blocks) + more))
     return _first_steps(concatenate(blocks), steps)
 
 

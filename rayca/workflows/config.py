@@ -1,131 +1,154 @@
-"""The settings of one fit, and of one run in a sweep."""
+"""Flat keys outside, typed settings inside: each key goes to every chosen part that declares it."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from numbers import Integral
-from typing import Any, Literal, TypeVar
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from typing import Any, NamedTuple
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+from rayca.core.registry import LEARNERS, METHODS
+from rayca.core.settings import MethodSettings, Searchable, Settings, Validated, validated
+from rayca.errors import InputError, choices, quoted
+from rayca.protocols import parts
+from rayca.protocols.learner import BoundLearner
+from rayca.protocols.method import Method
 
-from rayca.errors import InputError, choices, printable, quoted
-
-LatentMethod = Literal["augmented", "no-obs", "naive"]
-StructuralMethod = Literal["acamda-flow", "acamda", "add-causal", "add-bfl", "d-mlp", "p-mlp", "cogan", "bicogan"]
-MAX_EPISODES = 10_000_000
-MAX_STEPS = 100_000_000
-MAX_HORIZON = 100_000
-_RANGES = {
-    "seed": (0, 2**63 - 1),
-    "episodes": (1, MAX_EPISODES),
-    "steps": (1, MAX_STEPS),
-    "horizon": (1, MAX_HORIZON),
-    "num_envs": (1, 1_000_000),
-    "workers": (1, 1024),
-    "beliefs": (1, 5000),
-    "lags": (1, 100),
-    "stride": (1, 10_000),
-}
-
-Config = TypeVar("Config", bound=BaseModel)
+Kinds = tuple[type[Settings], ...]
 
 
-class FitConfig(BaseModel):
-    """What `--set` can change. A key left at None is chosen by the preset or from the data."""
+class Key(NamedTuple):
+    owner: type[Settings]
+    default: Any
+    type: str  # as JSON Schema names it
+    searchable: bool
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    method: LatentMethod | StructuralMethod | None = None
-    preset: Literal["single", "paper"] | None = None
-    horizon: int | None = Field(default=None, ge=1, le=MAX_HORIZON)
-    discount: float | None = Field(default=None, gt=0, le=1)
-    updates: int | None = Field(default=None, ge=1)
-    device: str = "auto"
-    sample_rows: int = Field(default=1_000_000, ge=100)
+@cache
+def built_in_kinds() -> Kinds:
+    methods, learners = map(parts.method, METHODS.built_in), map(parts.learner, LEARNERS.built_in)
+    return tuple(dict.fromkeys([MethodSettings, *(part.settings for part in (*methods, *learners))]))  # type: ignore[attr-defined]
 
-    # The policy
-    learner: Literal["planner", "dqn", "dreamer", "rllib-ppo", "rllib-dqn", "none"] | None = None
-    learner_steps: int | None = Field(default=None, ge=1, le=MAX_STEPS)
-    env_runners: int = Field(default=1, ge=0, le=1024)
-    action_grid: int = Field(default=9, ge=2, le=101)
-    augment_ratio: float = Field(default=0.1, ge=0, le=100)
-    caution: float = Field(default=1.0, ge=0)
 
-    # The latent model
-    states: int | None = Field(default=None, ge=1, le=1024)
-    bins: int = Field(default=12, ge=2, le=256)
-    passes: int | None = Field(default=None, ge=0, le=1000)
-    beliefs: int = Field(default=200, ge=1, le=5000)
+def kinds_named_in(values: Mapping[str, Any], where: str) -> Kinds:
+    """Return the settings of the method and the learner that some keys name."""
+    named = validated(MethodSettings, {key: values.get(key) for key in ("method", "learner")}, where)
+    method = [parts.method(named.method).settings] if named.method is not None else []
+    return (*method, *([] if named.learner in (None, "none") else [parts.learner(named.learner).settings]))
 
-    # The structural model
-    ensemble: int = Field(default=4, ge=0, le=100)
-    lasso_strength: float | None = Field(default=None, ge=0)
-    forbid: str | None = None
-    require: str | None = None
-    use_graph: bool | None = None
-    use_domain: bool | None = None
-    factual_residual: bool | None = None
-    learning_rate: float | None = Field(default=None, gt=0)
-    beta: float | None = Field(default=None, ge=0)
-    alpha: bool | None = None
-    encoder_sees_parents: bool | None = None
-    bias_through_encoder: bool | None = None
-    mean_loss: float | None = Field(default=None, ge=0)
+
+@cache
+def keys_of(kinds: Kinds) -> dict[str, Key]:
+    """Return the built-in keys, and those of further settings. Parts may share a key if it means the same in each."""
+    keys: dict[str, Key] = {}
+    for kind in (*built_in_kinds(), *kinds):
+        for name, key in declared(kind).items():
+            if keys.setdefault(name, key)[1:3] != key[1:3]:
+                raise InputError(
+                    f"the key {quoted(name)} of {kind.__name__} is also one of {keys[name].owner.__name__}, with "
+                    "another type or default.\nGive it a name of its own, with a prefix."
+                )
+    return keys
+
+
+@cache
+def declared(kind: type[Settings]) -> dict[str, Key]:
+    keys, schema = {}, kind.model_json_schema()["properties"]
+    for name, info in kind.model_fields.items():
+        types = {each.get("type") for each in schema[name].get("anyOf", [schema[name]])} - {"null"}
+        if info.is_required() or len(types) != 1 or not types <= {"integer", "number", "string", "boolean"}:
+            raise InputError(
+                f"the key {quoted(name)} of {kind.__name__} cannot be a column of results.\n"
+                "Make it an int, a float, a str or a bool, and give it a default."
+            )
+        keys[name] = Key(kind, info.default, types.pop(), Searchable() in info.metadata)
+    return keys
+
+
+@dataclass(frozen=True)
+class Config:
+    """Validated keys. Only those off their defaults are held, so that adding a key to rayca changes no run's id."""
+
+    changed: tuple[tuple[str, Any], ...] = ()
+    kinds: Kinds = field(default=(), compare=False)  # of a caller that has keys of its own
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process finds the parts by their names."""
+        return Config, (self.changed, self.kinds)
+
+    def __getitem__(self, key: str) -> Any:
+        return self.values[key]
+
+    @cached_property
+    def _named(self) -> Kinds:
+        return kinds_named_in(dict(self.changed), "the settings")
+
+    @cached_property
+    def values(self) -> dict[str, Any]:
+        return {name: key.default for name, key in keys_of(self.kinds + self._named).items()} | dict(self.changed)
+
+    def of(self, kind: type[Validated]) -> Validated:
+        return kind.model_validate({key: value for key, value in self.changed if key in kind.model_fields})
+
+    def but(self, where: str = "the settings", /, **changes: Any) -> Config:
+        """Change some keys, and check them. Those of another run's plug-in are carried along."""
+        keys = keys_of(self.kinds + self._named)
+        foreign = [pair for pair in self.changed if pair[0] not in keys]
+        own = resolve(
+            {key: value for key, value in self.changed if key in keys} | changes, where, self.kinds, self._named
+        )
+        return Config(tuple(sorted([*own.changed, *foreign])), self.kinds)
+
+    def without(self, *keys: str) -> Config:
+        """Put some keys back to their defaults."""
+        return Config(tuple(pair for pair in self.changed if pair[0] not in keys), self.kinds)
 
     @property
-    def uses_rllib(self) -> bool:
-        return self.learner in ("rllib-ppo", "rllib-dqn")
+    def method(self) -> Method:
+        return parts.method(self["method"])
+
+    @cached_property
+    def settings(self) -> Any:
+        """The method's own."""
+        return self.of(self.method.settings)
+
+    @cached_property
+    def learner(self) -> BoundLearner | None:
+        name = self["learner"] or self.method.default_learner(self.settings)
+        if name in self.method.refused_learners:
+            raise InputError(f"{self['method']} cannot take learner={name}.\nLeave learner out, or choose dqn.")
+        if name == "none":
+            return None
+        learner = parts.learner(name)
+        return BoundLearner(name, learner, self.of(learner.settings), self.of(MethodSettings))
+
+    @property
+    def ray_cpus(self) -> int | None:
+        """How many CPUs the learner's own actors take, or None if it needs no Ray."""
+        if self["learner"] in (None, "none"):
+            return None
+        learner = parts.learner(self["learner"])
+        return learner.ray_cpus(self.of(learner.settings))
+
+    @property
+    def used(self) -> set[str]:
+        """The keys that the chosen method and learner declare."""
+        return {*self.method.settings.model_fields, *(type(self.learner.settings).model_fields if self.learner else ())}
 
 
-class RunConfig(FitConfig):
-    """Everything that decides one row of a sweep's results."""
-
-    method: LatentMethod | StructuralMethod | Literal["v-dqn"] | None = None  # type: ignore[assignment]
-    task: str | None = None
-    seed: int = Field(default=0, ge=0, lt=2**63)
-    expert: str | None = None
-    log_episodes: int | None = Field(default=None, ge=0, le=MAX_EPISODES)
-    trial_episodes: int | None = Field(default=None, ge=0, le=MAX_EPISODES)
-    steps: int | None = Field(default=None, ge=1, le=MAX_STEPS)
-    domain: str | None = None
-    episode_steps: int | None = Field(default=None, ge=1, le=MAX_HORIZON)
-    test_episodes: int = Field(default=1000, ge=2, le=MAX_EPISODES)
-    holdout: float = Field(default=0.25, gt=0, lt=1)
-    transfer: Literal["few-shot", "warm-start"] | None = None
-    target_steps: int = Field(default=200, ge=10, le=MAX_STEPS)
-    preference: str | None = None
-    gpus: float = Field(default=0.0, ge=0, le=8)
-
-    @field_validator("gpus")
-    @classmethod
-    def _whole_or_a_fraction(cls, gpus: float) -> float:
-        if gpus > 1 and gpus % 1:
-            raise ValueError("give a fraction of one GPU, or a whole number")
-        return gpus
+def resolve(values: Mapping[str, Any], where: str, kinds: Kinds = (), others: Kinds = ()) -> Config:
+    """Check and coerce flat keys. They may be those of any built-in, of the parts that they name, and of `others`."""
+    named = kinds_named_in(values, where)
+    keys = keys_of(kinds + named + others)
+    if unknown := [str(name) for name in values if name not in keys]:
+        raise InputError(f"{where}: there is no key {quoted(unknown[0])}.\n{choices(unknown[0], keys)}")
+    coerced: dict[str, Any] = {}
+    for kind in dict.fromkeys([*(keys[name].owner for name in values), *named]):
+        own = {name: value for name, value in values.items() if name in kind.model_fields}
+        settings = validated(kind, own, where)
+        coerced |= {name: getattr(settings, name) for name in own}
+    return Config(tuple(sorted(pair for pair in coerced.items() if pair[1] != keys[pair[0]].default)), kinds)
 
 
-def validated(config: type[Config], values: Mapping[str, Any], where: str) -> Config:
-    """Build a config, or explain the first mistake in it."""
-    try:
-        return config.model_validate(dict(values))
-    except ValidationError as error:
-        first = error.errors()[0]
-        key = str(first["loc"][0])
-        if first["type"] == "extra_forbidden":
-            inner = str(first["loc"][-1])
-            known = config.model_fields if inner == key else ()
-            cure = choices(inner, known) if known else f"Remove it from {quoted(key)}."
-            raise InputError(f"{where}: there is no key {quoted(inner)}.\n{cure}") from None
-        raise InputError(
-            f"{where}, key {quoted(key)}: {quoted(first['input'])} will not do.\n{printable(first['msg'])}."
-        ) from None
-
-
-def check_ranges(**arguments: int | None) -> None:
-    """Check the whole numbers that commands take beside a config."""
-    for name, value in arguments.items():
-        low, high = _RANGES[name]
-        if value is not None and not (isinstance(value, Integral) and low <= value <= high):
-            raise InputError(
-                f"--{name}: {quoted(value)} is out of range.\nGive a whole number from {low:,} to {high:,}."
-            )
+def unused_warnings(given: Iterable[str], used: Iterable[str], by: str) -> list[str]:
+    return [f"{by} does not use the key {quoted(key)}, so it changes nothing." for key in sorted({*given} - {*used})]

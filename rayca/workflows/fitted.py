@@ -9,46 +9,40 @@ from typing import Any
 import numpy as np
 
 from rayca.core import store
-from rayca.core.types import Column, Schema
+from rayca.core.settings import MAX_HORIZON
 from rayca.errors import InputError, printable
-from rayca.models.structural.domain_filter import DomainFilter
-from rayca.models.structural.dynamics import Dynamics
-from rayca.models.structural.graph import Graph
-from rayca.models.structural.mechanisms import Adversarial, LocationScale
-from rayca.models.structural.model import StructuralModel
-from rayca.models.structural.outcomes import Outcomes
-from rayca.models.structural.transitions import Inputs
-from rayca.neural.network import Network
-from rayca.policies.greedy import Greedy, Standardised, random_picks
-from rayca.policies.point_based import AlphaVectors
+from rayca.policies.greedy import random_picks
 from rayca.policies.policy import Policy, Session
-from rayca.simulation.world import Batch, Choices, Observed
-from rayca.tabular.alphabet import Alphabet, Levels
-from rayca.tabular.pomdp import Pomdp
-from rayca.training.worlds import model_world
-from rayca.workflows.config import MAX_HORIZON
-
-# The names of these classes and of their fields are the stored format: see docs/formats.md.
-_TABULAR = AlphaVectors, Alphabet, Levels, Pomdp
-_STRUCTURAL = Adversarial, Dynamics, Graph, Inputs, LocationScale, Network, Outcomes, StructuralModel
-_LEARNED = Choices, DomainFilter, Greedy, Observed, Standardised
-_STORED = {each.__name__: each for each in (Column, Policy, Schema, *_TABULAR, *_STRUCTURAL, *_LEARNED)}
-
-Model = Pomdp | StructuralModel
+from rayca.protocols.findings import Findings
+from rayca.protocols.method import Solution
+from rayca.protocols.model import Model
+from rayca.simulation.world import Batch
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Fit:
-    """A model and its policy. `summary` is what `rayca fit --json` prints."""
+    """A model and its policy. `summary` is what `rayca fit --json` prints, and `findings` is the same with types."""
 
-    model: Model
-    policy: Policy | None  # a structural model fitted with no reward has none
+    model: Model | None  # a method may learn a policy directly
+    policy: Policy | None  # a model that was fitted with no reward has none
     summary: dict[str, Any]
     config: dict[str, Any]
     fingerprint: str
 
+    @classmethod
+    def of(cls, solution: Solution, config: dict[str, Any], fingerprint: str) -> Fit:
+        return cls(solution.model, solution.policy, solution.findings.to_json(), config, fingerprint)
+
     def __repr__(self) -> str:
         return f"Fit(method={self.summary['method']!r}, data={self.fingerprint!r})"
+
+    @property
+    def findings(self) -> Findings:
+        return Findings.from_json(self.summary)
+
+    @property
+    def solution(self) -> Solution:
+        return Solution(self.model, self.policy, self.findings)
 
     def session(self) -> Session:
         """Begin one episode of the policy."""
@@ -57,34 +51,35 @@ class Fit:
         return self.policy.session()
 
     def save(self, folder: store.Location) -> None:
-        """Write `model.zip` and `policy.zip`."""
+        """Write `policy.zip`, and then `model.zip`."""
         about = {"rayca": version("rayca"), "config": self.config, "fingerprint": self.fingerprint}
-        store.write_atomically(
-            store.join(folder, "model.zip"), store.pack(self.model, {**about, "summary": self.summary})
-        )
+        model = store.pack(self.model, {**about, "summary": self.summary, "has_policy": self.policy is not None})
         if self.policy:
             store.write_atomically(store.join(folder, "policy.zip"), store.pack(self.policy, about))
         else:  # an earlier fit's policy would be taken for this model's
             store.remove(store.join(folder, "policy.zip"))
+        store.write_atomically(store.join(folder, "model.zip"), model)
 
 
 def load(location: store.Location) -> Any:
     """Open a fit's folder as a `Fit`, or one of its files as the model or the policy."""
     if not store.is_folder(location):
-        return store.unpack(location, _STORED, _try_out)[0]
-    model, about = store.unpack(store.join(location, "model.zip"), _STORED, _try_out)
-    if not (
-        isinstance(model, Model)
-        and {"config", "fingerprint"} <= about.keys()
-        and isinstance(about.get("summary"), dict)
+        if (content := store.unpack(location, _try_out)[0]) is None:
+            raise InputError(f"{printable(str(location))}: this fit has no model.\nOpen its folder, or policy.zip.")
+        return content
+    model, about = store.unpack(store.join(location, "model.zip"), _try_out)
+    if isinstance(model, Policy) or not (
+        {"config", "fingerprint"} <= about.keys() and isinstance(about.get("summary"), dict)
     ):
         raise InputError(f"{printable(str(location))}: its model.zip is not a model.\nFit again.")
-    policy = load(store.join(location, "policy.zip")) if "policy" in about["summary"] else None
+    policy = load(store.join(location, "policy.zip")) if about.get("has_policy", "policy" in about["summary"]) else None
     return Fit(model, policy, about["summary"], about["config"], about["fingerprint"])
 
 
 def _try_out(content: Any) -> None:
     """Take a few steps, so that parts which do not fit together fail on opening, and not in use."""
+    if content is None:
+        return
     if not isinstance(content, Model | Policy) or not 1 <= content.horizon <= MAX_HORIZON:
         raise ValueError("this is neither a model nor a policy")
     with np.errstate(all="ignore"):
@@ -93,7 +88,7 @@ def _try_out(content: Any) -> None:
             session.act(None)
             session.act(None)
         else:
-            rng, world = np.random.default_rng(0), model_world(content)
+            rng, world = np.random.default_rng(0), content.world()
             Batch(world, 2, rng).step(world.choices.actions(random_picks(world.choices, 2, rng)))
 
 
@@ -102,10 +97,3 @@ def model_and_policy(source: Fit | Model | Policy | store.Location) -> tuple[Mod
     if isinstance(opened, Fit):
         return opened.model, opened.policy
     return (None, opened) if isinstance(opened, Policy) else (opened, None)
-
-
-def structural_model(source: Fit | Model | store.Location) -> StructuralModel:
-    model, _ = model_and_policy(source)
-    if not isinstance(model, StructuralModel):
-        raise InputError("this needs a structural model.\nFit one with --unconfounded --method acamda-flow.")
-    return model

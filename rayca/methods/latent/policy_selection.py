@@ -8,14 +8,16 @@ import numpy as np
 
 from rayca.core.types import Array, Rng, stream
 from rayca.evidence.verdict import Values
+from rayca.methods.latent.planner import planned, plans, policy_in
+from rayca.methods.latent.settings import LatentSettings
 from rayca.models.latent.posterior import Member
-from rayca.policies.point_based import greedy_on, plan
+from rayca.policies.point_based import greedy_on
 from rayca.policies.policy import Actor, Policy
+from rayca.protocols.findings import Curve
+from rayca.protocols.learner import BoundLearner
 from rayca.simulation.rollout import rollout
 from rayca.tabular.pomdp import Pomdp
 from rayca.tabular.stack import Stack
-from rayca.training.learn import in_latent_model
-from rayca.workflows.config import FitConfig
 
 _PLANNERS = 3
 _CHOOSING_DRAWS, _CHOOSING_STEPS = 48, 160_000
@@ -27,22 +29,27 @@ class Candidate:
     kind: str
     policy: Policy
     author: int | None  # the member that it was made in
+    curve: Curve = ()
 
 
-def choose(members: list[Member], config: FitConfig, seed: int) -> tuple[Candidate, Values]:
-    """Return the candidate with the best cautious value, and its values in fresh draws."""
+def choose(
+    members: list[Member], learner: BoundLearner, settings: LatentSettings, seed: int
+) -> tuple[Candidate, Values]:
+    """Return the candidate with the best mean less one standard deviation, and its values in fresh draws."""
     rng = stream(seed, "choose")
     models, authors = _draws(members, range(len(members)), _CHOOSING_DRAWS, rng)
     stack, fixed = Stack(models), np.array([model.action_values() for model in models])
-    candidates = [each for at in range(min(_PLANNERS, len(members))) for each in _made_in(members, at, config, seed)]
-    scores = {}
+    candidates = [
+        each for at in range(min(_PLANNERS, len(members))) for each in _made_in(members, at, learner, settings, seed)
+    ]
+    scores, trained = {}, not plans(learner, stack.horizon)
     for each in candidates:
         earned, varied = _returns(stack, each.policy, _CHOOSING_STEPS, seed)
-        if varied or each.kind == config.learner:  # any other is a fixed action, whose value is known exactly
-            scores[each] = _cautious(earned[authors != each.author])
+        if varied or trained:  # any other is a fixed action, whose value is known exactly
+            scores[each] = _lower_value(earned[authors != each.author])
     best = max(scores, key=lambda each: scores[each], default=None)
-    safest = int(np.argmax([_cautious(values) for values in fixed.T]))
-    wins = best and (best.kind == config.learner or scores[best] > _cautious(fixed[:, safest]))
+    safest = int(np.argmax([_lower_value(values) for values in fixed.T]))
+    wins = best and (trained or scores[best] > _lower_value(fixed[:, safest]))
     earned, fixed = _fresh_values(members, best, seed)
     if best and wins:
         return best, Values(earned[:, 0], fixed, fixed)
@@ -58,23 +65,23 @@ def _fresh_values(members: list[Member], candidate: Candidate | None, seed: int)
     return np.reshape(earned, (-1, len(models))).T, np.array([model.action_values() for model in models])
 
 
-def _cautious(values: Array) -> float:
+def _lower_value(values: Array) -> float:
     return float(values.mean() - values.std())
 
 
-def _made_in(members: list[Member], at: int, config: FitConfig, seed: int) -> list[Candidate]:
+def _made_in(
+    members: list[Member], at: int, learner: BoundLearner, settings: LatentSettings, seed: int
+) -> list[Candidate]:
     model, visits = members[at].model, members[at].visits
-    if config.learner not in (None, "planner"):
-        return [] if at else [Candidate(config.learner, in_latent_model(model, config.learner, config, seed), at)]
-
-    def planned(charge: Array | float) -> Policy:
-        discount = config.discount or 1.0
-        return plan(model, stream(seed, "plan", at), discount=discount, beliefs=config.beliefs, charge=charge)
-
+    if not plans(learner, model.horizon):
+        if at:
+            return []
+        policy, curve = policy_in(model, learner, settings, seed)
+        return [Candidate(learner.name, policy, at, curve)]
     doubt = np.ptp(model.alphabet.reward.values) / np.sqrt(1 + visits)
     return [
-        Candidate("planned", planned(0.0), at),
-        Candidate("wary", planned(doubt), at),
+        Candidate("planned", planned(model, learner, stream(seed, "plan", at)), at),
+        Candidate("wary", planned(model, learner, stream(seed, "plan", at), doubt), at),
         Candidate("imitating", greedy_on(model, model.logging), at),
     ]
 

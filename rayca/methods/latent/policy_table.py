@@ -8,6 +8,7 @@ import numpy as np
 
 from rayca.core.types import Array, Episodes, stream
 from rayca.policies.policy import Actor, Policy
+from rayca.protocols.findings import TableRow
 from rayca.simulation.rollout import rollout
 from rayca.tabular.alphabet import Alphabet
 from rayca.tabular.first_decisions import Context
@@ -15,14 +16,14 @@ from rayca.tabular.pomdp import Pomdp
 
 _MAX_ROWS, _DEPTH, _EPISODES = 20, 3, 2000
 
-Rows = list[dict[str, str]]
+Rows = list[TableRow]
 
 
 def by_context(alphabet: Alphabet, contexts: list[Context], actions: Array) -> Rows:
     if len(set(actions)) == 1:
-        return [{"when": "always", "action": alphabet.action_names[actions[0]]}]
+        return [TableRow(when="always", action=alphabet.action_names[actions[0]])]
     rows = [
-        {"when": " and ".join(_conditions(alphabet, context)), "action": alphabet.action_names[action]}
+        TableRow(when=" and ".join(_conditions(alphabet, context)), action=alphabet.action_names[action])
         for context, action in zip(contexts, actions, strict=True)
     ]
     return rows if len(rows) <= _MAX_ROWS else []
@@ -51,12 +52,15 @@ def by_history(model: Pomdp, policy: Policy, seed: int) -> Rows:
     for time in range(played.lengths.max()):
         alive = np.flatnonzero(played.lengths > time)
         steps = played.first_steps[alive] + time
-        histories[alive] += [_news(played, step, time, actions) for step in steps]
+        before = [played.actions[steps - 1], played.rewards[steps - 1]] if time else []
+        news = np.column_stack([steps * 0.0, played.observations[played.row_of_step[steps]], *before]).copy("C")
+        _, first, kind = np.unique(news.view(f"V{news[0].nbytes}")[:, 0], return_index=True, return_inverse=True)
+        histories[alive] += np.array([_news(played, step, time, actions) for step in steps[first]], dtype=object)[kind]
         counts = Counter(zip(histories[alive], actions[steps], strict=True))
         common = {pair: count for pair, count in counts.items() if count >= _EPISODES / 100}
         if len(rows) + len(common) > _MAX_ROWS or sum(common.values()) < 0.85 * len(alive):
             break
-        rows += [{"when": history, "action": action} for history, action in sorted(common)]
+        rows += [TableRow(when=history, action=action) for history, action in sorted(common)]
     return rows
 
 

@@ -7,39 +7,23 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from rayca.core.settings import MAX_STEPS
 from rayca.core.store import Location
-from rayca.core.types import UNSEEN, Episodes, stream
+from rayca.core.types import Episodes, stream
 from rayca.data import minari_datasets
 from rayca.data.reader import Reading
-from rayca.data.translate import translate
+from rayca.data.translate import for_model
 from rayca.data.writer import columns_of, to_frame, unused_name, write_table
 from rayca.errors import InputError, quoted
-from rayca.methods.structural.method import embedding_of
 from rayca.models.structural.counterfactuals import augmentation
 from rayca.models.structural.model import StructuralModel
 from rayca.models.structural.transitions import Transitions
-from rayca.workflows.config import MAX_STEPS
 
 
-def for_model(model: StructuralModel, reading: Reading) -> Episodes:
-    """Return what was read in the model's own order of columns and labels."""
-    table, schema = reading.tables[0], reading.episodes.schema
-    if labelled := [column.name for column in schema.observations if column.labels is not None]:
-        raise InputError(
-            f"{table.file}, column {quoted(labelled[0])}: it holds labels.\nThe model takes numbers there."
-        )
-    episodes = translate(reading.episodes, model.schema, table.file)
-    for column, values in zip(model.schema.actions, episodes.actions.T, strict=True):
-        unknown = np.isnan(values) | ((values == UNSEEN) & (column.labels is not None))
-        if unknown.any():
-            raise InputError(
-                f"{table.file}, row {reading.step_rows[unknown.argmax()]}, column {quoted(column.name)}: "
-                "the model has never seen this action.\n"
-                "Fit a model to this file, with --action-kind continuous if it is an amount."
-            )
-    if not len(Transitions.of(episodes).complete()):
-        raise InputError(f"{table.file}: no row is followed by a recorded observation.\nCheck --episode and --time.")
-    return episodes
+def structural(model: object) -> StructuralModel:
+    if not isinstance(model, StructuralModel):
+        raise InputError("this needs a structural model.\nFit one with --unconfounded --method acamda-flow.")
+    return model
 
 
 def augment(model: StructuralModel, reading: Reading, ratio: float, seed: int, out: Location | None) -> pd.DataFrame:
@@ -47,15 +31,13 @@ def augment(model: StructuralModel, reading: Reading, ratio: float, seed: int, o
 
     `attrs["warnings"]` holds the warnings.
     """
-    episodes, notes = for_model(model, reading), list(reading.episodes.warnings)
+    episodes, notes = for_model(model.schema, reading), list(reading.episodes.warnings)
     if not 1 <= ratio * len(episodes.actions) <= MAX_STEPS:
         raise InputError(
             f"--ratio: {ratio} would give {ratio * len(episodes.actions):,.0f} rows.\nAim for 1 to {MAX_STEPS:,}."
         )
     labels = episodes.schema.domain.labels or () if episodes.schema.domain else ("",)
-    embeddings = np.array(
-        [embedding_of(model, label, episodes.select(episodes.domains == at)) for at, label in enumerate(labels)]
-    )
+    embeddings = model.embeddings_of(episodes)
     if model.schema.domain and (new := [label for label in labels if model.schema.domain.encode(label) < 0]):
         notes.append(
             f"The model was not fitted to the domain {quoted(new[0])}; its embedding was estimated from the file."

@@ -8,23 +8,40 @@ import numpy as np
 
 from rayca.core.types import Array, Episodes, Rng, Simulator, stream
 from rayca.data.translate import Translation, translate
-from rayca.methods.structural.method import embedding_of
 from rayca.models.structural.counterfactuals import other_actions
 from rayca.models.structural.model import StructuralModel
 from rayca.models.structural.transitions import Transitions
+from rayca.protocols.method import Row
+from rayca.protocols.metric import Case, Metric, MetricInfo
 from rayca.simulation.rollout import rollout
 from rayca.tasks.task import Task
 
 _EPISODES = 100
 
 
-def model_metrics(task: Task, model: StructuralModel, domains: dict[str, Simulator], seed: int) -> dict[str, float]:
-    """Return errors on fresh transitions under random actions. Each domain counts alike."""
-    scores = [_in_domain(task, model, name, truth, stream(seed, "score" + name)) for name, truth in domains.items()]
-    metrics = {key: float(np.mean([each[key] for each in scores])) for key in scores[0]}
-    if model.graph and task.edges is not None:
-        metrics["shd"] = len(task.edges ^ {(cause, effect) for cause, effect in model.graph.edges})
-    return metrics
+class Mechanisms(Metric):
+    """Errors on fresh transitions under random actions. Each domain counts alike."""
+
+    columns = {
+        "shd": MetricInfo("Structural Hamming distance", "between the recovered graph and the true one", False),
+        "counterfactual_error": MetricInfo("Counterfactual error (σ)", "against the true task's replayed noise", False),  # noqa: RUF001
+        "mse": MetricInfo("Mean squared error", "of one step, in the true task", False),
+        "pcc": MetricInfo("Correlation (PCC)", "with the true counterfactuals", True),
+        "spread": MetricInfo("Scatter of the model's samples, where the true task's is 1"),
+    }
+
+    def __call__(self, case: Case) -> Row:
+        task, model = case.task, case.solution.model
+        if task is None or not isinstance(model, StructuralModel):
+            return {}
+        scores = [
+            _in_domain(task, model, name, truth, stream(case.seed, "score" + name))
+            for name, truth in case.simulators.items()
+        ]
+        found = {key: float(np.mean([each[key] for each in scores])) for key in scores[0]}
+        if model.graph and task.edges is not None:
+            found["shd"] = len(task.edges ^ {(cause, effect) for cause, effect in model.graph.edges})
+        return found
 
 
 def _in_domain(task: Task, model: StructuralModel, name: str, truth: Simulator, rng: Rng) -> dict[str, float]:
@@ -33,7 +50,7 @@ def _in_domain(task: Task, model: StructuralModel, name: str, truth: Simulator, 
 
     see = Translation(truth.schema.observations, model.schema.observations, f"the task {task.name}")
     do = Translation(model.schema.actions, truth.schema.actions, "the model")
-    known = embedding_of(model, name, translate(fresh(), model.schema, f"the task {task.name}"))
+    known = model.embedding_of(name, translate(fresh(), model.schema, f"the task {task.name}"))
     if task.edges is None:  # a user's environment cannot be put in a state, nor made to replay its noise
         rows = Transitions.of(translate(fresh(), model.schema, f"the task {task.name}"))
         predicted = model.dynamics.predict(rows.state, rows.action, np.tile(known, (len(rows), 1)))

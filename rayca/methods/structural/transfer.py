@@ -8,59 +8,38 @@ import numpy as np
 
 from rayca.core.types import Array, Episodes, stream
 from rayca.errors import InputError
-from rayca.methods.structural.method import cautions
+from rayca.methods.structural import control
+from rayca.methods.structural.augment import structural
+from rayca.methods.structural.findings import model_findings
+from rayca.methods.structural.settings import StructuralSettings
 from rayca.models.structural.domain_filter import DomainFilter
 from rayca.models.structural.model import StructuralModel
 from rayca.models.structural.transitions import Transitions, first_observations
-from rayca.policies.greedy import standardised, survey
+from rayca.policies.greedy import Greedy, Standardised, standardised, survey
 from rayca.policies.policy import Policy
+from rayca.protocols.findings import WarmStart
+from rayca.protocols.method import Context, Solution
 from rayca.tasks.task import Task
-from rayca.training import learn as train
 from rayca.training.worlds import Translated, task_world
-from rayca.workflows.config import FitConfig
-from rayca.workflows.fit import describe
-from rayca.workflows.fitted import Fit, structural_model
 
 _MIN_TRANSITIONS = 10
 _WARM_STEPS = 40_000
 
 
-def continued(fitted: Fit, changes: FitConfig) -> FitConfig:
-    """Return the fit's own config, under the changes."""
-    stored = {key: value for key, value in fitted.config.items() if key in FitConfig.model_fields}
-    return FitConfig.model_validate(stored | {"learner_steps": None} | changes.model_dump(exclude_unset=True))
-
-
-def few_shot(fitted: Fit, episodes: Episodes, changes: FitConfig, seed: int) -> Fit:
+def few_shot(source: Solution, episodes: Episodes, settings: StructuralSettings, context: Context) -> Solution:
     """Refit the embedding alone to a new domain's episodes, and train the policy in the model at that embedding."""
-    source, config, rng = structural_model(fitted), continued(fitted, changes), stream(seed, "transfer")
-    model = _moved(source, episodes, seed)
-    errors = model.errors(Transitions.of(episodes).complete())
-    summary = {
-        **fitted.summary,
-        "heldout_error": errors,
-        "data": describe(episodes),
-        "embedding": model.dynamics.embeddings[0].tolist(),
-    }
-    notes, policy = [*episodes.warnings, *cautions(episodes, model, errors)], None
-    notes.append("The errors are those on the new site's file, to which only the embedding was fitted.")
-    if fitted.policy:
-        world = train.learning_world(
-            model, episodes, config.model_copy(update={"horizon": config.horizon or 2 * source.horizon})
-        )
-        known = DomainFilter(
-            model.schema, model.dynamics, model.dynamics.embeddings[0], 1e15 * np.eye(len(summary["embedding"]))
-        )
-        world = replace(world, filter=known)
-        features, rewards = survey(world, rng)
-        world = standardised(world, features)
-        rule = train.teach(config.learner or "dqn", train.lesson_in(world, config, rewards), rng).best
-        policy = Policy(world.filter, rule, model.horizon)
-        summary |= train.imagine(model, policy, seed)
-        notes += summary["warnings"]
-    return Fit(
-        model, policy, summary | {"warnings": notes}, {**config.model_dump(), "seed": seed}, episodes.fingerprint()
-    )
+    model = _moved(structural(source.model), episodes, context.seed)
+    embedding = model.dynamics.embeddings[0]
+    findings = model_findings(model, episodes, model.errors(Transitions.of(episodes).complete()))
+    note = "The errors are those on the new site's file, to which only the embedding was fitted."
+    findings = findings.but(embedding=embedding.tolist(), warnings=(*findings.warnings, note))
+    if context.learner is None or model.schema.reward is None:
+        return Solution(model, None, findings)
+    world = control.learning_world(model, episodes, settings, settings.horizon or 2 * model.horizon)
+    known = DomainFilter(model.schema, model.dynamics, embedding, 1e15 * np.eye(len(embedding)))
+    policy, trained = context.learner.learn(replace(world, filter=known), stream(context.seed, "transfer"))
+    policy, curves = replace(policy, horizon=model.horizon), {"in the model": trained.curve} if trained.curve else None
+    return Solution(model, policy, control.judged(findings, model, policy, settings, context.seed).but(curves=curves))
 
 
 def _moved(model: StructuralModel, episodes: Episodes, seed: int) -> StructuralModel:
@@ -93,30 +72,43 @@ def _widened(bulk: Array, observations: Array) -> Array:
     return np.array([np.minimum(bulk[0], low), np.maximum(bulk[1], high)])
 
 
-def warm_start(fitted: Fit, task: Task, domain: str | None, changes: FitConfig, seed: int) -> Fit:
+def warm_start(
+    source: Solution, task: Task, domain: str | None, settings: StructuralSettings, context: Context
+) -> Solution:
     """Go on training in the true task and, for comparison, train there from scratch with as many steps."""
-    model, config = structural_model(fitted), continued(fitted, changes)
-    history, rule = train.dqn_rule(fitted.policy, config)
+    model, learner, seed = structural(source.model), context.learner, context.seed
+    history, rule = (source.policy.filter, source.policy.rule) if source.policy else (None, None)
+    if not (learner and learner.name == "dqn" and isinstance(history, Standardised) and isinstance(rule, Greedy)):
+        raise InputError("only a policy of our own DQN can be trained further.\nFit again with learner=dqn.")
     true = task_world(task, domain)
     simulator = Translated(true.simulator, model.schema, task.name)
     world = replace(
-        true, simulator=simulator, filter=history, choices=rule.choices, horizon=changes.horizon or true.horizon
+        true, simulator=simulator, filter=history, choices=rule.choices, horizon=settings.horizon or true.horizon
     )
     features, rewards = survey(replace(world, filter=history.inner), stream(seed, "survey"))
-    lesson = replace(train.lesson_in(world, config, rewards), real=True, steps=config.learner_steps or _WARM_STEPS)
-    warm = train.teach("dqn", replace(lesson, start=rule), stream(seed, "transfer"))
+    problem = replace(learner.problem(world, rewards), real=True, steps=_WARM_STEPS)
     fresh = standardised(replace(world, filter=history.inner), features)
-    scratch = train.teach("dqn", replace(lesson, world=fresh), stream(seed, "transfer"))
-    scores = [score for _, score in scratch.curve]
-    goal = max(scores) - 0.02 * (max(scores) - min(scores))
-    curves = {"warm start": warm.curve, "from scratch": scratch.curve}
-    report = {
-        "curves": {name: [list(point) for point in curve] for name, curve in curves.items()},
-        "goal": goal,
-        "steps_to_goal": {name: train.steps_to_reach(curve, goal) for name, curve in curves.items()},
-        "return": max(score for _, score in warm.curve),
-    }
-    policy = Policy(history, warm.best, world.horizon)
-    return replace(
-        fitted, policy=policy, summary=fitted.summary | train.imagine(model, policy, seed) | {"warm_start": report}
+    warm, scratch = (
+        learner.train(each, stream(seed, "transfer")).after(len(rewards))
+        for each in (replace(problem, start=rule), replace(problem, world=fresh))
     )
+    both = {"warm start": warm, "from scratch": scratch}
+    report = WarmStart(
+        curves={name: each.curve for name, each in both.items()},
+        goal=scratch.goal,
+        return_=max(score for _, score in warm.curve),
+        steps_to_goal={name: each.steps_to(scratch.goal, with_scoring=True) for name, each in both.items()},
+        training_steps_to_goal={name: each.steps_to(scratch.goal, with_scoring=False) for name, each in both.items()},
+        real_steps={name: each.steps for name, each in both.items()},
+    )
+    policy = Policy(history, warm.rule, world.horizon)
+    findings = control.judged(source.findings, model, policy, settings, seed).but(
+        warm_start=report, curves=report.curves
+    )
+    row = {
+        "target_samples": warm.steps,
+        "scratch_samples": scratch.steps,
+        "training_samples_to_goal": warm.steps_to(scratch.goal, with_scoring=False),
+        "scratch_training_samples_to_goal": scratch.steps_to(scratch.goal, with_scoring=False),
+    }
+    return Solution(model, policy, findings, row)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 import torch
+from threadpoolctl import threadpool_limits
 from torch import Tensor
 
 from rayca.core.types import Array, Rng
@@ -19,6 +20,7 @@ _SLOW_AFTER, _STOP_AFTER = 10, 20  # epochs without improvement
 LogTables = tuple[Tensor, Tensor, Tensor, Tensor]
 
 
+@threadpool_limits.wrap(1)  # the tables are too small to share, and one thread rounds alike on any machine
 def fit_adam(corpus: Corpus, horizon: int, states: int, updates: int | None, device: str, rng: Rng) -> Pomdp:
     """Half of a minibatch comes from each regime, weighted to its true size."""
     backend, alphabet = Backend(device, rng), corpus.alphabet

@@ -6,12 +6,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from rayca.core.types import Array, Column, Rng, Schema, Step
+from rayca.core.types import Array, Column, Episodes, Rng, Schema, Step
 from rayca.errors import InputError, choices, quoted
+from rayca.models.structural.domain_filter import DomainFilter
 from rayca.models.structural.dynamics import Dynamics
 from rayca.models.structural.graph import Graph
 from rayca.models.structural.outcomes import Outcomes
 from rayca.models.structural.transitions import Inputs, Transitions
+from rayca.simulation.world import ACTION_GRID, Choices, World
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +31,11 @@ class StructuralModel:
     reach: float = (
         0.0  # how far past the fitted domains episodes are drawn, as a share of their distance from the centre
     )
+
+    def world(self, action_grid: int = ACTION_GRID) -> World:
+        """A learner sees the measurements, and an estimate of the domain's embedding."""
+        choices = Choices.on_grid(self.schema, self.action_range, action_grid)
+        return World(self, DomainFilter.unknowing(self.schema, self.dynamics), choices, self.horizon)
 
     def reset(self, count: int, rng: Rng) -> tuple[Array, Array]:
         picked = rng.integers(len(self.starts), size=count)
@@ -62,6 +69,25 @@ class StructuralModel:
             column.name: {"model": float(ours[at]), "nothing_changes": float(still[at])}
             for at, column in enumerate(self.schema.observations)
         }
+
+    def embeddings_of(self, episodes: Episodes) -> Array:
+        """Return an embedding for each of the episodes' domains."""
+        labels = episodes.schema.domain.labels or () if episodes.schema.domain else ("",)
+        return np.array(
+            [self.embedding_of(each, episodes.select(episodes.domains == at)) for at, each in enumerate(labels)]
+        )
+
+    def embedding_of(self, label: object, episodes: Episodes) -> Array:
+        """Return a fitted domain's embedding, or else the one that the episodes point to."""
+        index = int(self.schema.domain.encode(label)) if self.schema.domain else 0
+        if index >= 0:
+            return self.dynamics.embeddings[index]
+        rows = Transitions.of(episodes).complete()
+        return self.dynamics.embed(rows.state, rows.action, rows.following)
+
+    def predictions(self, episodes: Episodes) -> Array:
+        embedding = self.embeddings_of(episodes)[episodes.domains[episodes.episode_of_step]]
+        return self.dynamics.predict(episodes.observations[episodes.row_of_step], episodes.actions, embedding)
 
     def domain_index(self, label: object) -> int:
         column = self.schema.domain or Column("domain", ())

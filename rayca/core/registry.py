@@ -1,0 +1,157 @@
+"""Every built-in part by name, and the way to other people's. A part is imported when it is first used."""
+
+from __future__ import annotations
+
+import dataclasses
+import importlib
+from collections.abc import Mapping
+from functools import cached_property
+from importlib.metadata import entry_points
+from typing import Any, TypeVar
+
+from rayca.core.importing import import_module, import_object, source_hash
+from rayca.errors import InputError, choices, quoted
+
+Stored = TypeVar("Stored", bound=type)
+
+
+class Registry:
+    """Looks a name up among the built-ins, then among the entry points `rayca.KINDs`, then as `module:object`.
+
+    There is no `register`: a run carries names alone, and each Ray worker must find the same part by them.
+    """
+
+    def __init__(self, kind: str, built_in: Mapping[str, str], others: str = "") -> None:
+        self.kind, self.built_in, self.others = kind, built_in, others
+
+    @cached_property
+    def installed(self) -> dict[str, str]:
+        points = entry_points(group=f"rayca.{self.kind}s")
+        return {each.name: f"{each.module}:{each.attr}" for each in points if each.name not in self.built_in}
+
+    def target(self, name: str) -> str:
+        if target := self.built_in.get(name) or self.installed.get(name) or (":" in name and name):
+            return target
+        raise InputError(
+            f"there is no {self.kind} {quoted(name)}.\n{choices(name, [*self.built_in, *self.installed])} "
+            f"A {self.kind} can also be {self.others}module:object."
+        )
+
+    def load(self, name: str) -> Any:
+        return import_object(self.target(name), self.kind)
+
+    def source(self, name: str) -> str | None:
+        """Return a hash of a plug-in's module, or None for a built-in."""
+        return None if name in self.built_in else source_hash(import_module(self.target(name), self.kind))
+
+
+# A report tests the first method that it has against the others. Plug-ins come before these.
+METHODS = Registry(
+    "method",
+    {
+        "acamda-flow": "rayca.methods.structural.method:ACAMDA_FLOW",
+        "acamda": "rayca.methods.structural.method:ACAMDA",
+        "augmented": "rayca.methods.latent.method:AUGMENTED",
+        "no-obs": "rayca.methods.latent.method:NO_OBS",
+        "naive": "rayca.methods.latent.method:NAIVE",
+        "add-bfl": "rayca.methods.structural.method:ADD_BFL",
+        "add-causal": "rayca.methods.structural.method:ADD_CAUSAL",
+        "bicogan": "rayca.methods.structural.method:BICOGAN",
+        "cogan": "rayca.methods.structural.method:COGAN",
+        "d-mlp": "rayca.methods.structural.method:D_MLP",
+        "p-mlp": "rayca.methods.structural.method:P_MLP",
+        "v-dqn": "rayca.methods.reference:InTrueTask",
+    },
+)
+DEFAULT_METHODS = ("acamda-flow", "augmented")  # the first that suits the data is taken
+TRIAL_ALONE = "no-obs"  # the baseline by which a report counts the trial episodes that a log saves
+
+LEARNERS = Registry(
+    "learner",
+    {
+        "planner": "rayca.methods.latent.planner:Planner",
+        "dqn": "rayca.training.learners:Dqn",
+        "dreamer": "rayca.training.learners:Dreamer",
+        "rllib-ppo": "rayca.distributed.learners:Ppo",
+        "rllib-dqn": "rayca.distributed.learners:Dqn",
+    },
+    others='"none", or ',
+)
+
+# Every run is scored by all of these. Each gives nothing where it does not apply.
+METRICS = Registry(
+    "metric",
+    {
+        "return": "rayca.metrics.returns:Return",
+        "divergence": "rayca.methods.latent.metrics:Divergence",
+        "effect": "rayca.metrics.effect:EffectError",
+        "mechanisms": "rayca.methods.structural.metrics:Mechanisms",
+        "heldout": "rayca.metrics.heldout:HeldOut",
+        "visits": "rayca.metrics.returns:Visits",
+    },
+)
+
+TASKS = Registry(
+    "task",
+    {
+        "door": "rayca.tasks.door:door",
+        "tiger": "rayca.tasks.tiger:tiger",
+        "gridworld": "rayca.tasks.gridworld:gridworld",
+        "var": "rayca.tasks.var:plain",
+        "var-scaled": "rayca.tasks.var:scaled",
+        "cartpole-noisy-sd": "rayca.tasks.cartpole:noisy_sd",
+        "cartpole-windy-sd": "rayca.tasks.cartpole:windy_sd",
+        "cartpole-noisy-hd": "rayca.tasks.cartpole:noisy_hd",
+        "cartpole-windy-hd": "rayca.tasks.cartpole:windy_hd",
+        "inventory": "rayca.tasks.inventory:inventory",
+    },
+    others="a .pomdp file, a Gymnasium id such as CartPole-v1, or ",
+)
+
+# The names of these classes and of their fields are the stored format: see docs/formats.md.
+_STORED_BY_MODULE = {
+    "core.types": "Column Schema",
+    "simulation.world": "Choices Observed",
+    "neural.network": "Network",
+    "policies.policy": "Policy",
+    "policies.greedy": "Greedy Standardised",
+    "policies.point_based": "AlphaVectors",
+    "tabular.alphabet": "Alphabet Levels",
+    "tabular.pomdp": "Pomdp",
+    "models.structural.domain_filter": "DomainFilter",
+    "models.structural.dynamics": "Dynamics",
+    "models.structural.graph": "Graph",
+    "models.structural.mechanisms": "Adversarial LocationScale",
+    "models.structural.model": "StructuralModel",
+    "models.structural.outcomes": "Outcomes",
+    "models.structural.transitions": "Inputs",
+}
+_STORED = {name: f"rayca.{module}" for module, names in _STORED_BY_MODULE.items() for name in names.split()}
+_marked: dict[str, type] = {}
+
+
+def storable(kind: Stored) -> Stored:
+    """Let a plug-in's dataclass be saved and opened. It may hold arrays, plain values, tuples and other such."""
+    if not dataclasses.is_dataclass(kind):
+        raise InputError(f"{quoted(kind.__name__)} is not a dataclass.\nPut @storable above @dataclass.")
+    _marked[f"{kind.__module__}:{kind.__qualname__}"] = kind
+    return kind
+
+
+def stored_name(kind: type) -> str:
+    if _STORED.get(kind.__name__) == kind.__module__:
+        return kind.__name__
+    if (name := f"{kind.__module__}:{kind.__qualname__}") not in _marked:
+        raise InputError(f"a {quoted(kind.__qualname__)} cannot be stored.\nMark it with rayca.plugins.storable.")
+    return name
+
+
+def stored_type(name: str) -> type | None:
+    """Return a class that a file may name. No module is imported on a file's word, so opening one runs no code."""
+    if name in _STORED:
+        return getattr(importlib.import_module(_STORED[name]), name)
+    if name not in _marked:
+        for registry in (METHODS, LEARNERS):
+            for target in registry.installed.values():
+                import_module(target, registry.kind)
+    return _marked.get(name)

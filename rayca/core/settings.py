@@ -1,0 +1,86 @@
+"""Typed settings. Each part declares its own keys, and users give them all in one flat list."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from rayca.errors import InputError, choices, printable, quoted
+
+MAX_EPISODES = 10_000_000
+MAX_STEPS = 100_000_000
+MAX_HORIZON = 100_000
+_RANGES = {
+    "seed": (0, 2**63 - 1),
+    "episodes": (1, MAX_EPISODES),
+    "steps": (1, MAX_STEPS),
+    "horizon": (1, MAX_HORIZON),
+    "num_envs": (1, 1_000_000),
+    "workers": (1, 1024),
+    "beliefs": (1, 5000),
+    "lags": (1, 100),
+    "stride": (1, 10_000),
+}
+
+Validated = TypeVar("Validated", bound=BaseModel)
+
+
+@dataclass(frozen=True)
+class Searchable:
+    """Marks a key that held-out data can choose, as in `ridge: Annotated[float, Searchable()] = 1.0`."""
+
+
+class Settings(BaseModel):
+    """The keys of one part. Each is a number, a text or a flag, and None leaves it to the preset or the data."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class MethodSettings(Settings):
+    """The keys that every method has. A method's own settings extend these."""
+
+    method: str | None = None
+    learner: str | None = None
+    horizon: int | None = Field(default=None, ge=1, le=MAX_HORIZON)
+    discount: float | None = Field(default=None, gt=0, le=1)
+    device: str = "auto"
+    sample_rows: int = Field(default=1_000_000, ge=100)
+
+
+class LearnerSettings(Settings):
+    """The keys of a learner that takes steps."""
+
+    learner_steps: int | None = Field(default=None, ge=1, le=MAX_STEPS)
+
+
+def validated(kind: type[Validated], values: Mapping[str, Any], where: str) -> Validated:
+    """Build settings, or explain the first mistake in them."""
+    try:
+        return kind.model_validate(dict(values))
+    except ValidationError as error:
+        first = error.errors()[0]
+        if not first["loc"]:
+            raise InputError(f"{where}: the keys do not go together.\n{printable(first['msg'])}.") from None
+        key = str(first["loc"][0])
+        if first["type"] == "extra_forbidden":
+            inner = str(first["loc"][-1])
+            known = kind.model_fields if inner == key else ()
+            cure = choices(inner, known) if known else f"Remove it from {quoted(key)}."
+            raise InputError(f"{where}: there is no key {quoted(inner)}.\n{cure}") from None
+        raise InputError(
+            f"{where}, key {quoted(key)}: {quoted(first['input'])} will not do.\n{printable(first['msg'])}."
+        ) from None
+
+
+def check_ranges(**arguments: int | None) -> None:
+    """Check the whole numbers that commands take beside their settings."""
+    for name, value in arguments.items():
+        low, high = _RANGES[name]
+        if value is not None and not (isinstance(value, Integral) and low <= value <= high):
+            raise InputError(
+                f"--{name}: {quoted(value)} is out of range.\nGive a whole number from {low:,} to {high:,}."
+            )

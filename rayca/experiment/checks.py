@@ -1,0 +1,69 @@
+"""Refusing a run that is bound to fail, before any run starts."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+
+from rayca.errors import InputError
+from rayca.experiment.data import Files, collected, data_of
+from rayca.experiment.run import RunSettings
+from rayca.protocols.method import Transferable
+from rayca.tasks import make_task
+from rayca.workflows.collect import collect
+from rayca.workflows.config import Config
+from rayca.workflows.fit import default_method
+
+_SAMPLE = 64
+
+
+def with_method(config: Config, files: Files | None) -> Config:
+    if config["method"] is not None:
+        return config
+    return config.but(method=default_method(files.episodes) if files else _default_in(config["task"]))
+
+
+@lru_cache
+def _default_in(task: str) -> str:
+    return default_method(collect(make_task(task), episodes=_SAMPLE))
+
+
+def check(config: Config, files: Files | None) -> None:
+    run, method = config.of(RunSettings), config.method
+    if run.transfer and (files or not isinstance(method, Transferable) or not run.domain):
+        raise InputError("transfer takes a structural fit to a domain of a task.\nSet task, method and domain.")
+    if files:
+        if run.expert or run.episode_steps or run.steps or run.domain:
+            raise InputError(
+                "expert, steps, episode_steps and domain belong to a task.\nRemove them from a sweep over files."
+            )
+        method.check(data_of(run, files, None).training, config.settings)
+        return
+    if run.preference:
+        raise InputError("preference names a column of a file.\nRemove it from a sweep over a task.")
+    task = make_task(run.task or "")
+    task.in_domains(run.domain)
+    if run.expert:
+        task.expert(run.expert)
+    elif run.log_episodes:
+        raise InputError(f"a log needs an expert.\nSet expert to one of: {', '.join(task.experts) or 'none here'}.")
+    if method.needs_task:
+        return
+    if run.steps and run.trial_episodes:
+        raise InputError("steps and trial_episodes both give the size of the trial.\nKeep one.")
+    if not (task.steps or run.steps or run.trial_episodes or run.log_episodes):
+        raise InputError(
+            f"{config['method']} would have no episodes.\nSet trial_episodes or steps, and log_episodes for a log."
+        )
+    try:
+        method.check(collected(run, config["horizon"], _SAMPLE), config.settings)
+    except InputError:  # perhaps only because the sample is small
+        method.check(collected(run, config["horizon"]), config.settings)
+
+
+def keys_in_use(config: Config, files: Files | None, searching: bool) -> set[str]:
+    """Return the keys that bear on a run's result."""
+    idle = {"sample_rows", *["target_steps"] * (config["transfer"] != "few-shot")}
+    idle |= {"test_episodes"} if files else set() if searching else {"holdout"}
+    if config.method.needs_task:
+        idle |= {"expert", "log_episodes", "trial_episodes", "steps", "episode_steps"}
+    return (config.used | RunSettings.model_fields.keys()) - idle

@@ -1,0 +1,57 @@
+"""What a user should know about how the latent model takes their data."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from rayca.core.types import Episodes
+from rayca.errors import quoted
+from rayca.methods.latent.settings import LatentSettings
+from rayca.tabular.alphabet import Alphabet
+
+
+def is_one_decision(episodes: Episodes, settings: LatentSettings) -> bool:
+    return bool(episodes.lengths.max() == (settings.horizon or 1) == 1)
+
+
+def assumptions(horizon: int) -> tuple[str, ...]:
+    return (
+        "The log, the trial and the place where the policy will be used are one system, with the same kind of cases.",
+        "In the trial, actions were chosen by chance, or from the recorded columns alone.",
+        "No outcome is better or worse than the most extreme one in the data.",
+        *["A few dozen hidden situations at most describe the system, and its rules do not change over time."]
+        * (horizon > 1),
+    )
+
+
+def warnings_for(episodes: Episodes, alphabet: Alphabet, settings: LatentSettings) -> list[str]:
+    schema, notes = episodes.schema, []
+    names = [*(column.name for column in schema.observations), schema.reward]
+    for name, levels in zip(names, alphabet.channels, strict=False):
+        if levels.binned:
+            notes.append(f"{quoted(name)} has many values, and was put in {len(levels)} bins, each worth its mean.")
+    notes += [
+        f"{quoted(column.name)} is continuous; the policy chooses among {len(np.unique(values))} of its values."
+        for column, values in zip(schema.actions, alphabet.actions.T, strict=True)
+        if column.labels is None
+    ]
+    tried = np.unique(alphabet.action_indices(episodes.actions[~episodes.confounded[episodes.episode_of_step]]))
+    if not len(tried):
+        notes.append(
+            "There is no trial. A confounded log alone gives bounds, and cannot say which action is better. They take "
+            f"every reward to lie between {alphabet.reward.values[0]:.4g} and {alphabet.reward.values[-1]:.4g}, as the "
+            "log's do."
+        )
+    elif untried := [quoted(name) for at, name in enumerate(alphabet.action_names) if at not in tried]:
+        notes.append(f"The trial never takes {', '.join(untried[:5])}, so the data do not settle what it does.")
+    if len(alphabet.reward) == 1:
+        notes.append("Every reward is the same, so the intervals allow for no other.")
+    if np.ptp(episodes.lengths) and not alphabet.terminates:
+        notes.append("Episodes differ in length and none is marked --terminated, so all count as cut off.")
+    if (settings.horizon or 0) > episodes.lengths.max():
+        notes.append(f"The horizon is longer than any episode ({episodes.lengths.max()}); the values are extrapolated.")
+    if not settings.preset and is_one_decision(episodes, settings) and (settings.states or settings.updates):
+        notes.append("One decision has an exact answer, so states and updates change nothing without preset=single.")
+    if schema.domain and len(schema.domain.labels or ()) > 1:
+        notes.append(f"The latent model pools the domains of {quoted(schema.domain.name)}; add it to --obs to use it.")
+    return notes

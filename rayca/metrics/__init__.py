@@ -1,0 +1,1 @@
+"""Scores that apply to any family. A family keeps its own beside its method."""

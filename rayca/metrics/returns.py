@@ -1,0 +1,100 @@
+"""Playing a policy in the true task."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+
+import numpy as np
+
+from rayca.core.types import Array, Behaviour, Episodes, Rng, stream
+from rayca.data.translate import Translation
+from rayca.errors import InputError, quoted
+from rayca.policies.policy import Actor, Policy
+from rayca.protocols.method import Row
+from rayca.protocols.metric import Case, Metric, MetricInfo
+from rayca.simulation.rollout import rollout
+from rayca.tabular.pomdp import Pomdp
+from rayca.tasks.task import Task
+
+_VISITING_EPISODES = 500
+COVERED = MetricInfo("Coverage", "how often the stated 90% interval holds the truth", True)
+
+
+class Return(Metric):
+    columns = {
+        "return": MetricInfo("Return", "measured in the true task", True),
+        "return_se": MetricInfo("Standard error of the return"),
+        "success": MetricInfo("Share of successes", "measured in the true task", True),
+        "covered": COVERED,
+    }
+
+    def __call__(self, case: Case) -> Row:
+        task, policy, promise = case.task, case.solution.policy, case.solution.findings.policy
+        if task is None or policy is None:
+            return {}
+        truth = task.simulator
+        if isinstance(truth, Pomdp) and (case.horizon or truth.horizon) == 1 and not truth.schema.observations:
+            action = acting_in(task, policy, 1)(
+                np.zeros(1), np.zeros((1, 0)), np.zeros(1), stream(case.seed, "evaluate")
+            )
+            found = {"return": truth.reward[truth.alphabet.action_indices(action)[0]] @ truth.initial, "return_se": 0.0}
+        else:
+            returns = np.concatenate([episodes.returns for episodes in played(case)])
+            found = {"return": returns.mean(), "return_se": returns.std(ddof=1) / np.sqrt(len(returns))}
+            found |= {} if task.success is None else {"success": (returns >= task.success).mean()}
+        # A promise is about the domains that the data came from.
+        if promise and promise.limits and case.simulators.keys() == task.in_domains(None).keys():
+            found["covered"] = float(promise.limits[0] <= found["return"] <= promise.limits[1])
+        return found
+
+
+class Visits(Metric):
+    """How often the policy meets each label, in a tabular task whose one observation has more than two."""
+
+    columns = {"observed": MetricInfo("Share of each observation, as JSON", text=True)}
+
+    def __call__(self, case: Case) -> Row:
+        task, policy = case.task, case.solution.policy
+        if task is None or policy is None or not isinstance(task.simulator, Pomdp):
+            return {}
+        columns, horizon = task.simulator.schema.observations, case.horizon or task.simulator.horizon
+        if len(columns) != 1 or len(labels := columns[0].labels or ()) <= 2:
+            return {}
+        behaviour, rng = acting_in(task, policy, horizon), stream(case.seed, "visit")
+        seen = rollout(task.simulator, behaviour, _VISITING_EPISODES, rng, horizon).observations[:, 0]
+        counts = np.bincount(seen.astype(int), minlength=len(labels))
+        shares = {str(label): round(n / counts.sum(), 4) for label, n in zip(labels, counts, strict=True) if n}
+        return {"observed": json.dumps(shares)}
+
+
+def played(case: Case) -> Iterator[Episodes]:
+    """Yield, block by block, the episodes behind `return`: the policy's, split evenly over the case's domains."""
+    task, policy = case.task, case.solution.policy
+    if task is None or policy is None:
+        return
+    horizon, each = case.horizon or task.simulator.horizon, -(-case.episodes // len(case.simulators))
+    for name, simulator in case.simulators.items():
+        for block, size in enumerate(np.diff([*range(0, each, 4 * task.block), each])):
+            rng = stream(case.seed, "evaluate" + name, block)
+            yield rollout(simulator, acting_in(task, policy, horizon), size, rng, horizon)
+
+
+def acting_in(task: Task, policy: Policy, horizon: int) -> Behaviour:
+    """Return the policy as a behaviour for one batch of the task's episodes, matched by names and labels."""
+    schema = task.simulator.schema
+    see = Translation(schema.observations, policy.schema.observations, f"the task {task.name}")
+    do = Translation(policy.schema.actions, schema.actions, "the policy")
+    for column in policy.schema.actions:
+        known = next((each for each in schema.actions if each.name.casefold() == column.name.casefold()), column)
+        if foreign := [label for label in column.labels or () if known.labels and known.encode(label) < 0]:
+            raise InputError(
+                f"the policy can take the action {quoted(foreign[0])}, which {task.name} does not have.\n"
+                "Evaluate it in the task that its data came from."
+            )
+    actor = Actor(policy, horizon)
+
+    def act(state: Array, observation: Array, reward: Array, rng: Rng) -> Array:
+        return do(actor.act(see(observation), reward))
+
+    return act

@@ -1,0 +1,58 @@
+"""All that a plug-in imports: see docs/plugins.md."""
+
+from rayca.core.registry import storable
+from rayca.core.settings import LearnerSettings, MethodSettings, Searchable, Settings
+from rayca.core.types import Array, Column, Episodes, Filter, Rng, Schema, Simulator, Step, stream
+from rayca.metrics.returns import played
+from rayca.policies.greedy import play
+from rayca.policies.learning import Checkpoints, LearningProblem, Trained
+from rayca.policies.policy import Policy, Rule, imagined_return
+from rayca.protocols.findings import Findings, Value
+from rayca.protocols.learner import Learner
+from rayca.protocols.method import Context, Method, Solution
+from rayca.protocols.metric import Case, Metric, MetricInfo
+from rayca.protocols.model import Model
+from rayca.simulation.world import Choices, Observed, World
+from rayca.tasks.external import gymnasium_task
+from rayca.tasks.task import Task, simulator_task
+
+__all__ = [
+    "Array",
+    "Case",
+    "Checkpoints",
+    "Choices",
+    "Column",
+    "Context",
+    "Episodes",
+    "Filter",
+    "Findings",
+    "Learner",
+    "LearnerSettings",
+    "LearningProblem",
+    "Method",
+    "MethodSettings",
+    "Metric",
+    "MetricInfo",
+    "Model",
+    "Observed",
+    "Policy",
+    "Rng",
+    "Rule",
+    "Schema",
+    "Searchable",
+    "Settings",
+    "Simulator",
+    "Solution",
+    "Step",
+    "Task",
+    "Trained",
+    "Value",
+    "World",
+    "gymnasium_task",
+    "imagined_return",
+    "play",
+    "played",
+    "simulator_task",
+    "storable",
+    "stream",
+]

@@ -1,0 +1,138 @@
+"""What a fit found. Each field is a key of `fit --json`, and the terminal and the page show those that are set."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, JsonValue
+
+Curve = tuple[tuple[int, float], ...]
+"""A learner's return, against the steps that it had trained for."""
+Verdict = Literal["recommend", "undecided", "mismatch"]
+
+
+class Part(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    def but(self, **changes: Any) -> Self:
+        """Return a copy with some fields changed, and checked."""
+        return type(self)(**dict(self) | changes)
+
+
+class Value(Part):
+    """A total reward over the horizon and, if the method gives one, its interval."""
+
+    estimate: float
+    low: float | None = None
+    high: float | None = None
+    rests_on: str | None = None
+
+    @property
+    def limits(self) -> tuple[float, float] | None:
+        return None if self.low is None or self.high is None else (self.low, self.high)
+
+    def stretched(self, low: float, high: float) -> Self:
+        """Return the value with an interval that holds this one too."""
+        own = self.limits or (self.estimate, self.estimate)
+        return self.but(low=min(own[0], low), high=max(own[1], high))
+
+
+class Effect(Value):
+    """The value of always taking `action`, minus that of always taking `versus`."""
+
+    action: str
+    versus: str
+
+
+class Bounds(Part):
+    low: float
+    high: float
+
+
+class Edge(Part):
+    cause: str
+    effect: str
+    strength: float
+    stability: float
+
+
+class Errors(Part):
+    """A measurement's root-mean-square error one step ahead."""
+
+    model: float
+    nothing_changes: float
+
+
+class TableRow(Part):
+    when: str
+    action: str
+
+
+class DataRead(Part):
+    log_episodes: int
+    trial_episodes: int
+    steps: int
+    observations: dict[str, str]
+    actions: dict[str, str]
+    reward: str | None
+
+
+class WarmStart(Part):
+    """Training in the true task, from a fit's policy and from scratch. Each dict has a value for both."""
+
+    model_config = ConfigDict(alias_generator=lambda name: name.removesuffix("_"), validate_by_name=True)
+
+    curves: dict[str, Curve]
+    goal: float
+    return_: float  # of the warm start's best checkpoint
+    steps_to_goal: dict[str, int | None]  # every real step until a checkpoint had scored the goal
+    training_steps_to_goal: dict[str, int | None] | None = None  # less those that only scored checkpoints
+    real_steps: dict[str, int] | None = None  # every real step to the end
+
+
+class Estimates(Part):
+    meaning: str | None = None  # how the method takes the data, in a few words
+    policy: Value | None = None
+    actions: dict[str, Value] | None = None
+    effects: tuple[Effect, ...] | None = None
+
+
+class Findings(Estimates):
+    """A method sets what it knows. `method`, `baselines`, `horizon` and `data` are filled in for it."""
+
+    method: str = ""
+    verdict: Verdict | None = None
+    chance_best: float | None = None
+    more_trial_episodes: int | None = None
+    mismatches: tuple[str, ...] | None = None
+    verdict_of_trial: Verdict | None = None
+    chosen: dict[str, JsonValue] | None = None  # what was chosen from the data
+    baselines: dict[str, Estimates] | None = None
+    bounds: dict[str, Bounds] | None = None
+    policy_table: tuple[TableRow, ...] | None = None
+    edges: tuple[tuple[str, str], ...] | None = None
+    edge_details: tuple[Edge, ...] | None = None
+    heldout_error: dict[str, Errors] | None = None
+    random_return: float | None = None
+    embedding: tuple[float, ...] | None = None
+    warm_start: WarmStart | None = None
+    curves: dict[str, Curve] | None = None
+    source: str | None = None  # where the values come from, in a sentence
+    assumptions: tuple[str, ...] | None = None
+    horizon: int | None = None
+    data: DataRead | None = None
+    extra: dict[str, JsonValue] | None = None  # a plug-in's own
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def estimates(self) -> Estimates:
+        return Estimates(**{name: getattr(self, name) for name in Estimates.model_fields})
+
+    def to_json(self) -> dict[str, Any]:
+        found = self.model_dump(mode="json", exclude_defaults=True, by_alias=True)
+        return {"method": self.method, **found, "warnings": list(self.warnings)}
+
+    @classmethod
+    def from_json(cls, summary: Mapping[str, Any]) -> Findings:
+        return cls.model_validate(summary, extra="ignore")

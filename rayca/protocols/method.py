@@ -1,0 +1,115 @@
+"""What turns episodes into a model, a policy and findings."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, runtime_checkable
+
+from rayca.core.settings import MethodSettings
+from rayca.core.types import Episodes, Report
+from rayca.protocols.findings import Findings
+
+if TYPE_CHECKING:  # a stored fit opens without the reader and the tasks
+    from rayca.data.folder import Folder
+    from rayca.policies.policy import Policy
+    from rayca.protocols.learner import BoundLearner
+    from rayca.protocols.model import Model
+    from rayca.tasks.task import Task
+
+Kept = TypeVar("Kept")
+Row = Mapping[str, float | str | None]
+"""Values for columns of a sweep's results."""
+
+
+class Recent:
+    """A cache of the last few results. A key says what matters about the arguments, and not what they are."""
+
+    def __init__(self, size: int = 32) -> None:
+        self.size, self._values = size, dict[Hashable, Any]()
+
+    def __call__(self, key: Hashable, compute: Callable[[], Kept]) -> Kept:
+        found = self._values[key] = self._values.pop(key) if key in self._values else compute()
+        if len(self._values) > self.size:
+            del self._values[next(iter(self._values))]
+        return found
+
+
+@dataclass(frozen=True)
+class Context:
+    """All that a method is given, beside its episodes and its settings."""
+
+    seed: int
+    learner: BoundLearner | None  # None: no policy is wanted
+    cached: Recent = field(default_factory=Recent)  # shared with the baselines, and with neighbouring runs
+    folder: Folder | None = None  # a log too large to hold, of which the episodes begin with a sample
+    all_episodes: Episodes | None = None  # with those held out: take from it which values can occur, and no more
+    task: Task | None = None  # only for a method that `needs_task`
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    model: Model | None
+    policy: Policy | None
+    findings: Findings = field(default_factory=Findings)
+    row: Row = field(default_factory=dict)  # such as `samples`, where they are not the steps that it was given
+    read_whole_folder: bool = False  # it went beyond the sample of `Context.folder`
+
+
+@runtime_checkable
+class Method(Protocol):
+    """Subclass it, and write `fit`. The rest has defaults."""
+
+    settings: type[MethodSettings] = MethodSettings
+    version: int = 1  # raise it with any change that alters a result, and sweeps do their runs again
+    baselines: tuple[str, ...] = ()  # methods whose estimates `rayca fit` shows beside this one's
+    refused_learners: tuple[str, ...] = ("planner",)
+    needs_reward: bool = True
+    takes_series: bool = True  # whether one long series will do in place of episodes
+    needs_task: bool = False  # it learns in the true task, and gets no episodes
+    needs_torch: bool = False
+
+    @abstractmethod
+    def fit(self, episodes: Episodes, settings: Any, context: Context) -> Solution: ...
+
+    def check(self, episodes: Episodes, settings: Any) -> list[str]:
+        """Raise InputError if the data will not do, and return warnings. `check`, `fit` and `sweep` all call it."""
+        return []
+
+    def default_learner(self, settings: Any) -> str:
+        return "dqn"
+
+    def seconds(self, settings: Any, horizon: int) -> float:
+        """Return the CPU time of a typical fit without its learner, for `--dry-run`."""
+        return 5.0
+
+
+@runtime_checkable
+class Default(Protocol):
+    """A method that `fit` may choose by itself."""
+
+    def suits(self, episodes: Episodes) -> bool: ...
+
+    def look_over(self, episodes: Episodes, settings: Any) -> dict[str, Any]:
+        """Return further keys for `rayca check`, any `warnings` among them."""
+
+
+@runtime_checkable
+class Watchable(Protocol):
+    """A method that a search can score without a policy, and perhaps stop early."""
+
+    def reports_early(self, settings: Any) -> bool: ...
+
+    def watch(self, training: Episodes, held_out: Episodes, settings: Any, context: Context, report: Report) -> None:
+        """Fit the model, and report a score on data that it does not learn from."""
+
+
+@runtime_checkable
+class Transferable(Protocol):
+    """A method whose solution can be taken to a new domain."""
+
+    def few_shot(self, source: Solution, episodes: Episodes, settings: Any, context: Context) -> Solution: ...
+
+    def warm_start(self, source: Solution, task: Task, domain: str | None, settings: Any, context: Context) -> Solution:
+        """Go on training the policy in the true task."""

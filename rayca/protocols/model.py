@@ -1,0 +1,32 @@
+"""What a fitted model must do, and what more it may."""
+
+from __future__ import annotations
+
+from typing import Protocol, runtime_checkable
+
+from rayca.core.types import Array, Episodes, Simulator
+from rayca.simulation.world import World
+
+
+@runtime_checkable
+class Model(Simulator, Protocol):
+    def world(self) -> World:
+        """Return the model as a learner meets it: with its filter, its choices of action and its horizon."""
+
+
+@runtime_checkable
+class HasLikelihood(Protocol):
+    def log_likelihood(self, episodes: Episodes) -> Array:
+        """Return each episode's log-probability."""
+
+
+@runtime_checkable
+class HasPredictions(Protocol):
+    def predictions(self, episodes: Episodes) -> Array:
+        """Return the expected next observation after each decision, shape (steps, observation columns)."""
+
+
+@runtime_checkable
+class HasDomains(Protocol):
+    def in_domain(self, label: str) -> Model:
+        """Return the model of one of the fitted domains."""

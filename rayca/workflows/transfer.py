@@ -1,0 +1,60 @@
+"""Taking a fit to a new domain: from a small file, or by training there."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from rayca.core.types import Episodes
+from rayca.errors import InputError
+from rayca.protocols.method import Context, Solution, Transferable
+from rayca.tasks.task import Task
+from rayca.workflows.config import Config, keys_of, kinds_named_in, resolve, unused_warnings
+from rayca.workflows.fit import describe
+from rayca.workflows.fitted import Fit
+
+
+def continued(fitted: Fit, changes: Mapping[str, Any]) -> Config:
+    """Return the fit's own config, under the changes. The steps of its first training do not carry over."""
+    stored = fitted.config | {"method": fitted.summary["method"], "learner_steps": None}
+    kinds = kinds_named_in(stored, "the fit")
+    config = resolve(
+        {key: stored[key] for key in stored.keys() & keys_of(kinds)} | dict(changes), "the settings", others=kinds
+    )
+    transferable(config)
+    return config
+
+
+def transferable(config: Config) -> Transferable:
+    if not isinstance(method := config.method, Transferable):
+        raise InputError(
+            f"a fit by {config['method']} cannot be transferred: this needs a structural model.\n"
+            "Fit one to several sites, with --unconfounded."
+        )
+    return method
+
+
+def few_shot(source: Solution, episodes: Episodes, config: Config, seed: int) -> Solution:
+    moved = transferable(config).few_shot(source, episodes, config.settings, Context(seed, config.learner))
+    findings = moved.findings.but(
+        method=source.findings.method,
+        horizon=source.findings.horizon,
+        data=describe(episodes),
+        warnings=episodes.warnings + moved.findings.warnings,
+    )
+    return replace(moved, findings=findings, row={"target_samples": len(episodes.actions), **moved.row})
+
+
+def warm_start(source: Solution, task: Task, domain: str | None, config: Config, seed: int) -> Solution:
+    return transferable(config).warm_start(source, task, domain, config.settings, Context(seed, config.learner))
+
+
+def as_fit(moved: Solution, config: Config, changes: Iterable[str], stored: dict[str, Any], fingerprint: str) -> Fit:
+    """The model is not fitted again, so only the keys of the policy can change anything."""
+    used = {"learner", "horizon", "discount", "device", "action_grid", "caution"}
+    used |= config.used - config.method.settings.model_fields.keys()
+    notes = unused_warnings((key for key in changes if key in dict(config.changed)), used, "transfer")
+    return Fit.of(
+        replace(moved, findings=moved.findings.but(warnings=(*moved.findings.warnings, *notes))), stored, fingerprint
+    )

@@ -1,0 +1,35 @@
+"""Every built-in passes the checks that users run on their own parts. RLlib's are in test_actors.py."""
+
+import pytest
+
+from rayca import testing
+from rayca.core.registry import LEARNERS, METHODS, METRICS, TASKS
+
+TIGER = {"task": "tiger", "expert": "noisy_good", "log_episodes": 64, "trial_episodes": 16, "horizon": 5}
+LATENT = TIGER | {"states": 3, "updates": 12}
+STRUCTURAL = {"task": "cartpole-noisy-hd", "steps": 600, "updates": 20, "learner_steps": 2000, "ensemble": 0}
+FOR_METHOD = dict.fromkeys(["augmented", "no-obs", "naive"], LATENT) | {"v-dqn": STRUCTURAL | {"learner_steps": 400}}
+FOR_LEARNER = {"planner": {"task": "tiger"}, "dqn": {"learner_steps": 40_000}, "dreamer": {"learner_steps": 20_000}}
+
+
+@pytest.mark.parametrize("name", [*TASKS.built_in, "CartPole-v1", "Pendulum-v1(g=5.0)"])
+def test_every_task(name):
+    testing.check_task(name)
+
+
+@pytest.mark.parametrize("name", METHODS.built_in)
+def test_every_method(name):
+    testing.check_method(name, **FOR_METHOD.get(name, STRUCTURAL))
+
+
+@pytest.mark.parametrize("name", [name for name in LEARNERS.built_in if not name.startswith("rllib")])
+def test_every_learner(name):
+    testing.check_learner(name, **FOR_LEARNER[name])
+
+
+@pytest.mark.parametrize("name", METRICS.built_in)
+def test_every_metric(name):
+    if name == "mechanisms":
+        testing.check_metric(name, method="d-mlp", **STRUCTURAL)
+    else:
+        testing.check_metric(name, "gridworld", "no-obs", preset="single", states=3, updates=5, trial_episodes=8)
