@@ -22,7 +22,7 @@ from rayca.experiment.columns import measured_columns, schema_of
 from rayca.experiment.data import collected
 from rayca.experiment.run import RunSettings, run_config, run_keys
 from rayca.metrics.returns import acting_in
-from rayca.policies.greedy import play, survey
+from rayca.policies.greedy import play, standardised, survey
 from rayca.policies.policy import Policy
 from rayca.protocols import parts
 from rayca.protocols.findings import Findings
@@ -83,9 +83,12 @@ def check_learner(name: str, task: str = "cartpole-noisy-sd", *, repeatable: boo
     learner, world = parts.learner(name), task_world(make_task(task))
     settings = resolve({"learner": name, **keys}, "the keys").of(learner.settings)
     bound = BoundLearner(name, learner, settings, MethodSettings())
-    counter = _Counter(world.simulator)
-    counted = world if isinstance(world.simulator, Model) else replace(world, simulator=counter)
-    problem = bound.problem(counted, survey(world, stream(0, "check"))[1])
+    (features, rewards), counter = survey(world, stream(0, "check")), _Counter(world.simulator)
+    if isinstance(world.simulator, Model):  # a planner reads it, so it is handed over as it is
+        problem = bound.problem(world, rewards)
+    else:
+        world = standardised(world, features)
+        problem = bound.problem(replace(world, simulator=counter), rewards)
     trained = bound.train(problem, stream(0, "train"))
     _require(
         trained.steps >= counter.steps, f"it owns up to {trained.steps:,} steps, and took {counter.steps:,} or more"

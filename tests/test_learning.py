@@ -9,6 +9,7 @@ import torch
 from gymnasium.utils.env_checker import check_env
 
 import rayca
+from tests.test_formats import V1
 from rayca.core.registry import TASKS
 from rayca.models.latent import adam
 from rayca.models.latent.corpus import Corpus
@@ -121,15 +122,22 @@ def test_far_out_a_small_file_places_the_site_and_either_transfer_balances_there
     def remote(fitted):
         return rayca.evaluate(fitted, TASK, domain="remote", episodes=200)["return"]
 
-    # Zero-shot swings from 8 to 198 between fits this far out, so the yardstick is a transfer to the opposite site.
-    refitted, misled = (rayca.transfer(cartpole, rayca.collect(TASK, steps=200, domain=at)) for at in ("remote", "far"))
-    assert remote(misled) < 150
+    refitted = rayca.transfer(cartpole, rayca.collect(TASK, steps=200, domain="remote"))
     short_pole, _, long_pole = cartpole.model.dynamics.embeddings
     assert (refitted.model.dynamics.embeddings[0] - short_pole) @ (short_pole - long_pole) > 0
     assert remote(refitted) > 190
     assert refitted.model.dynamics.mechanism is cartpole.model.dynamics.mechanism
     warm = rayca.transfer(cartpole, task=TASK, target="remote", learner_steps=6000)
     assert remote(warm) > max(score for _, score in warm.summary["warm_start"]["curves"]["from scratch"])
+
+
+def test_a_small_file_mends_a_policy_that_fails_and_one_from_another_site_does_not():
+    """Far out, zero-shot swings from 8 to 198 between fits. A stored fit holds that yardstick still."""
+    task, source = "cartpole-windy-hd", rayca.load(V1 / "adversarial")
+    right, wrong = (rayca.transfer(source, rayca.collect(task, steps=200, domain=at)) for at in ("remote", "a"))
+    zero_shot, mended, misled = (rayca.evaluate(each, task, domain="remote") for each in (source, right, wrong))
+    assert misled["return"] < zero_shot["return"] < 150
+    assert mended["return"] > zero_shot["return"] + 5 * mended["return_se"]
 
 
 def test_a_continuous_action_comes_from_a_stated_grid_and_leaving_the_data_is_warned_of():

@@ -86,8 +86,8 @@ def test_the_repaired_gan_abducts_and_the_printed_one_collapses():
         rayca.evaluate(rayca.fit(trial=table, method="add-bfl", updates=600, learner="none", **options), "var")
         for options in ({"factual_residual": False}, {"preset": "paper"})
     )
-    assert repaired["counterfactual_error"] < 0.25 < printed["counterfactual_error"]
-    assert printed["spread"] < 0.9 < repaired["spread"] < 1.1
+    assert repaired["counterfactual_error"] < min(0.1, printed["counterfactual_error"] / 2)
+    assert printed["spread"] < 0.6 < 0.9 < repaired["spread"] < 1.1
 
 
 @pytest.mark.parametrize("method", [name for name, target in METHODS.built_in.items() if "structural" in target])

@@ -62,12 +62,13 @@ def _parsed(name: str) -> tuple[str, dict[str, Any]]:
 
 
 def _called(name: str, arguments: dict[str, Any]) -> partial[Any]:
-    make = TASKS.load(name)
+    if not callable(make := TASKS.load(name)):
+        raise InputError(f"the task {quoted(name)} is no function.\nWrite one that returns a gymnasium.Env.")
     try:
         inspect.signature(make).bind(**arguments)
     except (TypeError, ValueError) as error:
         raise InputError(
             f"the task {quoted(name)} cannot be called: {printable(str(error))}.\n"
-            f"Name a function, and give its arguments as in {printable(name)}(key=value)."
+            f"Give its arguments as in {printable(name)}(key=value)."
         ) from None
     return partial(make, **arguments)
