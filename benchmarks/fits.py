@@ -5,9 +5,11 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+import pandas as pd
+from scipy.signal import lfilter
 
 import rayca
-from benchmarks.measuring import SEEDS, Figures, fastest, timed
+from benchmarks.measuring import SEEDS, Figures, timed
 from rayca.core.types import Episodes, concatenate
 from rayca.methods.latent.settings import LatentSettings
 from rayca.methods.latent.solving import Fitting, one_fit
@@ -62,16 +64,29 @@ def tiger() -> Figures:
 
 
 def gpu() -> Figures:
-    """A GPU takes batches 16 times as large, so the same number of updates sees 16 times the rows."""
+    """Wall time of the same fits on one core and on a GPU."""
     import torch
 
     if not torch.cuda.is_available():
         return {"measured": False}
-    table = rayca.collect("var", steps=100_000)
-    seconds = {
-        device: fastest(
-            partial(rayca.fit, trial=table, method="acamda", learner="none", device=device), 1, time.perf_counter
-        )[0]
-        for device in ("cpu", "cuda")
+    rng, names = np.random.default_rng(1000), [f"obs_{at}" for at in range(50)]
+    wide = pd.DataFrame(lfilter([1], [1, -0.8], rng.normal(size=(25_000, 50)), axis=0), columns=names)
+    wide = wide.assign(episode=np.arange(len(wide)) // 100, action=rng.normal(size=len(wide)))
+    carts, tiger = (
+        rayca.collect("cartpole-windy-hd", steps=6000, seed=1000),
+        rayca.collect("tiger", episodes=64, seed=1000),
+    )
+    fits = {
+        "cartpole, acamda-flow": {"trial": carts, "learner": "none"},
+        "cartpole, acamda": {"trial": carts, "method": "acamda", "learner": "none"},
+        "50 variables, acamda-flow": {"trial": wide},
+        "tiger, paper": {"trial": tiger, "preset": "paper", "updates": 200, "learner_steps": 40_000},
     }
-    return {"measured": True, "gpu": torch.cuda.get_device_name(), "times_the_cpu": seconds["cpu"] / seconds["cuda"]}
+    rayca.fit(trial=carts, method="d-mlp", updates=5, learner="none", device="cuda")  # CUDA takes seconds to start
+    found: Figures = {"measured": True, "gpu": torch.cuda.get_device_name(), "torch": torch.__version__}
+    for name, options in fits.items():
+        cpu, cuda = (
+            timed(partial(rayca.fit, device=each, **options), time.perf_counter)[0] for each in ("cpu", "cuda")
+        )
+        found[name] = {"cpu_seconds": cpu, "gpu_seconds": cuda, "speed_up": cpu / cuda}
+    return found

@@ -64,7 +64,7 @@ def passes() -> Figures:
     one_pass = partial(full_pass, parts, [(layout, tables)])
     serial = fastest(one_pass, 3, time.perf_counter)[0]
     default, model = timed(partial(fits.fit_model, episodes, "single", 1000), time.perf_counter)
-    with on_ray(2, None, "benchmark"):
+    with on_ray(2, None, None, "benchmark"):
         sharded = fastest(one_pass, 5, time.perf_counter)[0]
         for _ in range(count := int(10 * default / sharded)):
             tables = layout.maximised(full_pass(parts, [(layout, tables)])[0][1])

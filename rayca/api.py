@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any
 
 from rayca.core.observer import Observer
@@ -44,11 +44,13 @@ def collect(
     out: Location | None = None,
     workers: int | None = None,
     address: str | None = None,
+    wait: int | None = None,
 ) -> pd.DataFrame:
     """Return a trial (random actions) or, with `expert`, a log, and write it to `out` if that is given.
 
     An `out` that ends in a slash becomes a folder of Parquet files, and the result is then the list of those.
     """
+    from rayca.core import store
     from rayca.core.settings import check_ranges
     from rayca.data import writer
     from rayca.tasks import make_task
@@ -57,8 +59,8 @@ def collect(
 
     if (episodes is None) == (steps is None):
         raise InputError("the size of the data is not clear.\nGive either --episodes or --steps.")
-    check_ranges(seed=seed, episodes=episodes, steps=steps, horizon=horizon, workers=workers)
-    system, folder = make_task(str(task)), str(out).endswith("/")
+    check_ranges(seed=seed, episodes=episodes, steps=steps, horizon=horizon, workers=workers, wait=wait)
+    system, folder = make_task(str(task)), out is not None and store.names_a_folder(out)
     if folder and steps:
         raise InputError("a folder is written episode by episode.\nGive --episodes, or name a file with --out.")
     if out is not None and not folder:
@@ -70,7 +72,7 @@ def collect(
         "domain": domain,
         "seed": seed,
     }
-    with _workers(workers, address, "collect"):
+    with _workers(workers, address, wait, "collect"):
         if folder:
             return collect_files(system, str(out), **wanted)
         frame = writer.to_frame(collecting.collect(system, steps=steps, **wanted))
@@ -104,6 +106,7 @@ def fit(
     out: Location | None = None,
     workers: int | None = None,
     address: str | None = None,
+    wait: int | None = None,
     **options: Any,
 ) -> Fit:
     """Fit a model and plan a policy, and leave them with `report.html` in `out` if that is given.
@@ -116,14 +119,14 @@ def fit(
     from rayca.data.folder import read_with_folder
     from rayca.workflows import fit as fitting
 
-    check_ranges(seed=seed, workers=workers)
+    check_ranges(seed=seed, workers=workers, wait=wait)
     columns, config = _columns_and_config(options)
     if out is not None:
         store.check_folder(out)
-    with _workers(workers, address, "fit", gpus=config["device"] != "cpu", beside_rllib=config.ray_cpus is not None):
+    with _workers(workers, address, wait, "fit", config["device"], config.ray_cpus is not None) as device:
         reading, folder = read_with_folder(log, trial, columns, unconfounded, config["sample_rows"])
         with _ray_for([config]):
-            fitted = fitting.fit(reading, config, seed, folder)
+            fitted = fitting.fit(reading, config, seed, device, folder)
     return _saved(fitted, out)
 
 
@@ -314,6 +317,7 @@ def sweep(
     out: Location,
     *,
     address: str | None = None,
+    wait: int | None = None,
     serial: bool = False,
     dry_run: bool = False,
     observer: Observer | None = None,
@@ -323,16 +327,18 @@ def sweep(
 
     With `dry_run`, only count them and estimate their cost.
     """
+    from rayca.core.settings import check_ranges
     from rayca.distributed.sweep import sweep_on_ray
     from rayca.experiment import cost
     from rayca.experiment import sweep as sweeping
     from rayca.experiment.grid import load_grid
 
+    check_ranges(wait=wait)
     grid = load_grid(config, overrides)
     if dry_run:
         return cost.dry_run(grid, out)
     if not serial:
-        return sweep_on_ray(grid, out, address, observer or Observer())
+        return sweep_on_ray(grid, out, address, wait, observer or Observer())
     if grid.search or any(run.config["gpus"] > 1 for run in grid.runs):
         raise InputError("a search, or a run on several GPUs, needs Ray.\nLeave --serial out.")
     with _ray_for(run.config for run in grid.runs):
@@ -368,22 +374,31 @@ def write_report(*folders: Location, out: Location | None = None, by: Sequence[s
 
     study = Study.load(folders, by)
     path = str(out or store.join(folders[0], "report.html"))
-    (page, files), beside = sweep_files(study), path.removesuffix(".html") + "_files"
+    (page, files), beside = (
+        sweep_files(study),
+        store.renamed(path, store.name_of(path).removesuffix(".html") + "_files"),
+    )
     store.write_atomically(path, page)
     for name, content in files.items():
         store.write_atomically(store.join(beside, name), content)
     return {"comparisons": study.comparisons, "warnings": study.warnings, "report": path, "files": beside}
 
 
-def _workers(count: int | None, address: str | None, name: str, **needs: bool) -> AbstractContextManager[None]:
-    """Ray takes seconds to start, so without a request the workers are this process's threads."""
+@contextmanager
+def _workers(
+    count: int | None, address: str | None, wait: int | None, name: str, device: str = "cpu", beside_rllib: bool = False
+) -> Iterator[str]:
+    """Yield the workers' device. Ray takes seconds to start, so without a request they are this process's threads."""
     if count is None and address is None:
         from rayca.core.workers import on_threads
 
-        return on_threads()
-    from rayca.distributed.actors import on_ray
+        with on_threads():
+            yield device
+    else:
+        from rayca.distributed.actors import on_ray
 
-    return on_ray(count, address, name, **needs)
+        with on_ray(count, address, wait, name, device, beside_rllib) as reserved:
+            yield reserved
 
 
 def _ray_for(configs: Iterable[Config]) -> AbstractContextManager[Any]:

@@ -1,5 +1,7 @@
 """All that a plug-in imports: see docs/plugins.md."""
 
+from typing import TYPE_CHECKING
+
 from rayca.core.registry import storable
 from rayca.core.settings import LearnerSettings, MethodSettings, Searchable, Settings
 from rayca.core.types import Array, Column, Episodes, Filter, Rng, Schema, Simulator, Step, stream
@@ -15,6 +17,9 @@ from rayca.protocols.model import Model
 from rayca.simulation.world import Choices, Observed, World
 from rayca.tasks.external import gymnasium_task
 from rayca.tasks.task import Task, simulator_task
+
+if TYPE_CHECKING:
+    import torch
 
 __all__ = [
     "Array",
@@ -55,4 +60,12 @@ __all__ = [
     "simulator_task",
     "storable",
     "stream",
+    "torch_device",
 ]
+
+
+def torch_device(name: str) -> "torch.device":
+    """Return the device of `settings.device` or `problem.device`, having tried it, and note it in the run's row."""
+    from rayca.neural import backend  # loads torch
+
+    return backend.torch_device(name)

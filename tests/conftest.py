@@ -1,5 +1,7 @@
 import json
+import shutil
 import sys
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -7,6 +9,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from rayca.cli.app import main
+from tests.local_cluster import LocalBucket
 
 settings.register_profile(
     "seeded", derandomize=True, max_examples=30, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -53,3 +56,15 @@ def cli(monkeypatch, capsys, tmp_path):
         return Outcome(stop.value.code, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture(scope="session")
+def bucket(tmp_path_factory):
+    program = shutil.which("weed")
+    if program is None:
+        pytest.skip("buckets are tested against SeaweedFS, and its program weed is not on the PATH")
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in LocalBucket.ENVIRONMENT.items():
+            patch.setenv(name, value)
+        with closing(LocalBucket(program, tmp_path_factory.mktemp("bucket"))) as started:
+            yield started

@@ -1,6 +1,7 @@
-"""Plug-ins that each break one promise, and a Gymnasium task with sites."""
+"""Plug-ins that each break one promise, and some that tests observe with."""
 
 import itertools
+import os
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -109,3 +110,23 @@ class Till(gymnasium.Env):
 def tills(tax=0):
     prices = {"town": 1, "village": 2, "city": 5}
     return rc.gymnasium_task({name: partial(Till, price - tax) for name, price in prices.items()}, targets=("city",))
+
+
+class VisibleGpus(rc.Metric):
+    columns = {"visible_gpus": rc.MetricInfo("GPUs that the run could use")}
+
+    def __call__(self, case):
+        return {"visible_gpus": len(os.environ.get("CUDA_VISIBLE_DEVICES", "0,1").replace(",", ""))}
+
+
+class Dial(gymnasium.Env):
+    """Pays the whole number that it is set to."""
+
+    observation_space, action_space = gymnasium.spaces.Discrete(1), gymnasium.spaces.Box(-1, 2, (1,), np.int64)
+    experts = {"eager": lambda env, observation, rng: [7]}
+
+    def reset(self, seed=None, options=None):
+        return 0, {}
+
+    def step(self, action):
+        return 0, float(action[0]), False, False, {}

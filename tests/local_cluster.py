@@ -1,14 +1,17 @@
 """A Ray head, and further nodes, as processes of our own on loopback."""
 
+import json
 import os
 import socket
 import subprocess
 import sys
 import time
+import urllib.request
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
+import yaml
 
 from rayca.distributed.runtime import private_environment
 
@@ -80,9 +83,12 @@ def end(processes):
 
 
 class LocalCluster:
-    def __init__(self, home, *head_options):
-        self.address, self.dashboard, self.metrics = (f"127.0.0.1:{free_port()}" for _ in range(3))
-        self.environment = os.environ | private_environment(home) | {"RAY_AUTH_MODE": "token"}
+    address = None
+
+    def __init__(self, home, *head_options, **environment):
+        self.address = self.address or f"127.0.0.1:{free_port()}"
+        self.dashboard, self.metrics = (f"127.0.0.1:{free_port()}" for _ in range(2))
+        self.environment = os.environ | private_environment(home) | {"RAY_AUTH_MODE": "token"} | environment
         self.environment["PATH"] = f"{BIN}{os.pathsep}{os.environ['PATH']}"
         self.token, self.home, self.nodes = (home / "auth_token").read_text(), home, []
         port, dashboard_port, metrics_port = (
@@ -116,3 +122,95 @@ class LocalCluster:
 
     def close(self):
         end([process for node in self.nodes for process in family(node)])
+
+
+class ColdCluster(LocalCluster):
+    """A head with no CPUs under Ray's real autoscaler, whose provider starts each node as a local process."""
+
+    KINDS = {"cpu": ({"CPU": 1}, 2), "gpu": ({"CPU": 2, "GPU": 2}, 1)}
+
+    def __init__(self, home, **environment):
+        from ray.autoscaler._private.fake_multi_node import node_provider
+
+        head, self.address = node_provider.FAKE_HEAD_NODE_ID, f"127.0.0.1:{free_port()}"
+        flags = "use_node_id_as_ip", "disable_node_updaters", "disable_launch_config_check", "launch_multiple"
+        provider = {"type": "external", "module": f"{node_provider.__name__}.FakeMultiNodeProvider"}
+        kinds = {
+            name: {"resources": resources | {"object_store_memory": 10**8}, "node_config": {}, "max_workers": most}
+            for name, (resources, most) in self.KINDS.items()
+        }
+        commands = "initialization", "setup", "head_setup", "worker_setup", "head_start_ray", "worker_start_ray"
+        config = {
+            "cluster_name": "cold",
+            "max_workers": 3,
+            "idle_timeout_minutes": 0.15,
+            "provider": provider | {"head_node_id": head, "gcs_address": self.address} | dict.fromkeys(flags, True),
+            "head_node_type": "ray.head.default",
+            "available_node_types": kinds
+            | {"ray.head.default": {"resources": {}, "node_config": {}, "max_workers": 0}},
+            **{f"{name}_commands": [] for name in commands},
+            **{name: {} for name in ("auth", "docker", "file_mounts")},
+        }
+        (home / "cold.yaml").write_text(yaml.safe_dump(config))
+        environment |= dict.fromkeys(["RAY_CLOUD_INSTANCE_ID", "RAY_OVERRIDE_NODE_ID_FOR_TESTING"], head)
+        environment |= dict.fromkeys(
+            ["RAY_enable_autoscaler_v2", "RAY_FAKE_CLUSTER", "AUTOSCALER_UPDATE_INTERVAL_S"], "1"
+        )
+        super().__init__(home, "--num-cpus=0", f"--autoscaling-config={home / 'cold.yaml'}", **environment)
+
+    def workers(self):
+        """Return the resources of each node that is up, but the head."""
+        request = urllib.request.Request(
+            f"http://{self.dashboard}/api/v0/nodes", headers={"Authorization": f"Bearer {self.token}"}
+        )
+        nodes = json.load(urllib.request.urlopen(request, timeout=30))["data"]["result"]["result"]
+        return [node["resources_total"] for node in nodes if node["state"] == "ALIVE" and not node["is_head_node"]]
+
+
+class LocalBucket:
+    """SeaweedFS's S3 server, with made-up keys and one bucket."""
+
+    ENVIRONMENT = {"AWS_EC2_METADATA_DISABLED": "true", "AWS_ACCESS_KEY_ID": "made", "AWS_SECRET_ACCESS_KEY": "up"}
+
+    def __init__(self, program, folder):
+        from pyarrow import fs
+
+        rights = {"made": ["Read", "Write", "List"], "admin": ["Admin"]}  # rayca's keys cannot make a bucket
+        users = {
+            "identities": [
+                {"name": key, "credentials": [{"accessKey": key, "secretKey": "up"}], "actions": rights[key]}
+                for key in rights
+            ]
+        }
+        (folder / "users.json").write_text(json.dumps(users))
+        self.endpoint = f"127.0.0.1:{free_port()}"
+        ports = [
+            f"-{part}.port{kind}={free_port()}" for part in ("master", "volume", "filer") for kind in ("", ".grpc")
+        ]
+        ports += [f"-s3.port={self.endpoint.split(':')[1]}", f"-s3.port.grpc={free_port()}"]
+        options = "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false", "-master.volumeSizeLimitMB=64"
+        command = program, "server", f"-dir={folder}", "-s3", f"-s3.config={folder}/users.json", *options, *ports
+        with (folder / "log").open("w") as log:
+            self.server = psutil.Popen(command, cwd=folder, stdout=log, stderr=log)
+        client = fs.S3FileSystem(
+            access_key="admin",
+            secret_key="up",
+            region="us-east-1",
+            endpoint_override=self.endpoint,
+            scheme="http",
+            allow_bucket_creation=True,
+        )
+
+        def made():
+            assert self.server.poll() is None, (folder / "log").read_text()
+            with suppress(OSError):
+                client.create_dir("bucket")
+                return True
+
+        wait_until(made, 90)
+
+    def uri(self, path, bucket="bucket"):
+        return f"s3://{bucket}/{path}?endpoint_override={self.endpoint}&scheme=http&region=us-east-1"
+
+    def close(self):
+        end(family(self.server))

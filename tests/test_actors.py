@@ -18,7 +18,6 @@ from rayca.policies.learning import LearningProblem
 from rayca.tasks import make_task
 from rayca.testing import check_learner
 from rayca.training.worlds import task_world
-from tests.test_structural import PUSHED, pushed
 from tests.test_sweep import DOOR, rows
 
 pytestmark = pytest.mark.ray
@@ -51,17 +50,26 @@ def test_a_folder_is_written_and_fitted_shard_by_shard_as_in_one_process(tmp_pat
     assert sharded.summary["data"]["log_episodes"] == 3000
 
 
-def test_a_structural_fit_on_two_actors_equals_the_serial_one():
-    options = {"trial": pushed(), "updates": 200, "learner": "none", "device": "cpu", **PUSHED}
-    serial, sharded = rayca.fit(**options), rayca.fit(workers=2, **options)
-    np.testing.assert_allclose(sharded.model.graph.strength, serial.model.graph.strength)
-    assert sharded.summary["heldout_error"]["level"] == pytest.approx(
-        serial.summary["heldout_error"]["level"], rel=1e-4
-    )
+@pytest.mark.parametrize("family", ["latent", "structural"])
+def test_a_fit_on_two_actors_is_the_serial_one(family):
+    if family == "latent":
+        log, trial = (
+            rayca.collect("tiger", episodes=n, expert=who, horizon=6) for n, who in ((200, "random"), (20, None))
+        )
+        options = {"log": log, "trial": trial, "updates": 30, "states": 4}
+    else:
+        options = {"trial": rayca.collect("var", steps=900), "updates": 50, "learner_steps": 3000, "ensemble": 2}
+    assert rayca.fit(workers=2, device="cpu", **options).summary == rayca.fit(device="cpu", **options).summary
+
+
+def test_rllib_gets_the_cpus_that_the_actors_had():
+    trial = rayca.collect("tiger", episodes=20, horizon=5)
+    options = {"preset": "single", "states": 2, "updates": 4, "learner_steps": 100}
+    assert rayca.fit(trial=trial, workers=2, learner="rllib-ppo", **options).findings.curves["in the model"]
 
 
 def test_two_ranks_have_the_gradients_of_one_process_on_the_whole_batch():
-    from rayca.distributed.actors import actors
+    from rayca.distributed.ranks import on_ranks
 
     rng = np.random.default_rng(0)
     data = rng.normal(size=(301, 4)), rng.normal(size=(301, 2)), rng.integers(3, size=301)
@@ -81,21 +89,46 @@ def test_two_ranks_have_the_gradients_of_one_process_on_the_whole_batch():
         for parameters, loss in zip((list(game.discriminator.parameters()), makers), losses, strict=True):
             Optimiser(parameters, 0.1, 1).differentiate(loss, backend, keep_graph=True)
             found += [to_numpy(each.grad).ravel() for each in parameters]
-        return np.concatenate(found), len(batch), os.environ.get("CUDA_VISIBLE_DEVICES")
+        return np.concatenate(found), len(batch)
 
-    with actors(2, 1, 1, "test"):
-        shared, held, device = workers.current().together(partial(gradients, settings), problem.parts(2), "cpu")
+    with on_ranks(2):
+        shared, held = workers.current().together(partial(gradients, settings), problem.parts(2), "cpu")
     assert 40 < held < 90
-    assert device in ("0", "1")
     np.testing.assert_allclose(shared, gradients(settings, problem)[0], rtol=1e-3, atol=1e-5)
 
 
 def test_runs_take_a_fraction_of_a_gpu_or_two_and_learn_the_same(tmp_path):
-    settings = {"method": "add-bfl", "learner": "none", "steps": 600, "updates": 40}
+    settings = {"method": "add-bfl", "learner": "none", "steps": 600, "updates": 40, "device": "cpu"}
     result = rayca.sweep({"task": "var", "settings": settings, "grid": {"gpus": [0.5, 2]}}, tmp_path)
     assert result["errors"] == {}
     shared, two_ranks = rows(tmp_path).sort_values("gpus")["counterfactual_error"]
     assert two_ranks == pytest.approx(shared, rel=1e-3)
+
+
+def test_a_run_sees_only_the_gpus_that_it_reserved(tmp_path):
+    config = {"task": "door", "settings": {"trial_episodes": 4}, "metrics": "tests.faulty_parts:VisibleGpus"}
+    rayca.sweep(config, tmp_path, gpus=[0, 0.5])
+    assert rows(tmp_path).sort_values("gpus")["visible_gpus"].tolist() == [0, 1]
+
+
+def test_the_embedded_ray_refuses_at_once_what_it_cannot_hold(tmp_path):
+    with pytest.raises(rayca.InputError, match="needs 3 CPUs and 3 GPUs, and Ray has 2 and 2"):
+        rayca.sweep({"task": "var", "settings": {"gpus": 3}}, tmp_path)
+
+
+def test_work_goes_on_when_an_actor_dies_and_ends_when_it_kills_every_one(tmp_path):
+    from rayca.distributed.actors import on_ray
+
+    def dying(once, item):
+        if item == 2 and not (once and once.exists()):
+            once and once.touch()
+            os._exit(1)
+        return item
+
+    with on_ray(2, None, None, "test"):
+        assert workers.parallel_map(dying, tmp_path / "died", range(5)) == [0, 1, 2, 3, 4]
+        with pytest.raises(rayca.InputError, match="lost its worker 4 times"):
+            workers.parallel_map(dying, None, [2])
 
 
 def test_a_search_stops_poor_trials_finds_enough_states_and_is_not_repeated(tmp_path):

@@ -12,7 +12,7 @@ import pytest
 import yaml
 
 import rayca
-from tests.local_cluster import BIN, LocalCluster, busy_workers, end, family, survivors, wait_until
+from tests.local_cluster import BIN, LocalCluster, busy_workers, end, family, free_port, survivors, wait_until
 from tests.test_sweep import DOOR, rows
 
 pytestmark = pytest.mark.ray
@@ -88,7 +88,7 @@ def test_two_sweeps_into_one_folder_corrupt_nothing(undisturbed, tmp_path):
     pd.testing.assert_frame_equal(rows(tmp_path), rows(undisturbed).query("seed < 15").reset_index(drop=True))
 
 
-def test_a_request_that_can_never_be_met_is_refused(cluster, undisturbed, tmp_path):
+def test_a_request_that_nothing_meets_ends_after_the_wait(cluster, undisturbed, tmp_path):
     outcome = cluster.run(
         "rayca",
         "sweep",
@@ -99,10 +99,24 @@ def test_a_request_that_can_never_be_met_is_refused(cluster, undisturbed, tmp_pa
         cluster.address,
         "--set",
         "gpus=1",
+        "--wait",
+        3,
     )
     assert outcome.returncode == 2
-    assert "needs 1 CPUs and 1 GPUs, and Ray has 1 and 0" in outcome.stderr
+    assert "Waiting up to 3 s" in outcome.stderr
+    assert "needs 1 CPUs and 1 GPUs, and Ray has 1 and 0. No node with room came in 3 s" in outcome.stderr
     assert not (tmp_path / "out").exists()
+
+
+def test_a_wrong_address_is_refused_and_not_tried_for_ever(cluster, tmp_path):
+    """Nothing listens at the first, and the second is a server of another kind."""
+    collect = BIN / "rayca", "collect", "door", "--episodes", "4", "--out", tmp_path / "trial.csv", "--address"
+    tries = [
+        subprocess.Popen([*collect, address], env=cluster.environment, stderr=subprocess.PIPE, text=True)
+        for address in (f"127.0.0.1:{free_port()}", cluster.dashboard, f"ray://{cluster.address}")
+    ]
+    assert ["cannot join Ray" in each.communicate(timeout=120)[1] for each in tries] == [True] * 3
+    assert [each.returncode for each in tries] == [2] * 3
 
 
 def test_a_submitted_job_runs_a_users_own_task_and_shows_in_the_dashboard(cluster, tmp_path):
@@ -143,3 +157,8 @@ def test_a_folder_that_a_node_cannot_see_is_refused(cluster, undisturbed, tmp_pa
     outcome = cluster.run("rayca", "sweep", undisturbed / "grid.yaml", "--out", tmp_path, "--address", cluster.address)
     assert (outcome.returncode, count(tmp_path)) == (2, 0)
     assert "cannot see this folder" in outcome.stderr
+    files = f"{tmp_path}/log/"
+    outcome = cluster.run(
+        "rayca", "collect", "tiger", "--episodes", 60_000, "--out", files, "--address", cluster.address
+    )
+    assert (outcome.returncode, "cannot see this folder" in outcome.stderr) == (2, True)

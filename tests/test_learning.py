@@ -9,7 +9,6 @@ import torch
 from gymnasium.utils.env_checker import check_env
 
 import rayca
-from tests.test_formats import V1
 from rayca.core.registry import TASKS
 from rayca.models.latent import adam
 from rayca.models.latent.corpus import Corpus
@@ -19,6 +18,7 @@ from rayca.policies.replay import Replay, Replayed
 from rayca.simulation.world import Advance
 from rayca.tasks.var import Var
 from tests.enumeration import ragged_episodes, random_pomdp
+from tests.test_formats import V1
 from tests.test_structural import PUSHED, pushed
 from tests.test_sweep import rows
 

@@ -193,3 +193,20 @@ def test_a_sampled_folder_keeps_its_rare_labels_and_names_its_faults(folder):
     rows.assign(episode=rows["episode"] - 1).to_parquet(file)
     with pytest.raises(rayca.InputError, match="Keep each episode in one file"):
         rayca.fit(folder, **options)
+
+
+def test_a_box_of_whole_numbers_is_logged_as_it_was_played():
+    dial = "tests.faulty_parts:Dial"
+    trial, log = (rayca.collect(dial, episodes=20, horizon=100, expert=who).dropna() for who in (None, "eager"))
+    assert trial["action"].value_counts(normalize=True).to_dict() == pytest.approx(
+        dict.fromkeys([-1, 0, 1, 2], 0.25), abs=0.04
+    )
+    assert (trial["action"] == trial["reward"]).all()
+    assert set(log["action"]) == set(log["reward"]) == {2}
+    assert rayca.evaluate(lambda _: 0.9, dial, episodes=2, horizon=1)["return"] == 1
+
+
+@pytest.mark.parametrize(("horizon", "length"), [(None, 200), (400, 400), (7, 7)])
+def test_the_horizon_may_lie_beyond_an_environments_own_limit(horizon, length):
+    episodes = rayca.read(rayca.collect("Pendulum-v1", episodes=2, horizon=horizon))
+    assert (episodes.lengths.tolist(), episodes.terminated.any()) == ([length] * 2, False)

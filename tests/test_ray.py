@@ -1,5 +1,7 @@
 import ipaddress
+import ntpath
 import os
+import posixpath
 from pathlib import Path
 
 import pandas as pd
@@ -70,3 +72,11 @@ def test_the_protections_are_the_products_own(tmp_path):
     assert environment["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] == environment["RAY_USAGE_STATS_ENABLED"] == "0"
     assert environment["RAY_USAGE_STATS_REPORT_URL"].startswith("http://127.0.0.1:")
     assert (tmp_path / "auth_token").stat().st_mode & 0o077 == 0
+
+
+def test_the_private_home_is_the_home_on_windows_too(tmp_path, monkeypatch):
+    from rayca.distributed.runtime import private_environment
+
+    for name, value in private_environment(tmp_path).items():
+        monkeypatch.setenv(name, value)
+    assert ntpath.expanduser("~") == posixpath.expanduser("~") == str(tmp_path)

@@ -11,7 +11,7 @@ from rayca import plugins as rc
 
 @dataclass(frozen=True)
 class Tank:
-    """A pump with three speeds should hold the level at 1. The inflow follows the pump with a lag, and the tank leaks."""
+    """A pump with three speeds should hold the level at 1. The inflow lags behind it, and the tank leaks."""
 
     leak: float
     noise: float

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from rayca.cassandra.tokens import Tokens
+from rayca.core import store
 from rayca.core.types import Array
 from rayca.errors import InputError, choices, quoted
 
@@ -42,7 +43,8 @@ class PomdpFile:
 
 
 def read_pomdp(path: str | Path) -> PomdpFile:
-    return _Reader(Tokens(Path(path).expanduser())).read()
+    with store.local_copy(path) as file:
+        return _Reader(Tokens(file)).read()
 
 
 class _Reader:

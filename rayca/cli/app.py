@@ -18,6 +18,7 @@ from rayca.cli.options import (
     Settings,
     Trial,
     Unconfounded,
+    Wait,
     Workers,
     parse_settings,
     with_column_flags,
@@ -48,6 +49,7 @@ def collect(
     seed: Seed = 0,
     workers: Workers = None,
     address: Address = None,
+    wait: Wait = None,
     json: Json = False,
 ) -> None:
     """Write a trial or a log from a task."""
@@ -64,6 +66,7 @@ def collect(
         out=out,
         workers=workers,
         address=address,
+        wait=wait,
     )
     sizes = (
         (frame["rows"].sum(), frame["episodes"].sum()) if "file" in frame else (len(frame), frame["episode"].nunique())
@@ -99,6 +102,7 @@ def fit(
     seed: Seed = 0,
     workers: Workers = None,
     address: Address = None,
+    wait: Wait = None,
     json: Json = False,
 ) -> None:
     """Fit a model and a policy to a log and a trial."""
@@ -106,7 +110,15 @@ def fit(
 
     options = columns | parse_settings(settings, api.fit) | ({"method": method} if method else {})
     fitted = api.fit(
-        log, trial, unconfounded=unconfounded, seed=seed, out=out, workers=workers, address=address, **options
+        log,
+        trial,
+        unconfounded=unconfounded,
+        seed=seed,
+        out=out,
+        workers=workers,
+        address=address,
+        wait=wait,
+        **options,
     )
     if json:
         printing.print_json(fitted.summary)
@@ -238,6 +250,7 @@ def sweep(
     config: Annotated[str, Argument(help="A YAML file; see tune_configs/.")],
     out: Annotated[str, Option(metavar="DIR", help="Where results go. Runs that are already there are kept.")],
     address: Address = None,
+    wait: Wait = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Only count the runs, and estimate their cost.")] = False,
     serial: Annotated[bool, Option("--serial", help="Run in this process, without Ray.")] = False,
     settings: Settings = None,
@@ -252,6 +265,7 @@ def sweep(
             config,
             out,
             address=address,
+            wait=wait,
             serial=serial,
             dry_run=dry_run,
             observer=bar,

@@ -20,6 +20,7 @@ Unconfounded = Annotated[bool, Option("--unconfounded", help="The log's decision
 Domains = Annotated[str | None, Option(metavar="D,...", help="Which of the task's domains, if not its sources.")]
 Workers = Annotated[int | None, Option(help="Spread the work over so many Ray actors.")]
 Address = Annotated[str | None, Option(help="A Ray cluster to join, in place of the embedded one.")]
+Wait = Annotated[int | None, Option(help="Seconds to wait for the cluster to add a node with room; 900 by default.")]
 Horizon = Annotated[int | None, Option(help="Decisions in an episode, if not the task's own number.")]
 
 _COLUMN_FLAGS = {

@@ -14,7 +14,9 @@ from rayca.errors import InputError, choices, printable, quoted
 MAX_EPISODES = 10_000_000
 MAX_STEPS = 100_000_000
 MAX_HORIZON = 100_000
+WAIT_SECONDS = 900  # for a node with room: a cloud takes minutes to start one and install on it
 _RANGES = {
+    "wait": (0, 10**7),
     "seed": (0, 2**63 - 1),
     "episodes": (1, MAX_EPISODES),
     "steps": (1, MAX_STEPS),

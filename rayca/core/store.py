@@ -8,13 +8,18 @@ import json
 import math
 import os
 import posixpath
+import shutil
+import socket
+import tempfile
 import uuid
 import zipfile
 import zlib
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote, unquote
 
 import numpy as np
 import pyarrow as pa
@@ -30,53 +35,136 @@ ARCHIVE_VERSION = 1
 MAX_UNPACKED_BYTES = 2**31
 
 
+def is_uri(location: Location) -> bool:
+    return "://" in str(location)
+
+
+def _parts(location: Location) -> tuple[str, str]:
+    """Return the path, and any `?options` of a URI. A local name may hold a question mark."""
+    path, mark, options = str(location).partition("?")
+    return (path, mark + options) if is_uri(location) else (str(location), "")
+
+
 def locate(location: Location) -> tuple[fs.FileSystem, str]:
     """Return the file system and path of a local path or a URI such as `s3://bucket/folder`."""
-    if "://" not in str(location):
+    if not is_uri(location):
         return fs.LocalFileSystem(), Path(location).expanduser().resolve().as_posix()
+    path, options = _parts(location)
+    scheme, _, rest = path.partition("://")
+    host, _, key = rest.partition("/")
     try:
-        return fs.FileSystem.from_uri(str(location))
+        system, root = _root(f"{scheme}://{host}/{options}")
     except (pa.ArrowException, OSError) as error:
         raise InputError(
             f"{printable(str(location))}: {error}.\nGive a folder, or a URI such as s3://bucket/folder."
         ) from None
+    return system, posixpath.join(root, unquote(key)).rstrip("/") or "/"
+
+
+@cache
+def _root(uri: str) -> tuple[fs.FileSystem, str]:
+    """Making a bucket's client looks up its region and keys, so that is done once."""
+    return fs.FileSystem.from_uri(uri)
 
 
 def absolute(location: Location) -> str:
     """Return a form of a location that means the same in any process."""
-    return str(location).rstrip("/") if "://" in str(location) else locate(location)[1]
+    path, options = _parts(location)
+    return path.rstrip("/") + options if is_uri(location) else locate(location)[1]
 
 
 def join(folder: Location, *names: str) -> str:
-    return posixpath.join(str(folder), *names)
+    path, options = _parts(folder)
+    return posixpath.join(path, *(quote(name, safe="/=") if is_uri(folder) else name for name in names)) + options
+
+
+def name_of(location: Location) -> str:
+    return posixpath.basename(locate(location)[1] if is_uri(location) else Path(location).as_posix())
+
+
+def renamed(location: Location, name: str) -> str:
+    """Return the location of another name in the same folder."""
+    path, options = _parts(location)
+    return join(posixpath.dirname(path) + options if is_uri(location) else os.path.dirname(path), name)
+
+
+def names_a_folder(location: Location) -> bool:
+    return _parts(location)[0].endswith(("/", os.sep))
+
+
+@contextmanager
+def reaching(location: Location) -> Iterator[tuple[fs.FileSystem, str]]:
+    """Yield what `locate` gives, and explain a bucket that refuses or does not answer."""
+    try:
+        yield locate(location)
+    except OSError as error:
+        raise InputError(
+            f"{printable(str(location))}: it cannot be reached ({printable(str(error))}).\n"
+            "Check the path and, for a bucket, its keys and options."
+        ) from None
 
 
 def is_folder(location: Location) -> bool:
-    system, path = locate(location)
-    return bool(system.get_file_info(path).type == fs.FileType.Directory)
+    with reaching(location) as (system, path):
+        return bool(system.get_file_info(path).type == fs.FileType.Directory)
 
 
 def is_file(location: Location) -> bool:
-    system, path = locate(location)
-    return bool(system.get_file_info(path).is_file)
+    with reaching(location) as (system, path):
+        return bool(system.get_file_info(path).is_file)
 
 
 def check_folder(location: Location) -> None:
-    """Refuse, before any work is done, a local output folder that could not be written."""
+    """Refuse, before any work is done, an output folder that could not be written."""
     system, path = locate(location)
-    if isinstance(system, fs.LocalFileSystem):
-        nearest = next(each for each in (Path(path), *Path(path).parents) if os.path.exists(each))
-        if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-            raise InputError(
-                f"{printable(str(nearest))}: this is not a folder that can be written.\nChoose another --out."
-            )
+    if not isinstance(system, fs.LocalFileSystem):
+        with marked(location):
+            return
+    nearest = next(each for each in (Path(path), *Path(path).parents) if os.path.exists(each))
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise InputError(f"{printable(str(nearest))}: this is not a folder that can be written.\nChoose another --out.")
+
+
+@contextmanager
+def marked(folder: Location) -> Iterator[str]:
+    """Yield a file in the folder, by which another node can tell that it sees the same one."""
+    marker, new = join(folder, f".probe-{uuid.uuid4().hex}"), not is_uri(folder) and not is_folder(folder)
+    write_atomically(marker, b"")
+    try:
+        yield marker
+    finally:
+        remove(marker)
+        if new:
+            with suppress(OSError):  # it stays if it holds anything
+                os.rmdir(locate(folder)[1])
+
+
+def check_shared(marker: str) -> None:
+    if not is_file(marker):
+        raise InputError(
+            f"{printable(renamed(marker, ''))}: the node {socket.gethostname()} cannot see this folder, so its results "
+            "would be lost.\nGive an --out that every node mounts at the same path, or a bucket."
+        )
 
 
 def list_files(folder: Location, suffix: str) -> list[str]:
     """Return the finished files of a folder, which need not exist."""
-    system, path = locate(folder)
-    names = [info.base_name for info in system.get_file_info(fs.FileSelector(path, allow_not_found=True))]
+    with reaching(folder) as (system, path):
+        names = [info.base_name for info in system.get_file_info(fs.FileSelector(path, allow_not_found=True))]
     return [join(folder, name) for name in sorted(names) if name.endswith(suffix) and not name.startswith(".")]
+
+
+@contextmanager
+def local_copy(location: Location) -> Iterator[Path]:
+    """Yield the path of a local file, or of a temporary copy of one in a bucket."""
+    if not is_uri(location):
+        yield Path(location).expanduser()
+        return
+    with tempfile.TemporaryDirectory(prefix="rayca-") as folder:
+        copy = Path(folder, "copy-" + name_of(location))
+        with reaching(location) as (system, path), system.open_input_file(path) as file, copy.open("wb") as out:
+            shutil.copyfileobj(file, out, 2**24)
+        yield copy
 
 
 def read_bytes(location: Location) -> bytes:
@@ -99,17 +187,22 @@ def read_json(location: Location) -> dict[str, Any]:
 
 
 def write_atomically(location: Location, content: bytes) -> None:
-    """Write under a hidden name and then rename, so that no reader sees half a file."""
+    """Write so that no reader sees half a file: on a disk, under a hidden name that is then changed.
+
+    An object appears in a bucket whole, and needs no folder. Making one there would try to create a mistyped bucket.
+    """
     system, path = locate(location)
-    folder = posixpath.dirname(path)
-    hidden = posixpath.join(folder, f".{uuid.uuid4().hex}.part")
-    if is_folder(location):
+    folder, in_bucket = posixpath.dirname(path), system.type_name in ("s3", "gcs")
+    first = path if in_bucket else posixpath.join(folder, f".{uuid.uuid4().hex}.part")
+    if not in_bucket and is_folder(location):
         raise InputError(f"{printable(str(location))}: this is a folder.\nName a file.")
     try:
-        system.create_dir(folder)
-        with system.open_output_stream(hidden, compression=None) as file:
+        if not in_bucket:
+            system.create_dir(folder)
+        with system.open_output_stream(first, compression=None) as file:
             file.write(content)
-        system.move(hidden, path)
+        if not in_bucket:
+            system.move(first, path)
     except OSError as error:
         raise InputError(
             f"{printable(str(location))}: it cannot be written ({error}).\nChoose another --out."

@@ -32,9 +32,22 @@ class Workers:
         with ThreadPoolExecutor(self.count) as threads:
             return list(threads.map(partial(function, shared), items))
 
+    def calls(self, calls: Sequence[Callable[[], Result]]) -> list[Result]:
+        return self.map(_call, None, calls, False)
+
+    def overlapped(self, calls: Sequence[Callable[[], Result]]) -> list[Result]:
+        return [call() for call in calls]
+
+    def release(self) -> None:
+        """Give up what the workers reserve, until there is work again."""
+
     def together(self, function: Callable[[Item], Result], parts: Sequence[Item], device: str) -> Result:
         """Call `function` on every rank at once, each with its own part, and return the first rank's result."""
         return function(parts[0])
+
+
+def _call(shared: None, call: Callable[[], Result]) -> Result:
+    return call()
 
 
 _current: ContextVar[Workers] = ContextVar("workers")
@@ -65,6 +78,16 @@ def parallel_map(
 ) -> list[Result]:
     """Return `function(shared, item)` for each item. Threads are used only for `compiled` work, which frees the GIL.
 
-    A worker gets `shared` once and keeps it, and the item at one position always goes to the same worker.
+    A worker gets `shared` once and keeps it, and the item at one position goes to the same worker if that is free.
     """
     return current().map(function, shared, items, compiled)
+
+
+def parallel_calls(calls: Sequence[Callable[[], Result]]) -> list[Result]:
+    """Make each call on a worker, in order of the list: put the longest first. Any use of a device belongs in one."""
+    return current().calls(calls)
+
+
+def overlapped(calls: Sequence[Callable[[], Result]]) -> list[Result]:
+    """Make calls that hand work to the workers themselves, side by side if that keeps the workers busier."""
+    return current().overlapped(calls)

@@ -36,7 +36,7 @@ def read_with_folder(
     log: Source | Episodes | None, trial: Source | Episodes | None, columns: Columns, unconfounded: bool, most_rows: int
 ) -> tuple[Reading, Folder | None]:
     """Read as `read` does, but of a log that is a folder with more than `most_rows` rows, keep only a sample."""
-    files = pieces(Path(log).expanduser()) if isinstance(log, str | Path) else []
+    files = pieces(log) if isinstance(log, str | Path) else []
     rows = sum(file.rows for file in files)
     if len(files) < 2 or rows <= most_rows:
         return read(log, trial, columns, unconfounded), None

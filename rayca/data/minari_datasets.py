@@ -35,7 +35,7 @@ def _minari() -> Any:
     try:
         import minari
     except ImportError:
-        raise InputError("Minari is not installed.\nRun: pip install 'rayca[minari]'") from None
+        raise InputError("Minari is not installed.\nRun: pip install 'minari[arrow,hdf5]'") from None
     return minari
 
 

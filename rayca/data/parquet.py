@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import pandas as pd
 import pyarrow as pa
 from pyarrow import dataset
+
+from rayca.core import store
 
 
 @dataclass(frozen=True)
@@ -23,24 +24,25 @@ class Piece:
         return self.path
 
 
-def open_parquet(source: Path | Piece, coded: Sequence[str] = ()) -> dataset.Dataset:
+def open_parquet(source: store.Location | Piece, coded: Sequence[str] = ()) -> dataset.Dataset:
     """The text columns among `coded` are read as codes and their labels, which is how the file holds them."""
-    form = dataset.ParquetFileFormat(dictionary_columns=coded)
+    system, path = store.locate(source.root if isinstance(source, Piece) else source)
+    options = {"format": dataset.ParquetFileFormat(dictionary_columns=coded), "filesystem": system}
     if isinstance(source, Piece):
-        return dataset.dataset([source.path], format=form, partitioning="hive", partition_base_dir=source.root)
-    return dataset.dataset(source, format=form, partitioning="hive" if source.is_dir() else None)
+        return dataset.dataset([source.path], partitioning="hive", partition_base_dir=path, **options)
+    return dataset.dataset(path, partitioning="hive" if store.is_folder(source) else None, **options)
 
 
-def read_columns(source: Path | Piece, names: Sequence[str]) -> pd.DataFrame:
+def read_columns(source: store.Location | Piece, names: Sequence[str]) -> pd.DataFrame:
     table = open_parquet(source, names).to_table(columns=names)
     return table.to_pandas(ignore_metadata=True, split_blocks=True)
 
 
-def pieces(folder: Path) -> list[Piece]:
+def pieces(folder: store.Location) -> list[Piece]:
     """Return the files of a folder that have rows, or none if it is not a folder of Parquet files."""
     try:
-        fragments = list(open_parquet(folder.resolve()).get_fragments()) if folder.is_dir() else []
-        files = [Piece(each.path, str(folder.resolve()), each.count_rows()) for each in fragments]
+        fragments = list(open_parquet(folder).get_fragments()) if store.is_folder(folder) else []
+        files = [Piece(each.path, store.absolute(folder), each.count_rows()) for each in fragments]
     except (pa.ArrowException, OSError):
         return []  # the reader will say what is wrong with it
     return [file for file in files if file.rows]

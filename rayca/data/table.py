@@ -20,6 +20,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from rayca.core import store
 from rayca.core.store import MAX_UNPACKED_BYTES
 from rayca.data import minari_datasets
 from rayca.data.arrays import arrays_to_frame
@@ -70,12 +71,14 @@ def load_table(source: Source, columns: Columns, name: str = "the DataFrame") ->
                 f"{name}: {quoted(type(source).__name__)} is no table.\n"
                 "Pass a path, a DataFrame, a dict of arrays or a Minari dataset."
             )
-        path = Path(source).expanduser()
-        if path.is_dir() or _starts_with(path, b"PAR1"):
-            return _load_parquet(path, file, columns)
-        if _starts_with(path, b"PK\x03\x04"):
-            return _load_zip(path, file, columns)
-        return _load_text(path, file, columns)
+        if store.is_folder(source):
+            return _load_parquet(source, file, columns)
+        with store.local_copy(source) as path:
+            if _starts_with(path, b"PAR1"):
+                return _load_parquet(path, file, columns)
+            if _starts_with(path, b"PK\x03\x04"):
+                return _load_zip(path, file, columns)
+            return _load_text(path, file, columns)
 
 
 def _check_rows(file: str, rows: float, about: str = "") -> None:
@@ -86,7 +89,7 @@ def _check_rows(file: str, rows: float, about: str = "") -> None:
         )
 
 
-def _load_parquet(source: Path | Piece, file: str, columns: Columns) -> Table:
+def _load_parquet(source: store.Location | Piece, file: str, columns: Columns) -> Table:
     data = open_parquet(source)
     if not data.files:
         raise InputError(f"{file}: the folder holds no files.\nCheck the path.")

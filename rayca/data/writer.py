@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rayca.core.store import Location, write_atomically
+from rayca.core.store import Location, name_of, write_atomically
 from rayca.core.types import Array, Column, Episodes, Schema
 from rayca.data.columns import Columns
 from rayca.errors import InputError, printable
@@ -69,7 +69,7 @@ def decoded(column: Column, values: Array) -> Any:
 
 
 def check_table_path(path: Location) -> None:
-    if Path(path).suffix.lower() not in (".csv", ".parquet"):
+    if Path(name_of(path)).suffix.lower() not in (".csv", ".parquet"):
         raise InputError(
             f"{printable(str(path))}: the name does not say which format to write.\nEnd it in .csv or .parquet."
         )
@@ -78,7 +78,7 @@ def check_table_path(path: Location) -> None:
 def write_table(frame: pd.DataFrame, path: Location) -> None:
     """Write CSV or Parquet, by the file's extension."""
     check_table_path(path)
-    if Path(path).suffix.lower() == ".parquet":
+    if Path(name_of(path)).suffix.lower() == ".parquet":
         write_atomically(path, frame.to_parquet(index=False))
     else:
         write_atomically(path, without_formulas(frame).to_csv(index=False).encode())

@@ -1,103 +1,134 @@
-"""Workers that are Ray actors: for blocks of data, parts of a log, members of an ensemble, and ranks of a training."""
+"""A pool of Ray actors that takes whole pieces of work: blocks of data, starts, folds and members."""
 
 from __future__ import annotations
 
-import os
-import socket
+import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from datetime import timedelta
-from ipaddress import ip_address
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from contextvars import copy_context
+from functools import partial
 from typing import Any
 from uuid import uuid4
 
 import ray
 
-from rayca.core.workers import Item, Result, Workers, using
-from rayca.distributed.checks import check_resources
-from rayca.distributed.runtime import connected
+from rayca.core.workers import Result, Workers, using
+from rayca.distributed.capacity import Bundle, Patience, present
+from rayca.distributed.runtime import connected, current_cluster
 from rayca.errors import InputError
 
 RETRIES = 3
-MAX_RANKS = 8  # more would leave each with only a few rows of a batch
+_FEWEST, _MOST = 8, 16  # actors on a cluster, where the user names no number
+_KEPT = 4  # shared objects: a fit and its baselines each have one
 
 
 class Worker:
-    """Its only state is a cache, so a restarted one serves as well."""
+    """Its only state is a cache, so a new one serves as well."""
 
     def __init__(self) -> None:
-        self._kept: tuple[ray.ObjectRef | None, Any] = None, None
+        self._kept: dict[ray.ObjectRef, Any] = {}
+
+    def ready(self) -> None: ...
 
     def call(self, function: Callable[..., Result], shared: list[ray.ObjectRef], item: Any) -> Result:
-        if self._kept[0] != shared[0]:
-            self._kept = shared[0], ray.get(shared[0])
-        return function(self._kept[1], item)
-
-    def listen(self) -> tuple[str, int]:
-        """Open the port at which ranks meet. Left to itself, torch would listen on every interface."""
-        self._socket = socket.create_server((ray.util.get_node_ip_address(), 0))
-        return self._socket.getsockname()
-
-    def train(
-        self,
-        function: Callable[[Item], Result],
-        part: Item,
-        rank: int,
-        ranks: int,
-        meeting: tuple[str, int],
-        device: str,
-    ) -> Result:
-        from torch import cuda, distributed
-
-        if ip_address(meeting[0]).is_loopback:
-            os.environ["GLOO_SOCKET_IFNAME"] = os.environ["NCCL_SOCKET_IFNAME"] = socket.if_indextoname(1)
-        listening = self._socket.detach() if rank == 0 else None
-        patience = timedelta(minutes=5)
-        meeting_place = distributed.TCPStore(  # type: ignore[attr-defined]
-            *meeting, ranks, rank == 0, patience, master_listen_fd=listening
-        )
-        backend = "nccl" if device != "cpu" and cuda.is_available() else "gloo"
-        distributed.init_process_group(backend, store=meeting_place, rank=rank, world_size=ranks, timeout=patience)
-        try:
-            return function(part)
-        finally:
-            distributed.destroy_process_group()
+        """`shared` is in a list, so that Ray does not fetch it for each call."""
+        (key,) = shared
+        self._kept[key] = self._kept.pop(key) if key in self._kept else ray.get(key)
+        if len(self._kept) > _KEPT:
+            del self._kept[next(iter(self._kept))]
+        return function(self._kept[key], item)
 
 
 class Actors(Workers):
-    def __init__(self, count: int, cpus: float, gpus: float, name: str) -> None:
-        self.count, self.ranks = count, min(count, MAX_RANKS)
-        remote = ray.remote(num_cpus=cpus, num_gpus=gpus, max_restarts=RETRIES, max_task_retries=RETRIES)(Worker)
-        tag = uuid4().hex[:4]
-        self.actors = [remote.options(name=f"{name}-{tag}-worker-{number}").remote() for number in range(count)]
-        self._shared: tuple[Any, ray.ObjectRef] | None = None
+    """Every actor is asked for at once, so that an autoscaler sees the demand. Work goes to those that have come."""
+
+    def __init__(self, count: int, needs: Bundle, name: str, beside_rllib: bool = False) -> None:
+        self.count, self.name, self.beside_rllib = count, name, beside_rllib
+        self._kind = ray.remote(num_cpus=needs["CPU"], num_gpus=needs.get("GPU", 0))(Worker)
+        self._patience, self._changed = Patience([needs]), threading.Condition()
+        self._actors: dict[int, Any] = {}
+        self._starting: dict[ray.ObjectRef, int] = {}
+        self._idle: set[int] = set()
+        self._shared: list[tuple[Any, ray.ObjectRef]] = []
+        self._closed = False
 
     def map(self, function: Callable[..., Result], shared: Any, items: Sequence[Any], compiled: bool) -> list[Result]:
-        if self._shared is None or self._shared[0] is not shared:
-            self._shared = shared, ray.put(shared)
-        sent = [self._shared[1]]  # in a list, so that Ray does not fetch it for each call
-        return _results(
-            [self.actors[at % self.count].call.remote(function, sent, item) for at, item in enumerate(items)]
+        with self._changed:
+            sent = next((ref for kept, ref in self._shared if kept is shared), None) or ray.put(shared)
+            self._shared = [*(pair for pair in self._shared if pair[1] != sent), (shared, sent)][-_KEPT:]
+        calls = [partial(self._call, at % self.count, function, [sent], item) for at, item in enumerate(items)]
+        return self._in_threads(calls, self.count)
+
+    def calls(self, calls: Sequence[Callable[[], Result]]) -> list[Result]:
+        """RLlib starts actors of its own, so work that may hold its training stays in this process."""
+        return [call() for call in calls] if self.beside_rllib else super().calls(calls)
+
+    def overlapped(self, calls: Sequence[Callable[[], Result]]) -> list[Result]:
+        return super().overlapped(calls) if self.beside_rllib else self._in_threads(calls, len(calls))
+
+    def _in_threads(self, calls: Sequence[Callable[[], Result]], count: int) -> list[Result]:
+        threads = ThreadPoolExecutor(max(count, 1))
+        try:
+            return [each.result() for each in [threads.submit(copy_context().run, call) for call in calls]]
+        except KeyboardInterrupt:
+            self.close()  # or the threads would wait for their actors
+            raise
+        finally:
+            threads.shutdown(cancel_futures=True)
+
+    def _call(self, preferred: int, *arguments: Any) -> Any:
+        for _ in range(1 + RETRIES):
+            number, actor = self._take(preferred)
+            lost = False
+            try:
+                return result_of(actor.call.remote(*arguments))
+            except ray.exceptions.RayActorError:
+                lost = True
+            finally:
+                with self._changed:
+                    if lost:
+                        self._actors.pop(number, None)
+                    else:
+                        self._idle.add(number)
+                    self._changed.notify()
+        raise InputError(
+            f"a piece of work lost its worker {1 + RETRIES} times.\nCheck the nodes' memory, and Ray's logs."
         )
 
-    def together(self, function: Callable[[Item], Result], parts: Sequence[Item], device: str) -> Result:
-        if len(parts) == 1:
-            return function(parts[0])
-        meeting = ray.get(self.actors[0].listen.remote())
-        calls = [
-            actor.train.options(max_task_retries=0).remote(function, part, rank, len(parts), meeting, device)
-            for rank, (actor, part) in enumerate(zip(self.actors, parts, strict=False))
-        ]
-        return _results(calls)[0]
+    def _take(self, preferred: int) -> tuple[int, Any]:
+        """Wait for an idle actor. The preferred one holds what the same position was given last time."""
+        with self._changed:
+            while not self._closed:
+                for number in set(range(self.count)) - self._actors.keys():
+                    self._actors[number] = self._kind.options(
+                        name=f"{self.name}-{uuid4().hex[:6]}-worker-{number}"
+                    ).remote()
+                    self._starting[self._actors[number].ready.remote()] = number
+                if self._starting:
+                    come = ray.wait(list(self._starting), num_returns=len(self._starting), timeout=0)[0]
+                    self._idle |= {self._starting.pop(each) for each in come}
+                if self._idle:
+                    self._idle.remove(number := preferred if preferred in self._idle else min(self._idle))
+                    return number, self._actors[number]
+                self._patience.check()
+                self._changed.wait(0.1)
+        raise KeyboardInterrupt
+
+    def release(self) -> None:
+        with self._changed:
+            for actor in self._actors.values():
+                ray.kill(actor)
+            self._actors, self._starting, self._idle = {}, {}, set()
+
+    def close(self) -> None:
+        self._closed = True
+        self.release()
 
 
-def _cpus() -> float:
-    return float(ray.cluster_resources().get("CPU", 0))
-
-
-def _results(calls: list[ray.ObjectRef]) -> list[Any]:
+def result_of(call: Any) -> Any:
     try:
-        return ray.get(calls)
+        return ray.get(call)
     except ray.exceptions.RayTaskError as error:
         if isinstance(error.cause, InputError):
             raise error.cause from None
@@ -105,29 +136,27 @@ def _results(calls: list[ray.ObjectRef]) -> list[Any]:
 
 
 @contextmanager
-def actors(count: int, cpus: float, gpus: float, name: str) -> Iterator[None]:
-    """Send the work inside the block to new actors of a running Ray."""
-    team = Actors(count, cpus, gpus, name)
-    try:
-        with using(team):
-            yield
-    finally:
-        for actor in team.actors:
-            ray.kill(actor)
-
-
-@contextmanager
 def on_ray(
-    count: int | None, address: str | None, name: str, gpus: bool = False, beside_rllib: bool = False
-) -> Iterator[None]:
-    """Do the same on the cluster at `address`, or on an embedded Ray.
+    count: int | None,
+    address: str | None,
+    wait: float | None,
+    name: str,
+    device: str = "cpu",
+    beside_rllib: bool = False,
+) -> Iterator[str]:
+    """Send the work inside the block to actors, on the cluster at `address` or on an embedded Ray.
 
-    Each actor takes a GPU if `gpus` and there are enough. Beside RLlib's runners they reserve no CPU.
+    Yield the device that they have reserved: with `auto`, a GPU each if the nodes that are there have enough.
     """
-    with connected(address, dashboard=False):
-        check_resources([{"CPU": 1}])
-        count = count or min(int(_cpus()), 16) or 1
-        # A small machine takes more workers than it has cores: the answer is the same.
-        cpus = 0 if beside_rllib else min(1, _cpus() * 1000 // count / 1000)
-        with actors(count, cpus, int(gpus and ray.cluster_resources().get("GPU", 0) >= count), name):
-            yield
+    with connected(address, wait, dashboard=False):
+        fixed = current_cluster().wait is None
+        count = count or min(max(int(present("CPU")), 1 if fixed else _FEWEST), _MOST)
+        device = device if device != "auto" else "cuda" if present("GPU") >= count else "cpu"
+        needs = {"CPU": 1.0, "GPU": float(device.startswith("cuda"))}
+        if fixed:  # a small machine takes more workers than it has cores or GPUs: the answer is the same
+            needs = {
+                key: need and min(need, 1 / -(-count // (present(key) or 1))) * 1000 // 1 / 1000
+                for key, need in needs.items()
+            }
+        with closing(Actors(count, needs, name, beside_rllib)) as pool, using(pool):
+            yield device

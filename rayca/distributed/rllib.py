@@ -11,7 +11,6 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import replace
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
 import ray
@@ -21,10 +20,13 @@ from ray.rllib.algorithms.dqn import DQNConfig
 from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 
+from rayca.core import workers
 from rayca.core.types import Rng
+from rayca.distributed import internals
+from rayca.distributed.capacity import wait_for_room
 from rayca.distributed.runtime import connected
 from rayca.errors import InputError
-from rayca.neural.backend import Backend, to_numpy
+from rayca.neural.backend import to_numpy, torch_device
 from rayca.neural.network import Network
 from rayca.policies.greedy import Greedy
 from rayca.policies.learning import Checkpoints, LearningProblem, Trained
@@ -80,8 +82,9 @@ def built(name: str, problem: LearningProblem, steps: int, runners: int, rng: Rn
         choices = choices.joined()
     config = _config(name, replace(problem, world=replace(problem.world, choices=choices)), steps, runners, rng)
     with scratch_ray():
-        if runners > (cpus := ray.cluster_resources().get("CPU", 0)):
-            raise InputError(f"env_runners is {runners}, and Ray has {cpus:.0f} CPUs.\nLower it.")
+        workers.current().release()
+        if runners and not ray.util.get_current_placement_group():  # a trial's were reserved with it
+            wait_for_room([{"CPU": 1.0}] * runners)
         register_env()
         algorithm = config.build_algo()
         try:
@@ -98,7 +101,7 @@ def scratch_ray() -> Iterator[None]:
         redirect_stdout(sys.stderr),
         warnings.catch_warnings(action="ignore"),
         tempfile.TemporaryDirectory(prefix="rayca-rllib-") as scratch,
-        patch("ray.tune.trainable.trainable.DEFAULT_STORAGE_PATH", scratch),  # or it writes to ~/ray_results
+        internals.rllib_logs_in(scratch),
         connected(None, dashboard=False),
     ):
         yield
@@ -133,7 +136,7 @@ def _config(name: str, problem: LearningProblem, steps: int, runners: int, rng: 
             num_envs_per_env_runner=_ENVIRONMENTS,
             gym_env_vectorize_mode="vector_entry_point",
         )
-        .learners(num_gpus_per_learner=int(Backend(problem.device, rng).device.type == "cuda"))
+        .learners(num_gpus_per_learner=int(torch_device(problem.device).type == "cuda"))
         .rl_module(
             model_config=DefaultModelConfig(fcnet_hiddens=[64, 64], fcnet_activation="relu", vf_share_layers=False)
         )

@@ -5,47 +5,99 @@ from __future__ import annotations
 import logging
 import os
 import secrets
+import site
+import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from unittest.mock import patch
 
 import ray
-from ray._private import ray_constants
 
+from rayca.core.settings import WAIT_SECONDS
+from rayca.distributed import internals
 from rayca.errors import InputError, printable
 
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
-_FOR_WORKERS = {"RAY_CHDIR_TO_TRIAL_DIR": "0"}  # a task may be a file or a module in the working folder
+_FOR_WORKERS = {
+    "RAY_CHDIR_TO_TRIAL_DIR": "0",  # a task may be a file or a module in the working folder
+    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "1",  # or a worker that reserved no GPU would see them all
+}
+_HOMES = "HOME", "USERPROFILE"  # Python reads the second on Windows
+_JOINING_SECONDS = 20
+_JOIN = "import ray, sys; ray.init(sys.argv[1], logging_level='ERROR', log_to_driver=False)"
 
 
 @dataclass(frozen=True)
 class Cluster:
-    dashboard: str | None
+    wait: float | None  # seconds to wait for a node with room; None for the embedded Ray, which cannot grow
+    dashboard: str | None = None
     token_file: str | None = None
 
 
+_joined = [Cluster(WAIT_SECONDS)]  # a Ray that rayca did not connect to is taken for a cluster
+
+
+def current_cluster() -> Cluster:
+    return _joined[-1]
+
+
 @contextmanager
-def connected(address: str | None, dashboard: bool = True) -> Iterator[Cluster]:
+def _as_current(cluster: Cluster) -> Iterator[Cluster]:
+    _joined.append(cluster)
+    try:
+        yield cluster
+    finally:
+        _joined.pop()
+
+
+@contextmanager
+def connected(address: str | None, wait: float | None = None, dashboard: bool = True) -> Iterator[Cluster]:
     """Use the Ray that this process already has, or the one at `address`, or else an embedded one."""
+    if wait is None or current_cluster().wait is None:
+        wait = current_cluster().wait
+    address = address or os.environ.get("RAY_ADDRESS")
     if ray.is_initialized():
-        yield Cluster(None)
-    elif address := address or os.environ.get("RAY_ADDRESS"):
+        with _as_current(Cluster(wait)) as cluster:
+            yield cluster
+    elif address and address != "local":
+        _check_address(address)
         try:
             context = ray.init(
                 address, logging_level=logging.ERROR, log_to_driver=False, runtime_env={"env_vars": _FOR_WORKERS}
             )
         except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
-            reason = printable(str(error).splitlines()[0])
-            raise InputError(f"cannot join Ray at {printable(address)} ({reason}).\nCheck --address.") from None
-        with context:
-            yield Cluster(_url(context.dashboard_url))
+            raise _cannot_join(address, str(error).splitlines()[0]) from None
+        with context, _as_current(Cluster(wait, _url(context.dashboard_url))) as cluster:
+            yield cluster
     else:
         with embedded(dashboard) as cluster:
             yield cluster
+
+
+def _check_address(address: str) -> None:
+    """`ray.init` has no time limit, and tries a wrong address for minutes. So a process of its own tries first."""
+    if "://" in address:
+        raise InputError(
+            f"cannot join Ray at {printable(address)}: rayca runs on a node of the cluster, not through Ray Client or "
+            "the dashboard.\nGive HOST:6379 there, or send the command with `ray job submit`."
+        )
+    if "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ and address in ("auto", os.environ.get("RAY_ADDRESS")):
+        return  # a submitted job has its address from Ray itself
+    try:
+        subprocess.run([sys.executable, "-c", _JOIN, address], capture_output=True, timeout=_JOINING_SECONDS)
+    except subprocess.TimeoutExpired:
+        raise _cannot_join(address, f"no answer in {_JOINING_SECONDS} s") from None
+
+
+def _cannot_join(address: str, reason: str) -> InputError:
+    return InputError(
+        f"cannot join Ray at {printable(address)} ({printable(reason)}).\n"
+        "Check --address, which is the head's HOST:6379 or auto, and the cluster's token."
+    )
 
 
 def private_environment(home: Path) -> dict[str, str]:
@@ -58,13 +110,13 @@ def private_environment(home: Path) -> dict[str, str]:
     token.touch(mode=0o600)
     token.write_text(os.environ.get("RAY_AUTH_TOKEN") or _token())
     return {
-        "HOME": str(home),
+        **dict.fromkeys(_HOMES, str(home)),
         "RAY_AUTH_TOKEN_PATH": os.environ.get("RAY_AUTH_TOKEN_PATH", str(token)),
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # or Ray probes a public address, and listens on the network
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
         # Packages installed with pip --user must still be found.
-        "PYTHONUSERBASE": os.environ.get("PYTHONUSERBASE", str(Path.home() / ".local")),
+        "PYTHONUSERBASE": site.getuserbase(),
     }
 
 
@@ -76,24 +128,25 @@ def _token() -> str:
 
 @contextmanager
 def embedded(dashboard: bool, **resources: int) -> Iterator[Cluster]:
-    real_home = str(Path.home())
+    real_home = os.path.expanduser("~")
     with tempfile.TemporaryDirectory(prefix="rayca-", ignore_cleanup_errors=True) as home:
         private = private_environment(Path(home))
-        lasting = {name: value for name, value in private.items() if name != "HOME"}
-        # Ray read the cluster switch when it was imported, perhaps by the user's own program.
-        with environment(lasting), patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False):
+        lasting = {name: value for name, value in private.items() if name not in _HOMES}
+        with environment(lasting), internals.loopback_only():
             try:
-                with environment({**private, **_ONE_THREAD}):
+                # Its workers import from where this process does, so that they find plug-ins.
+                with environment({**private, **_ONE_THREAD, "PYTHONPATH": os.pathsep.join(sys.path)}):
                     context = ray.init(
                         "local",
                         include_dashboard=dashboard,
                         dashboard_host="127.0.0.1",
                         logging_level=logging.ERROR,
                         log_to_driver=False,
-                        runtime_env={"env_vars": {"HOME": real_home, **_FOR_WORKERS}},
+                        runtime_env={"env_vars": dict.fromkeys(_HOMES, real_home) | _FOR_WORKERS},
                         **resources,
                     )
-                yield Cluster(_url(context.dashboard_url), private["RAY_AUTH_TOKEN_PATH"])
+                with _as_current(Cluster(None, _url(context.dashboard_url), private["RAY_AUTH_TOKEN_PATH"])) as cluster:
+                    yield cluster
             finally:
                 ray.shutdown()
 

@@ -14,8 +14,7 @@ from ray.tune.search.optuna import OptunaSearch
 
 from rayca.core.importing import look_in
 from rayca.core.types import REPORTS
-from rayca.distributed.checks import check_resources
-from rayca.distributed.trials import run_trials, slots
+from rayca.distributed.trials import bundles, run_trials, width
 from rayca.experiment.data import Files
 from rayca.experiment.execute import validate
 from rayca.experiment.grid import Grid
@@ -23,14 +22,14 @@ from rayca.experiment.search import Range, Record, Search, coerced, searchable
 from rayca.experiment.sweep import Observer
 from rayca.workflows.config import Config
 
+_SIDE_BY_SIDE = 16  # at most so many are asked of a cluster, since later trials learn from earlier ones
 _FAILED = -1e9  # a score that steers the search away
 
 
 def run_search(grid: Grid, search: Search, record: Record, observer: Observer, callbacks: list[tune.Callback]) -> None:
     """Do the trials that the record lacks, on a running Ray."""
     base, earlier = grid.runs[0].config.but(seed=search.seed), record.trials
-    needs = [{"CPU": 1, "GPU": min(base["gpus"], 1)} if base["gpus"] else {"CPU": 1.0}]
-    check_resources(needs)
+    needs = bundles(base)[:1]  # a trial fits a model alone, on one GPU at most
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     seed = search.seed + len(earlier)
     searcher = OptunaSearch(
@@ -60,7 +59,7 @@ def run_search(grid: Grid, search: Search, record: Record, observer: Observer, c
         metric="score",
         mode="max",
         num_samples=search.trials - len(earlier),
-        max_concurrent_trials=slots(needs),
+        max_concurrent_trials=width(needs, min(_SIDE_BY_SIDE, -(-search.trials // 2))),
         search_alg=searcher,
         scheduler=search.scheduler and ASHAScheduler(max_t=REPORTS, grace_period=2, reduction_factor=2),
         trial_name_creator=partial(_name, base),

@@ -14,7 +14,9 @@ from rayca.experiment.run import Run
 from rayca.experiment.sweep import Job, Observer, sweep
 
 
-def sweep_on_ray(grid: Grid, out: store.Location, address: str | None, observer: Observer) -> dict[str, Any]:
+def sweep_on_ray(
+    grid: Grid, out: store.Location, address: str | None, wait: float | None, observer: Observer
+) -> dict[str, Any]:
     """Ray is imported and started only once there is something left to run."""
     with ExitStack() as stack:
         dashboards: list[str | None] = []
@@ -22,11 +24,14 @@ def sweep_on_ray(grid: Grid, out: store.Location, address: str | None, observer:
         def connect() -> list[Any]:
             """Return new callbacks. They are made first, so that a mistake in them is refused before Ray starts."""
             from rayca.distributed.callbacks import make_callbacks
-            from rayca.distributed.trials import joined
+            from rayca.distributed.runtime import connected
 
             callbacks = make_callbacks(grid.callbacks)
             if not dashboards:
-                dashboards.append(stack.enter_context(joined(address, observer)))
+                cluster = stack.enter_context(connected(address, wait))
+                dashboards.append(cluster.dashboard)
+                if cluster.dashboard:
+                    observer.dashboard(cluster.dashboard, cluster.token_file)
             return callbacks
 
         def runner(runs: Sequence[Run], job: Job, observer: Observer) -> None:

@@ -3,51 +3,57 @@
 from __future__ import annotations
 
 import io
-import os
-import sys
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext, redirect_stdout
+from collections.abc import Callable, Sequence
+from contextlib import redirect_stdout
 from typing import Any
 
-import ray
 from ray import tune
 
-from rayca.core.observer import Observer
-from rayca.distributed.actors import RETRIES, actors
-from rayca.distributed.checks import Bundle
-from rayca.distributed.runtime import connected, environment
+from rayca.core.devices import reserved_gpus
+from rayca.distributed.actors import RETRIES
+from rayca.distributed.capacity import Bundle, Patience, slots
+from rayca.distributed.runtime import current_cluster, environment
+from rayca.errors import InputError
 from rayca.workflows.config import Config
+
+CLUSTER_SLOTS = 64  # a cluster may grow, so work is cut up, and asked for, as if at least this many trials fitted
 
 
 def bundles(config: Config) -> list[Bundle]:
-    """The first is the trial's own. With several GPUs it only directs, and a rank takes each."""
-    if config["gpus"] > 1:
-        own: list[Bundle] = [{}, *({"CPU": 1.0, "GPU": 1.0} for _ in range(int(config["gpus"])))]
-    else:
-        own = [{"CPU": 1, "GPU": config["gpus"]} if config["gpus"] else {"CPU": 1}]
-    return own + [{"CPU": 1} for _ in range(config.ray_cpus or 0)]
+    """The first is the trial's own. Further ranks take a GPU each, and a learner's actors a CPU."""
+    gpus = reserved_gpus(config["device"], config["gpus"])
+    own: list[Bundle] = [{"CPU": 1, "GPU": min(gpus, 1)} if gpus else {"CPU": 1}]
+    return own * max(1, int(gpus)) + [{"CPU": 1} for _ in range(config.ray_cpus or 0)]
 
 
-def ranks(config: Config, name: str) -> AbstractContextManager[None]:
-    return actors(int(config["gpus"]), 1, 1, name) if config["gpus"] > 1 else nullcontext()
+def width(needs: list[Bundle], most: int = CLUSTER_SLOTS) -> int:
+    """Return how many trials to plan for at once."""
+    return slots(needs) if current_cluster().wait is None else max(slots(needs), most)
 
 
-@contextmanager
-def joined(address: str | None, observer: Observer) -> Iterator[str | None]:
-    """Connect, and yield the dashboard's address. An embedded Ray's workers import from where we do."""
-    paths = os.pathsep.join(filter(None, sys.path))
-    with environment({"PYTHONPATH": paths}), connected(address) as cluster:
-        if cluster.dashboard:
-            observer.dashboard(cluster.dashboard, cluster.token_file)
-        yield cluster.dashboard
+class Refusal(tune.Stopper):
+    """Ends the trials when a node with room has been waited for in vain, or when a trial reports a `refusal`."""
 
+    def __init__(self, needs: list[Bundle]) -> None:
+        self.patience = Patience(needs)
+        self.error: InputError | None = None
 
-def slots(needs: list[Bundle]) -> int:
-    """Return how many trials fit at once."""
-    total = ray.cluster_resources()
-    wanted = {name: sum(bundle.get(name, 0) for bundle in needs) for name in ("CPU", "GPU")}
-    return max(1, min(int(total.get(name, 0) / need) for name, need in wanted.items() if need))
+    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
+        if "refusal" in result:
+            self.error = InputError(result["refusal"])
+        return False
+
+    def stop_all(self) -> bool:
+        try:
+            self.patience.check()
+        except InputError as error:
+            self.error = error
+        return self.error is not None
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Refusal:
+        """Tune copies its config, and the caller must see the error."""
+        return self
 
 
 class _Listener(tune.Callback):
@@ -81,8 +87,11 @@ def run_trials(
     quiet = {
         "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
         "TUNE_DISABLE_SIGINT_HANDLER": "1",
-        "TUNE_MAX_PENDING_TRIALS_PG": str(2 * slots(needs)),  # enough for an autoscaler to see the demand
+        "TUNE_MAX_PENDING_TRIALS_PG": str(
+            max(2 * slots(needs), width(needs))
+        ),  # enough for an autoscaler to see the demand
     }
+    refusal = Refusal(needs)
     with (
         redirect_stdout(io.StringIO()),  # Tune prints a banner even when told to be silent
         environment(quiet),
@@ -98,8 +107,11 @@ def run_trials(
                 name="sweep",
                 storage_path=scratch,
                 verbose=0,
+                stop=refusal,
                 callbacks=[_Listener(on_result, on_end), *callbacks],
                 failure_config=tune.FailureConfig(max_failures=RETRIES),
                 checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
             ),
         ).fit()
+    if refusal.error:
+        raise refusal.error

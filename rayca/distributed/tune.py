@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections import deque
 from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import partial
 from numbers import Real
 from typing import Any
@@ -12,11 +13,15 @@ from typing import Any
 import ray
 from ray import tune
 from ray.util.metrics import Counter
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from rayca.core import store
 from rayca.core.importing import look_in
-from rayca.distributed.checks import Bundle, check_resources, shared_folder, unseen
-from rayca.distributed.trials import bundles, ranks, run_trials, slots
+from rayca.distributed.actors import result_of
+from rayca.distributed.capacity import Bundle, Patience
+from rayca.distributed.ranks import on_ranks
+from rayca.distributed.runtime import current_cluster
+from rayca.distributed.trials import bundles, run_trials, width
 from rayca.errors import InputError
 from rayca.experiment.columns import measured_columns
 from rayca.experiment.run import Run
@@ -28,7 +33,6 @@ COUNTERS = {
     "rayca_episodes": "Episodes that finished runs were fitted to.",
 }
 _REPORT_SECONDS = 2.0
-_CLUSTER_SLOTS = 16  # a cluster may grow, so its packs are cut for at least this many
 
 
 class Runs(tune.Trainable):
@@ -50,8 +54,10 @@ class Runs(tune.Trainable):
 
     def step(self) -> dict[str, Any]:
         counts, started = dict.fromkeys(COUNTERS, 0), time.monotonic()
-        if not store.is_file(self.marker):
-            return {**counts, "done": True, "blind": ray.util.get_node_ip_address()}
+        try:
+            store.check_shared(self.marker)
+        except InputError as error:
+            return {**counts, "done": True, "refusal": str(error)}
         scores: dict[str, float] = {}
         while self.waiting and time.monotonic() - started < _REPORT_SECONDS:
             run = self.waiting.popleft()
@@ -64,7 +70,7 @@ class Runs(tune.Trainable):
         return {**scores, **counts, "done": not self.waiting}
 
     def _attempt(self, run: Run) -> dict[str, Any] | None:
-        with ranks(run.config, run.name):
+        with on_ranks(int(run.config["gpus"])) if run.config["gpus"] > 1 else nullcontext():
             row = attempt(run, self.job, fatal=(ray.exceptions.RayActorError,))
         print(run.name, f"done in {row['cpu_seconds']:.2f} CPU s" if row else "failed", flush=True)
         return row
@@ -78,28 +84,33 @@ def run_on_ray(runs: Sequence[Run], job: Job, observer: Observer, callbacks: Seq
     alike: dict[str, list[Run]] = {}
     for run in runs:
         alike.setdefault(repr(bundles(run.config)), []).append(run)
-    for group in alike.values():
-        check_resources(bundles(group[0].config))
-    with shared_folder(job.folder) as marker:
-        progress = _Progress(observer, job.folder)
+    for group in alike.values() if current_cluster().wait is None else ():
+        Patience(bundles(group[0].config)).check()
+    with store.marked(job.folder) as marker:
+        _check_on_every_node(marker)
+        progress = _Progress(observer)
         for group in alike.values():
             needs = bundles(group[0].config)
-            width = slots(needs) if len(ray.nodes()) == 1 else max(slots(needs), _CLUSTER_SLOTS)
             do = partial(_run_packs, needs=needs, job=job, marker=marker, progress=progress, callbacks=callbacks)
-            do([[run] for run in group] if callbacks else pack(group, width))
+            do([[run] for run in group] if callbacks else pack(group, width(needs)))
             # A run that kills every worker takes its pack along, so what is left goes one by one.
             do([[run] for run in unsettled(group, job.folder)])
 
 
+def _check_on_every_node(marker: str) -> None:
+    """A node that joins later is checked by its first trial."""
+    here, check = ray.get_runtime_context().get_node_id(), ray.remote(num_cpus=0)(store.check_shared)
+    others = [node["NodeID"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
+    places = [NodeAffinitySchedulingStrategy(node, soft=True) for node in others if node != here]
+    result_of([check.options(scheduling_strategy=place).remote(marker) for place in places])
+
+
 class _Progress:
-    def __init__(self, observer: Observer, folder: str) -> None:
-        self.observer, self.folder = observer, folder
+    def __init__(self, observer: Observer) -> None:
+        self.observer = observer
         self.counters = {name: Counter(name, text) for name, text in COUNTERS.items()}
-        self.refusal: InputError | None = None
 
     def __call__(self, result: dict[str, Any]) -> None:
-        if "blind" in result:
-            self.refusal = unseen(self.folder, result["blind"])
         for name, counter in self.counters.items():
             if result[name]:
                 counter.inc(result[name])
@@ -131,8 +142,6 @@ def _run_packs(
         callbacks=callbacks,
         trial_name_creator=lambda trial: names[trial.config["pack"]],
     )
-    if progress.refusal:
-        raise progress.refusal
 
 
 def _told(values: list[Any], config: dict[str, Any]) -> Any:

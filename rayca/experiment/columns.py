@@ -28,7 +28,7 @@ OF_A_SOLUTION = {
     "cpu_seconds": MetricInfo("CPU seconds"),
 }
 _ARROW_TYPES = {"integer": pa.int64(), "number": pa.float64(), "string": pa.string(), "boolean": pa.bool_()}
-_PROVENANCE = {"data": pa.string(), "algorithm_version": pa.int64(), "code": pa.string()}
+_PROVENANCE = {"data": pa.string(), "algorithm_version": pa.int64(), "code": pa.string(), "device_used": pa.string()}
 
 
 def measured_columns(further: Iterable[str] = ()) -> dict[str, MetricInfo]:

@@ -11,6 +11,7 @@ from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
+from rayca.core import devices
 from rayca.core.types import Report
 from rayca.errors import InputError, choices, quoted
 from rayca.experiment.columns import OF_A_SOLUTION
@@ -32,21 +33,23 @@ _stages, _fits = Recent(), Recent(4)
 
 def execute(run: Run, files: Files | None) -> tuple[dict[str, Any], Solution]:
     """Return the run's row and its solution. One thread, so that the numbers do not depend on the machine's size."""
-    config, own = run.config, run.settings
+    own = run.settings
+    config = run.config.but(device=devices.device_of_run(run.config["device"], own.gpus))
     if config.method.needs_torch or (config.learner and config.learner.learner.needs_torch):
         import torch  # noqa: F401  (only a pool that is loaded can be limited)
     task = None if files else make_task(own.task or "")
     horizon = config["horizon"] or (task.simulator.horizon if task else None)
     pools, started = _thread_pools("torch" in sys.modules), time.process_time()
-    with pools.limit(limits=1):
-        fitting = run.fit_config.but(horizon=horizon)
-        solution, data = _fits((fitting, task, run.data), lambda: _fitted(fitting, task, files))
+    with pools.limit(limits=1), devices.recording() as used:
+        fitting = run.fit_config.but(horizon=horizon, device=config["device"])
+        solution, data, by_fit = _fits((fitting, task, run.data), lambda: (*_fitted(fitting, task, files), set(used)))
         if task and own.transfer:
             solution = _transferred(solution, task, config)
         case = Case(solution, own.seed, task, own.domain, own.test_episodes, horizon, data.held_out, data.true_effect)
         scores = score(case, run.metrics)
     identity = {"run_id": run.id, "data": run.data, "algorithm_version": run.version, "code": run.code}
-    row = {**identity, **config.values, **_stated(solution), **scores, "cpu_seconds": time.process_time() - started}
+    identity["device_used"] = ", ".join(sorted((used | by_fit) - {"cpu"})) or "cpu"
+    row = {**identity, **run.config.values, **_stated(solution), **scores, "cpu_seconds": time.process_time() - started}
     return row, solution
 
 
@@ -93,6 +96,7 @@ def _stated(solution: Solution) -> dict[str, Any]:
 
 def validate(config: Config, files: Files | None, report: Report) -> None:
     """Fit the model of a run, and report its score on held-out data. No true task is consulted."""
+    config = config.but(device=devices.device_of_run(config["device"], config["gpus"]))
     own, method = config.of(RunSettings), config.method
     if files is None:
         files = Files(collected(own, config["horizon"]), 0)

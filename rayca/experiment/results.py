@@ -92,7 +92,7 @@ def finished(folder: store.Location) -> set[str]:
     """Return the ids of the finished runs. Only a merged file has to be opened."""
     ids = set()
     for file in _files(folder):
-        name = file.rsplit("/", 1)[1].removesuffix(".parquet")
+        name = store.name_of(file).removesuffix(".parquet")
         ids |= {name} if re.fullmatch("[0-9a-f]{20}", name) else set(_read_file(file)["run_id"].to_pylist())
     return ids
 
@@ -142,7 +142,7 @@ def read_rows(folder: store.Location) -> pd.DataFrame:
 def read_errors(folder: store.Location, finished: set[str]) -> dict[str, str]:
     """Return the error of each run that has failed and not been finished since."""
     files = {
-        file.rsplit("/", 1)[1].removesuffix(".txt"): file
+        store.name_of(file).removesuffix(".txt"): file
         for file in store.list_files(store.join(folder, "errors"), ".txt")
     }
     return {run: store.read_bytes(file).decode(errors="replace") for run, file in files.items() if run not in finished}

@@ -6,10 +6,24 @@ import numpy as np
 import torch
 from torch import Tensor, distributed, nn
 
+from rayca.core.devices import note_use
 from rayca.core.types import Array, Rng
-from rayca.errors import InputError, quoted
+from rayca.errors import InputError, printable, quoted
 
-_GPU_BATCH_FACTOR = 16
+
+def torch_device(name: str) -> torch.device:
+    """Return the device that the key `device` names, having tried it. There is no falling back to another."""
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    try:
+        device = torch.zeros(1, device=name).add(1).to("cpu").to(name).device
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise InputError(
+            f"torch cannot use the device {quoted(name)} here ({printable(str(error).splitlines()[0])}).\n"
+            "Install a CUDA build of torch and a driver that suits it, or set device=cpu."
+        ) from None
+    note_use(torch.cuda.get_device_name(device) if device.type == "cuda" else device.type)
+    return device
 
 
 class Backend:
@@ -19,12 +33,7 @@ class Backend:
     """
 
     def __init__(self, device: str, rng: Rng, rank: int = 0, ranks: int = 1) -> None:
-        if device == "auto":
-            device = "cuda" if torch.cuda.is_available() else "cpu"
-        try:
-            self.device = torch.zeros(1, device=device).add(1).to("cpu").to(device).device
-        except (RuntimeError, AssertionError, ImportError):
-            raise InputError(f"torch cannot use the device {quoted(device)} here.\nTry device=cpu.") from None
+        self.device = torch_device(device)
         self.rng, self.rank, self.ranks = rng, rank, ranks
         self._held = np.ones(0, dtype=bool)  # of the last batch
 
@@ -35,13 +44,9 @@ class Backend:
     def parameter(self, values: Array) -> nn.Parameter:
         return nn.Parameter(self.tensor(values))
 
-    def batch_size(self, on_cpu: int) -> int:
-        """A GPU takes as long over a small batch as over a large one."""
-        return on_cpu * (1 if self.device.type == "cpu" else _GPU_BATCH_FACTOR)
-
     def pick(self, rows: Array, count: int) -> Tensor:
-        """Draw a batch, of `count` rows on a CPU."""
-        return self.own(rows[self.rng.integers(len(rows), size=self.batch_size(count))])
+        """Draw a batch. Its size is the same on every device, so that a result does not depend on the node."""
+        return self.own(rows[self.rng.integers(len(rows), size=count)])
 
     def own(self, batch: Array) -> Tensor:
         """Return where the rows of a batch that this rank holds lie among its own."""

@@ -5,8 +5,8 @@ from __future__ import annotations
 from itertools import pairwise
 
 import numpy as np
-from numba import njit
 
+from rayca.core.compiling import compiled
 from rayca.core.types import Array, Rng
 from rayca.neural.network import Network
 from rayca.policies.replay import Replayed
@@ -14,7 +14,7 @@ from rayca.policies.replay import Replayed
 Layers = tuple[Array, ...]
 """A float32 matrix for each layer, with the bias as its last row."""
 
-_compiled = njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz", "nnan"})
+_compiled = compiled(fastmath={"reassoc", "contract", "nsz", "nnan"})
 
 
 def random_layers(sizes: tuple[int, ...], rng: Rng) -> Layers:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
+from threading import Lock
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar, runtime_checkable
 
 from rayca.core.settings import MethodSettings
@@ -27,13 +28,19 @@ class Recent:
     """A cache of the last few results. A key says what matters about the arguments, and not what they are."""
 
     def __init__(self, size: int = 32) -> None:
-        self.size, self._values = size, dict[Hashable, Any]()
+        self.size, self._lock = size, Lock()
+        self._slots: dict[Hashable, tuple[Lock, list[Any]]] = {}
 
     def __call__(self, key: Hashable, compute: Callable[[], Kept]) -> Kept:
-        found = self._values[key] = self._values.pop(key) if key in self._values else compute()
-        if len(self._values) > self.size:
-            del self._values[next(iter(self._values))]
-        return found
+        """Of two threads that want one result, the second waits for the first's."""
+        with self._lock:
+            computing, found = self._slots[key] = self._slots.pop(key, (Lock(), []))
+            if len(self._slots) > self.size:
+                del self._slots[next(iter(self._slots))]
+        with computing:
+            if not found:
+                found.append(compute())
+            return found[0]
 
 
 @dataclass(frozen=True)

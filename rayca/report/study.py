@@ -109,7 +109,10 @@ class Study:
         ranked = [name for name, info in self.info.items() if info.higher_is_better is not None]
         present = [name for name in ranked if self.rows[name].notna().any()]
         online = (self.rows["samples"].notna() & self.rows["episodes"].isna()).any()
-        return sorted((name for name in present if name != "samples" or online), key=lambda name: name == "covered")
+        return sorted(
+            (name for name in present if name != "samples" or online),
+            key=lambda name: (name != "return", name not in self.about.metrics, name == "covered"),
+        )
 
     def cells(self, keys: Sequence[str] | None = None) -> Iterator[tuple[Cell, pd.DataFrame]]:
         keys = list(self.keys if keys is None else keys)

@@ -54,7 +54,7 @@ def to_rows(space: spaces.Space[Any], values: Any) -> Array:
 
 
 def from_row(space: spaces.Space[Any], row: Array) -> Any:
-    """Return one value of a space. A box clips it."""
+    """Return one value of a space. A box clips it, and one of whole numbers rounds it."""
     if isinstance(space, spaces.Dict | spaces.Tuple):
         parts = dict(space.items() if isinstance(space, spaces.Dict) else enumerate(space))
         ends = np.cumsum([len(columns_of_space(part, "")) for part in parts.values()])
@@ -63,7 +63,15 @@ def from_row(space: spaces.Space[Any], row: Array) -> Any:
     if isinstance(space, spaces.Discrete):
         return int(row[0])
     value = row.reshape(space.shape or ())
-    return (value.clip(space.low, space.high) if isinstance(space, spaces.Box) else value).astype(space.dtype)
+    value = value.clip(space.low, space.high) if isinstance(space, spaces.Box) else value
+    return (value if np.issubdtype(space.dtype, np.floating) else value.round()).astype(space.dtype)
+
+
+def whole_numbers(space: spaces.Space[Any]) -> Array:
+    """Return which columns take whole numbers alone."""
+    return np.concatenate(
+        [[not np.issubdtype(leaf.dtype, np.floating)] * len(_labels(leaf)) for leaf in _leaves(space)]
+    )
 
 
 def limits(space: spaces.Space[Any]) -> Array:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -27,7 +28,15 @@ class _Episode:
 
     env: Env
     observation: Any
+    idle: list[Env]  # where the environment goes when the episode is over
     running: bool = True
+
+    def end(self) -> None:
+        if self.running:
+            self.running = False
+            self.idle.append(self.env)
+
+    __del__ = end  # whoever cuts an episode off simply drops it
 
 
 class GymnasiumSimulator:
@@ -37,7 +46,7 @@ class GymnasiumSimulator:
             spaces.columns_of_space(env.observation_space, "obs"), spaces.columns_of_space(env.action_space, "action")
         )
         self.horizon = (env.spec and env.spec.max_episode_steps) or _limit(env) or _UNLIMITED_HORIZON
-        self._idle = [env]
+        self._idle = [_unlimited(env)]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _rebuilt, (self.make,)
@@ -45,8 +54,8 @@ class GymnasiumSimulator:
     def reset(self, count: int, rng: Rng) -> tuple[Array, Array]:
         episodes = np.empty(count, dtype=object)
         for at, seed in enumerate(rng.integers(2**31, size=count).tolist()):
-            env = self._idle.pop() if self._idle else self.make()
-            episodes[at] = _Episode(env, env.reset(seed=seed)[0])
+            env = self._idle.pop() if self._idle else _unlimited(self.make())
+            episodes[at] = _Episode(env, env.reset(seed=seed)[0], self._idle)
         return episodes, self._observations(episodes)
 
     def step(self, state: Array, action: Array, rng: Rng) -> Step:
@@ -55,8 +64,7 @@ class GymnasiumSimulator:
             if episode.running:
                 episode.observation, *outcome[:], _ = episode.env.step(spaces.from_row(self.action_space, row))
                 if outcome[1:].any():
-                    episode.running = False
-                    self._idle.append(episode.env)
+                    episode.end()
         return Step(state, self._observations(state), outcomes[:, 0], outcomes[:, 1] > 0, outcomes[:, 2] > 0)
 
     def _observations(self, episodes: Array) -> Array:
@@ -69,7 +77,8 @@ class GymnasiumSimulator:
             for row, episode in zip(actions, state, strict=True):
                 if episode.running:
                     chosen = rule(episode.env.unwrapped, episode.observation, rng)
-                    row[:] = spaces.to_rows(self.action_space, chosen)[0] - _first_labels(self.schema.actions)
+                    played = spaces.from_row(self.action_space, spaces.to_rows(self.action_space, chosen)[0])
+                    row[:] = spaces.to_rows(self.action_space, played)[0] - _first_labels(self.schema.actions)
             return actions
 
         return act
@@ -81,6 +90,16 @@ def _rebuilt(make: Callable[[], Env]) -> GymnasiumSimulator:
 
 def _limit(env: Env) -> int | None:
     return env.get_wrapper_attr("_max_episode_steps") if env.has_wrapper_attr("_max_episode_steps") else None
+
+
+def _unlimited(env: Env) -> Env:
+    """Episodes are cut off at our horizon, which may lie beyond the environment's own time limit."""
+    wrapper = env
+    while isinstance(wrapper, gymnasium.Wrapper):
+        if isinstance(wrapper, gymnasium.wrappers.TimeLimit):
+            wrapper._max_episode_steps = sys.maxsize
+        wrapper = wrapper.env
+    return env
 
 
 def _first_labels(columns: tuple[Column, ...]) -> Array:
@@ -103,12 +122,13 @@ def gymnasium_task(makers: Callable[[], Env] | Mapping[str, Callable[[], Env]], 
         )
     simulators = {domain: GymnasiumSimulator(named[domain], env) for domain, env in envs.items()}
     simulator, env = next(zip(simulators.values(), envs.values(), strict=True))
-    limits = spaces.limits(env.action_space)
+    limits, whole = spaces.limits(env.action_space), spaces.whole_numbers(env.action_space)
     sizes = np.array([len(column.labels or ()) for column in simulator.schema.actions])
 
     def at_random(state: Array, observation: Array, reward: Array, rng: Rng) -> Array:
         luck = rng.random((len(state), len(sizes)))
-        return np.where(sizes > 0, np.floor(luck * sizes), limits[0] + luck * (limits[1] - limits[0]))
+        drawn = limits[0] * (sizes == 0) + luck * np.where(sizes > 0, sizes, limits[1] - limits[0] + whole)
+        return np.where(whole, np.floor(drawn), drawn)
 
     rules = env.get_wrapper_attr("experts") if env.has_wrapper_attr("experts") else {}
     experts = {expert: simulator.behaviour(rule) for expert, rule in rules.items()}

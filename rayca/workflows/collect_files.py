@@ -43,17 +43,19 @@ def collect_files(
         source = Source(task.name, name, expert, horizon, seed)
         parts += [(source, range(first, min(first + size, share)), before) for first in range(0, share, size)]
         before += share
-    return pd.DataFrame(parallel_map(_write_part, (schema, store.absolute(folder)), parts))
+    with store.marked(store.absolute(folder)) as marker:
+        return pd.DataFrame(parallel_map(_write_part, (schema, marker), parts))
 
 
 def _write_part(shared: tuple[Schema, str], part: tuple[Source, range, int]) -> dict[str, Any]:
-    (schema, folder), (source, wanted, before) = shared, part
+    (schema, marker), (source, wanted, before) = shared, part
+    store.check_shared(marker)
     size = make_task(source.task).block
     blocks = [source.block(first // size) for first in wanted[::size]]
     position = int(schema.domain.encode(source.domain)) if schema.domain else 0
     episodes = concatenate(blocks).select(slice(len(wanted)))
     frame = to_frame(replace(episodes, schema=schema, domains=episodes.domains + position))
     frame["episode"] += before + wanted.start
-    file = store.join(folder, f"part-{before + wanted.start:08d}.parquet")
+    file = store.renamed(marker, f"part-{before + wanted.start:08d}.parquet")
     write_table(frame, file)
     return {"file": file, "rows": len(frame), "episodes": len(episodes)}

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from rayca.core.registry import DEFAULT_METHODS
 from rayca.core.types import Episodes
+from rayca.core.workers import overlapped
 from rayca.data.folder import Folder
 from rayca.data.reader import Reading
 from rayca.errors import InputError, choices, quoted
 from rayca.protocols import parts
-from rayca.protocols.findings import DataRead, Estimates
+from rayca.protocols.findings import DataRead
 from rayca.protocols.method import Context, Default, Method, Solution
 from rayca.workflows.config import Config, unused_warnings
 from rayca.workflows.fitted import Fit
@@ -59,13 +61,16 @@ def solve(episodes: Episodes, config: Config, context: Context) -> Solution:
     return replace(solution, findings=findings, row=row)
 
 
-def fit(reading: Reading, given: Config, seed: int, folder: Folder | None = None) -> Fit:
+def fit(reading: Reading, given: Config, seed: int, device: str, folder: Folder | None = None) -> Fit:
     """Fit users' data, with the baselines beside the chosen method."""
     episodes = reading.episodes
-    config = given.but(method=given["method"] or default_method(episodes))
+    config = given.but(method=given["method"] or default_method(episodes), device=device)
     check_reading(reading, config.method)
     context = Context(seed, config.learner, folder=folder)
-    solution = solve(episodes, config, context)
+    others = [partial(_baseline, episodes, config.but(method=name), context) for name in config.method.baselines]
+    calls: list[Callable[[], Solution | None]] = [partial(solve, episodes, config, context), *others]
+    solution, *beside = overlapped(calls)
+    assert solution
     findings = solution.findings
     notes = unused_warnings(dict(config.changed), config.used, config["method"])
     if folder:
@@ -73,18 +78,17 @@ def fit(reading: Reading, given: Config, seed: int, folder: Folder | None = None
         notes.append(
             f"The log has {folder.episodes:,} episodes. {used} used a sample of {folder.sampled:,} (sample_rows)."
         )
-    baselines = _baselines(episodes, config, context) if config.method.baselines else None
+    baselines = {each.findings.method: each.findings.estimates for each in beside if each} if others else None
     findings = findings.but(baselines=baselines, warnings=(*findings.warnings, *notes))
     return Fit.of(replace(solution, findings=findings), given.values | {"seed": seed}, episodes.fingerprint())
 
 
-def _baselines(episodes: Episodes, config: Config, context: Context) -> dict[str, Estimates]:
-    found = {}
-    for name in config.method.baselines:
-        other = config.but(method=name)
-        with suppress(InputError):  # such as the trial alone, where there is no trial
-            found[name] = solve(episodes, other, replace(context, learner=other.learner)).findings.estimates
-    return found
+def _baseline(episodes: Episodes, config: Config, context: Context) -> Solution | None:
+    try:
+        config.method.check(episodes, config.settings)
+    except InputError:  # such as the trial alone, where there is no trial
+        return None
+    return solve(episodes, config, replace(context, learner=config.learner))
 
 
 def describe(episodes: Episodes, folder: Folder | None = None) -> DataRead:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from pydantic import Field
 
 from rayca.core.settings import Settings
 from rayca.core.types import Array, Rng, stream
+from rayca.core.workers import parallel_calls
 from rayca.errors import InputError
 from rayca.methods.latent.settings import LatentSettings
 from rayca.policies.greedy import Standardised, survey
@@ -56,5 +58,5 @@ def policy_in(model: Pomdp, learner: BoundLearner, settings: LatentSettings, see
     problem = learner.problem(replace(world, filter=Standardised(model, features.mean(axis=0), scale)), rewards)
     if settings.preset == "paper" and not settings.discount:
         problem = replace(problem, discount=0.9 * (model.horizon > 1))
-    trained = learner.train(problem, rng)
+    [trained] = parallel_calls([partial(learner.train, problem, rng)])
     return Policy(problem.world.filter, trained.rule, model.horizon), trained.curve

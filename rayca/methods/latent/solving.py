@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from rayca.core.types import Episodes, stream
+from rayca.core.workers import parallel_calls
 from rayca.evidence.verdict import Values
 from rayca.methods.latent import policy_table
 from rayca.methods.latent.planner import plans, policy_in
@@ -74,7 +76,7 @@ def one_fit(fitting: Fitting, watch: Callable[[Pomdp], None] | None = None) -> P
 
 def plain(fitting: Fitting, learner: BoundLearner) -> Solved:
     """One maximum-likelihood fit is its own judge."""
-    model = one_fit(fitting)
+    [model] = parallel_calls([partial(one_fit, fitting)]) if fitting.settings.preset == "paper" else [one_fit(fitting)]
     (policy, curve), fixed = policy_in(model, learner, fitting.settings, fitting.seed), model.action_values()[None]
     values = Values(np.array([_own_value(model, policy, fitting.seed)]), fixed, fixed)
     source = "These are one model's own estimates, not measurements, and a model can flatter its own policy."

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import fields, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from rayca.core.types import Episodes, Report, Rng, concatenate, stream
-from rayca.core.workers import parallel_map
+from rayca.core.workers import parallel_calls
 from rayca.errors import InputError
 from rayca.methods.structural import control, transfer
 from rayca.methods.structural.findings import model_findings
@@ -18,11 +18,15 @@ from rayca.methods.structural.settings import AdversarialSettings, DiscoverySett
 from rayca.models.structural.graph import Graph
 from rayca.models.structural.model import StructuralModel
 from rayca.models.structural.transitions import check_continuous
+from rayca.protocols.learner import BoundLearner
 from rayca.protocols.method import Context, Method, Solution
 from rayca.tabular.alphabet import MAX_EXACT_LEVELS
 
 if TYPE_CHECKING:
     from rayca.models.structural.problem import MechanismSettings
+
+Fitting = Callable[..., tuple[StructuralModel, dict[str, Any]]]
+"""From a generator to a model and its held-out errors."""
 
 
 class Structural(Method):
@@ -56,18 +60,21 @@ class Structural(Method):
         return []
 
     def fit(self, episodes: Episodes, settings: StructuralSettings, context: Context) -> Solution:
-        model, errors = self._model(episodes, settings, context)
-        findings = model_findings(model, episodes, errors)
-        if context.learner is None or model.schema.reward is None:
-            return Solution(model, None, findings)
-        policy, trained = control.train(model, episodes, settings, context.learner, context.seed)
+        fitting, seed = self._fitting(episodes, settings, context), context.seed
+        learner = context.learner if episodes.schema.reward else None
         # Fits to random halves of the data differ about as much as those to new data sets would.
-        streams = [stream(context.seed, "refit", at) for at in range(settings.ensemble)]
-        refits = parallel_map(
-            partial(_refit, model.graph, self._mechanisms(settings), model.horizon), episodes, streams
+        halves = [
+            partial(fitting, stream(seed, "refit", at), half=True) for at in range(settings.ensemble * bool(learner))
+        ]
+        calls: list[Any] = [partial(_fit_and_train, fitting, episodes, settings, learner, seed), *halves]
+        solution, *refits = parallel_calls(calls)
+        if solution.policy is None:
+            return solution
+        models = [model for model, _ in refits]
+        return replace(
+            solution,
+            findings=control.judged(solution.findings, solution.model, solution.policy, settings, seed, models),
         )
-        findings = control.judged(findings, model, policy, settings, context.seed, refits)
-        return Solution(model, policy, findings.but(curves={"in the model": trained.curve} if trained.curve else None))
 
     def reports_early(self, settings: StructuralSettings) -> bool:
         return True
@@ -76,26 +83,15 @@ class Structural(Method):
         self, training: Episodes, held_out: Episodes, settings: StructuralSettings, context: Context, report: Report
     ) -> None:
         """The fit keeps back a part of its own, and is scored on that."""
-        self._model(concatenate([training, held_out]), settings, context, report)
+        self._fitting(concatenate([training, held_out]), settings, context)(stream(context.seed, "fit"), report=report)
 
-    def _model(
-        self, episodes: Episodes, settings: StructuralSettings, context: Context, report: Report | None = None
-    ) -> tuple[StructuralModel, dict[str, Any]]:
-        from rayca.models.structural.fitting import fit_structural  # loads torch
-
+    def _fitting(self, episodes: Episodes, settings: StructuralSettings, context: Context) -> Fitting:
+        """Find the graph, and return what fits mechanisms to it."""
         mechanisms, graph, seed = self._mechanisms(settings), None, context.seed
         if mechanisms.use_graph:
-            key = (
-                episodes.fingerprint(),
-                seed,
-                settings.lasso_strength,
-                settings.forbid,
-                settings.require,
-                settings.device,
-            )
-            graph = context.cached(key, lambda: discover(episodes, settings, seed))
-        model, errors = fit_structural(episodes, graph, mechanisms, stream(seed, "fit"), report=report)
-        return replace(model, horizon=settings.horizon or model.horizon), errors
+            asked = settings.lasso_strength, settings.forbid, settings.require, settings.device
+            graph = context.cached((episodes.fingerprint(), seed, asked), lambda: discover(episodes, settings, seed))
+        return partial(_fit_model, episodes, graph, mechanisms, settings.horizon)
 
     def _mechanisms(self, settings: StructuralSettings) -> MechanismSettings:
         from rayca.models.structural.problem import MechanismSettings  # loads torch
@@ -117,12 +113,24 @@ def discover(episodes: Episodes, settings: DiscoverySettings, seed: int, **more:
     return discovery.discover(episodes, discovery.GraphSettings(**given), stream(seed, "discover"))
 
 
-def _refit(
-    graph: Graph | None, settings: MechanismSettings, horizon: int, episodes: Episodes, rng: Rng
-) -> StructuralModel:
-    from rayca.models.structural.fitting import fit_structural
+def _fit_model(
+    episodes: Episodes, graph: Graph | None, settings: MechanismSettings, horizon: int | None, rng: Rng, **options: Any
+) -> tuple[StructuralModel, dict[str, Any]]:
+    from rayca.models.structural.fitting import fit_structural  # loads torch
 
-    return replace(fit_structural(episodes, graph, settings, rng, half=True)[0], horizon=horizon)
+    model, errors = fit_structural(episodes, graph, settings, rng, **options)
+    return replace(model, horizon=horizon or model.horizon), errors
+
+
+def _fit_and_train(
+    fitting: Fitting, episodes: Episodes, settings: StructuralSettings, learner: BoundLearner | None, seed: int
+) -> Solution:
+    model, errors = fitting(stream(seed, "fit"))
+    findings = model_findings(model, episodes, errors)
+    if learner is None:
+        return Solution(model, None, findings)
+    policy, trained = control.train(model, episodes, settings, learner, seed)
+    return Solution(model, policy, findings.but(curves={"in the model": trained.curve} if trained.curve else None))
 
 
 def _bicc_gan(**change: Any) -> Structural:

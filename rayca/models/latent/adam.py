@@ -28,7 +28,7 @@ def fit_adam(corpus: Corpus, horizon: int, states: int, updates: int | None, dev
     shapes = (states,), (actions, states, states), (alphabet.missing, states), (actions, states)
     logits = [backend.parameter(rng.normal(size=shape)) for shape in shapes]
     optimiser = Optimiser(logits, _RATE, 1, floor=1)
-    regimes = corpus.minibatches(episodes=backend.batch_size(_BATCH) // len(np.unique(corpus.confounded)))
+    regimes = corpus.minibatches(episodes=_BATCH // len(np.unique(corpus.confounded)))
     # A minibatch's loss is too noisy to show a plateau, so one fixed sample is scored after each epoch.
     # The regimes count alike in it: the log levels off long before the trial has been learned.
     watched = regimes.draw(rng, 16)[0]

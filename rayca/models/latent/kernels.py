@@ -7,8 +7,8 @@ product. The state axis is padded with zeros to a multiple of `LANES`, and comes
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
+from rayca.core.compiling import compiled
 from rayca.core.types import Array
 from rayca.models.latent.simd import LANES, broadcast, lane_sum, load, splat, store
 
@@ -16,8 +16,8 @@ CHUNK_ROWS = 1024  # a chunk's messages stay in the processor's cache
 _TINY = 1e-24  # added to messages: their products with a table then stay clear of slow denormal numbers
 _CHANNELS_PER_SCALING = 3  # a product of more small probabilities could underflow
 
-_compiled = njit(cache=True, nogil=True, error_model="numpy")
-_inner = njit(cache=True, nogil=True, error_model="numpy", forceinline=True)
+_compiled = compiled()
+_inner = compiled(forceinline=True)
 
 
 class Tables(NamedTuple):

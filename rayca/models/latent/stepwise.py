@@ -3,15 +3,15 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
+from rayca.core.compiling import compiled
 from rayca.core.types import Array
 from rayca.models.latent.kernels import Sequences, Tables, forward_backward
 
 FLOOR = 1e-8  # no probability reaches zero, from where EM could not bring it back
 _EMPTY = 1e-12  # added to counts, so that a row without any is uniform
 
-_compiled = njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
+_compiled = compiled(fastmath={"reassoc", "contract"})
 
 
 class Shape(NamedTuple):

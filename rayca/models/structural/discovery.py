@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from rayca.core.types import Array, Episodes, Rng
+from rayca.core.workers import parallel_calls
 from rayca.errors import InputError, quoted
 from rayca.models.structural.design import Design
 from rayca.models.structural.graph import Graph, cause_names, edge_mask
@@ -65,11 +67,15 @@ class _Search:
         self.block_sizes = np.bincount(design.blocks)
 
     def run(self, allowed: Array, own: Array, lasso_strength: float) -> None:
-        norms = weight_norms(self.design, allowed, own, lasso_strength, Backend(self.device, self.rng))
+        [(norms, self.rng)] = parallel_calls([partial(self._ranked, allowed, own, lasso_strength)])
         self._grow(np.where(own & allowed, np.inf, norms))
         unsettled = list(range(len(allowed)))
         while unsettled := [effect for effect in unsettled if self.parents[effect].any()]:
             unsettled = self._prune(unsettled)
+
+    def _ranked(self, allowed: Array, own: Array, lasso_strength: float) -> tuple[Array, Rng]:
+        """A worker draws from its copy of the generator, so that comes back too."""
+        return weight_norms(self.design, allowed, own, lasso_strength, Backend(self.device, self.rng)), self.rng
 
     def _errors(self, sets: dict[int, list[Array]]) -> dict[int, Array]:
         effects = np.repeat(list(sets), [len(each) for each in sets.values()])
