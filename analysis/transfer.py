@@ -2,9 +2,6 @@
 
 from experiment import load, show
 
-show(
-    load("transfer")
-    .rows.groupby(["domain", "method"])[["return", "target_samples", "scratch_samples"]]
-    .mean()
-    .reset_index()
-)
+steps = ["target_samples", "training_samples_to_goal", "scratch_samples", "scratch_training_samples_to_goal"]
+runs = load("transfer").rows.groupby(["domain", "method"])
+show(runs["return"].agg(["mean", "min", "max"]).join(runs[steps].mean()).reset_index())

@@ -29,7 +29,7 @@ PEERS = (
 )
 OTHERS = (
     *("graphs.accuracy", "graphs.growth", "dqn.environment", "commands.fits", "commands.reading"),
-    *("on_ray.sweep", "on_ray.tiny_runs", "on_ray.passes", "on_ray.large_log"),
+    *("on_ray.sweep", "on_ray.tiny_runs", "on_ray.passes", "on_ray.large_log", "on_ray.fits_on_actors"),
 )
 RESULTS = Path(__file__).with_name("results.json")
 _LIBRARIES = (

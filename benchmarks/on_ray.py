@@ -4,6 +4,7 @@ import re
 import subprocess
 import tempfile
 import time
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 
@@ -14,6 +15,8 @@ import rayca
 from benchmarks import fits
 from benchmarks.commands import RAYCA
 from benchmarks.measuring import Figures, fastest, peak_megabytes, timed
+from rayca.data.columns import Columns
+from rayca.data.reader import read
 from rayca.distributed.actors import on_ray
 from rayca.experiment.results import read_rows
 from rayca.models.latent.corpus import Corpus
@@ -22,6 +25,8 @@ from rayca.models.latent.passes import Slices, full_pass
 from rayca.tabular.alphabet import Alphabet
 from rayca.tasks import make_task
 from rayca.workflows.collect import collect
+from rayca.workflows.config import resolve
+from rayca.workflows.fit import fit
 
 
 def seconds_a_run(folder: str) -> float:
@@ -116,3 +121,26 @@ def large_log() -> Figures:
         "driver_megabytes": peaks[driver.pid][1],
         "return": scores["return"],
     }
+
+
+def fits_on_actors() -> Figures:
+    """The default fit on two actors, over its time on one core. Both sides first do one fit, to load their code."""
+    log = rayca.collect("gridworld", episodes=8192, expert="shortest_path", seed=1000)
+    data = {
+        "gridworld": {"log": log, "trial": rayca.collect("gridworld", episodes=128, seed=1000)},
+        "cartpole": {"trial": rayca.collect("cartpole-windy-hd", steps=6000, seed=1000)},
+    }
+    found: Figures = {}
+    for name, files in data.items():
+        reading, config = read(files.get("log"), files["trial"], Columns()), resolve({}, "")
+        brief = config.but(updates=10, states=2, learner_steps=1000)
+        seconds, summaries = [], []
+        for workers in (nullcontext(), on_ray(2, None, None, "benchmark")):
+            with workers:
+                fit(reading, brief, 1000, "cpu")
+                taken, fitted = timed(partial(fit, reading, config, 1000, "cpu"), time.perf_counter)
+            seconds.append(taken)
+            summaries.append(fitted.summary)
+        found[name] = {"one_core": seconds[0], "two_actors": seconds[1], "share": seconds[1] / seconds[0]}
+        found[name]["same_result"] = summaries[0] == summaries[1]
+    return found

@@ -10,6 +10,7 @@ provider:
   cache_stopped_nodes: false
 auth:
   ssh_user: ubuntu
+auth_mode: token # `ray up` sends your ~/.ray/auth_token to every node. Make one with: ray get-auth-token --generate
 docker:
   image: rayproject/ray:2.61.0-py311-gpu # it runs on machines without a GPU too
   container_name: rayca
@@ -20,7 +21,10 @@ available_node_types:
     resources: {CPU: 0} # it only directs
     node_config:
       InstanceType: m7i.xlarge
-      # Create this profile, with access to the bucket. The head's also needs to launch instances and pass the role.
+      # AWS's current base image with Docker and NVIDIA's driver. Ray's own default is Ubuntu 18.04.
+      ImageId: &image resolve:ssm:/aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id
+      # Create this profile, with access to the bucket. The head's also needs to launch instances, pass the role,
+      # and read the image's name (ssm:GetParameters).
       IamInstanceProfile: {Name: rayca-head}
       BlockDeviceMappings: &disk
         - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 150}}
@@ -30,6 +34,7 @@ available_node_types:
     resources: {CPU: 16}
     node_config:
       InstanceType: c7a.4xlarge
+      ImageId: *image
       InstanceMarketOptions: {MarketType: spot} # a lost node costs only the runs that it was doing
       IamInstanceProfile: {Name: rayca-worker}
       BlockDeviceMappings: *disk
@@ -39,8 +44,15 @@ available_node_types:
     resources: {CPU: 48, GPU: 4}
     node_config:
       InstanceType: g5.12xlarge
+      ImageId: *image
       IamInstanceProfile: {Name: rayca-worker}
       BlockDeviceMappings: *disk
+
+# Our torch is built for CUDA 13, which needs driver 580. A GPU node with an older one should not join.
+initialization_commands:
+  - >-
+    nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>/dev/null
+    | awk -F. '/^[0-9]/ && $1 < 580 {print "NVIDIA driver " $0 " is older than 580"; exit 1}'
 
 # The checkout is copied to every node, and installed at the versions that the tests ran with.
 file_mounts:

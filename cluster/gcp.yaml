@@ -11,6 +11,7 @@ provider:
   project_id: YOUR_PROJECT
 auth:
   ssh_user: ubuntu
+auth_mode: token # `ray up` sends your ~/.ray/auth_token to every node. Make one with: ray get-auth-token --generate
 docker:
   image: rayproject/ray:2.61.0-py311-gpu # it runs on machines without a GPU too
   container_name: rayca
@@ -27,7 +28,7 @@ available_node_types:
           type: PERSISTENT
           initializeParams:
             diskSizeGb: 150
-            sourceImage: YOUR_IMAGE # one with Docker and NVIDIA's drivers, such as a Deep Learning VM image
+            sourceImage: projects/deeplearning-platform-release/global/images/family/common-cu129-ubuntu-2204-nvidia-580
   cpu:
     min_workers: 0
     max_workers: 10
@@ -48,6 +49,13 @@ available_node_types:
       disks: *disk
       scheduling: [{onHostMaintenance: TERMINATE}]
       serviceAccounts: *account
+
+# Our torch is built for CUDA 13, which needs driver 580. A GPU node with an older one should not join.
+initialization_commands:
+  - >-
+    nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>/dev/null
+    | awk -F. '/^[0-9]/ && $1 < 580 {print "NVIDIA driver " $0 " is older than 580"; exit 1}'
+  - command -v docker || (sudo apt-get update -qq && sudo apt-get install -y -qq docker.io && sudo usermod -aG docker $USER)
 
 # The checkout is copied to every node, and installed at the versions that the tests ran with.
 file_mounts:

@@ -1,5 +1,6 @@
 # One sweep on a cluster of its own, which goes when the sweep ends. Build YOUR_IMAGE from cluster/Dockerfile, then:
 #   kubectl apply -f cluster/kuberay_job.yaml
+# It needs KubeRay 1.6 or later and, on GPU nodes, NVIDIA driver 580 or later.
 apiVersion: ray.io/v1
 kind: RayJob
 metadata:
@@ -10,6 +11,7 @@ spec:
   backoffLimit: 3 # a retry does only the runs that are missing
   rayClusterSpec:
     rayVersion: 2.61.0
+    authOptions: {mode: token} # KubeRay makes the token, and gives it to every pod
     enableInTreeAutoscaling: true
     autoscalerOptions: {version: v2}
     headGroupSpec:
@@ -28,7 +30,7 @@ spec:
             - {name: shared, persistentVolumeClaim: {claimName: rayca-shared}}
     workerGroupSpecs:
       - groupName: cpu
-        replicas: 1
+        replicas: 0
         minReplicas: 0
         maxReplicas: 10
         rayStartParams: {}

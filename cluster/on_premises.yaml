@@ -10,10 +10,17 @@ min_workers: 2
 max_workers: 2
 auth:
   ssh_user: YOUR_USER
+auth_mode: token # `ray up` sends your ~/.ray/auth_token to every node. Make one with: ray get-auth-token --generate
 docker:
   image: rayproject/ray:2.61.0-py311-gpu # it runs on machines without a GPU too
   container_name: rayca
   run_options: [--volume /mnt/shared:/mnt/shared]
+
+# Our torch is built for CUDA 13, which needs driver 580. A GPU node with an older one should not join.
+initialization_commands:
+  - >-
+    nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>/dev/null
+    | awk -F. '/^[0-9]/ && $1 < 580 {print "NVIDIA driver " $0 " is older than 580"; exit 1}'
 
 # The checkout is copied to every node, and installed at the versions that the tests ran with.
 file_mounts:

@@ -143,6 +143,7 @@ class ColdCluster(LocalCluster):
         config = {
             "cluster_name": "cold",
             "max_workers": 3,
+            "cluster_synced_files": [],
             "idle_timeout_minutes": 0.15,
             "provider": provider | {"head_node_id": head, "gcs_address": self.address} | dict.fromkeys(flags, True),
             "head_node_type": "ray.head.default",

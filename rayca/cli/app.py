@@ -2,8 +2,9 @@
 
 import io
 import sys
-from contextlib import closing
-from typing import Annotated, Any
+from collections.abc import Callable
+from contextlib import closing, redirect_stdout
+from typing import Annotated, Any, ParamSpec, TypeVar
 
 from typer import Argument, Exit, Option, Typer
 
@@ -33,6 +34,18 @@ app = Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+
+def _aside(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Standard output is for the result, so what Ray or a plug-in prints goes to standard error."""
+
+    def call(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
+        with redirect_stdout(sys.stderr):
+            return function(*arguments, **options)
+
+    return call
 
 
 @app.command()
@@ -55,7 +68,7 @@ def collect(
     """Write a trial or a log from a task."""
     from rayca.cli import printing
 
-    frame = api.collect(
+    frame = _aside(api.collect)(
         task,
         episodes=episodes,
         steps=steps,
@@ -109,7 +122,7 @@ def fit(
     from rayca.cli import printing
 
     options = columns | parse_settings(settings, api.fit) | ({"method": method} if method else {})
-    fitted = api.fit(
+    fitted = _aside(api.fit)(
         log,
         trial,
         unconfounded=unconfounded,
@@ -190,7 +203,7 @@ def transfer(
     from rayca.cli import printing
 
     options = columns | parse_settings(settings, api.transfer)
-    fitted = api.transfer(folder, data, task=task, target=target, seed=seed, out=out, **options)
+    fitted = _aside(api.transfer)(folder, data, task=task, target=target, seed=seed, out=out, **options)
     if json:
         printing.print_json(fitted.summary)
     else:
@@ -210,7 +223,7 @@ def evaluate(
     """Score a fit in the true task."""
     from rayca.cli import printing
 
-    metrics = api.evaluate(folder, task, domain=domain, episodes=episodes, horizon=horizon, seed=seed)
+    metrics = _aside(api.evaluate)(folder, task, domain=domain, episodes=episodes, horizon=horizon, seed=seed)
     if json:
         printing.print_json(metrics)
     else:
@@ -261,7 +274,7 @@ def sweep(
     from rayca.cli.progress import ProgressBar
 
     with closing(ProgressBar()) as bar:
-        result = api.sweep(
+        result = _aside(api.sweep)(
             config,
             out,
             address=address,

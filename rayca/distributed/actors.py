@@ -85,6 +85,7 @@ class Actors(Workers):
                 return result_of(actor.call.remote(*arguments))
             except ray.exceptions.RayActorError:
                 lost = True
+                ray.kill(actor)  # it may only be out of reach
             finally:
                 with self._changed:
                     if lost:
