@@ -64,7 +64,7 @@ def test_a_fit_on_two_actors_is_the_serial_one(family):
 
 def test_rllib_gets_the_cpus_that_the_actors_had():
     trial = rayca.collect("tiger", episodes=20, horizon=5)
-    options = {"preset": "single", "states": 2, "updates": 4, "learner_steps": 100}
+    options = {"preset": "single", "states": 2, "updates": 4, "learner_steps": 100, "device": "cpu"}
     assert rayca.fit(trial=trial, workers=2, learner="rllib-ppo", **options).findings.curves["in the model"]
 
 
