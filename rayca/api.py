@@ -111,7 +111,7 @@ def fit(
 ) -> Fit:
     """Fit a model and plan a policy, and leave them with `report.html` in `out` if that is given.
 
-    `options` are the column flags (`action="dose"`), `method`, and the keys of `--set` (`states=16`).
+    `options` are the column flags (`action="dose"`), `method`, `minimise`, `level` and the keys of `--set`.
     With `workers` or `address` the work goes to Ray actors, and gives the same result.
     """
     from rayca.core import store
@@ -287,9 +287,9 @@ def solve(file: Location, *, beliefs: int = 400, seed: int = 0) -> dict[str, Any
 def export(fitted: Fit | Location, out: Location, *, discount: float = 0.95) -> None:
     """Write a latent model as a `.pomdp` file, for other solvers."""
     from rayca.methods.latent import pomdp_files
-    from rayca.workflows.fitted import model_and_policy
+    from rayca.workflows.fitted import minimised, model_and_policy
 
-    pomdp_files.export(model_and_policy(fitted)[0], out, discount)
+    pomdp_files.export(model_and_policy(fitted)[0], out, discount, minimised(fitted))
 
 
 def make_env(source: Any, *, num_envs: int | None = None, domain: str | None = None, horizon: int | None = None) -> Any:

@@ -18,7 +18,7 @@ _HEADER = """\
 # This format has no observation before the first action, so the start is the belief before that one."""
 
 
-def write_pomdp(model: Pomdp, discount: float) -> str:
+def write_pomdp(model: Pomdp, discount: float, costs: bool = False) -> str:
     """Where episodes end by themselves, one more state absorbs them, and is observed as `ended`."""
     alphabet, ends = model.alphabet, int(model.alphabet.terminates)
     columns = (*model.schema.observations, Column(model.schema.reward or "reward"))
@@ -45,7 +45,7 @@ def write_pomdp(model: Pomdp, discount: float) -> str:
         _HEADER,
         *(f"# {name}: {printable(label)}" for name, label in zip(actions, alphabet.action_names, strict=True)),
         *(f"# observation {at}: {printable(text)}" for at, text in enumerate(meanings + ["ended"] * ends)),
-        f"\ndiscount: {_text(np.array([discount]))}\nvalues: reward\nstates: {len(sensor)}",
+        f"\ndiscount: {_text(np.array([discount]))}\nvalues: {'cost' if costs else 'reward'}\nstates: {len(sensor)}",
         f"actions: {' '.join(actions)}\nobservations: {sensor.shape[1]}",
         f"\nstart:\n{_text(np.pad(model.initial, (0, ends)))}",
         *(f"\nT: {name}\n{_text(table)}" for name, table in zip(actions, transition, strict=True)),

@@ -111,6 +111,8 @@ def fit(
     trial: Trial = None,
     unconfounded: Unconfounded = False,
     method: Annotated[str | None, Option(help=f"{', '.join(METHODS.built_in)}; or a plug-in as module:object.")] = None,
+    minimise: Annotated[bool, Option("--minimise", help="A lower total reward is better, as with a cost.")] = False,
+    level: Annotated[float | None, Option(help="How sure every interval is; 0.9 by default.")] = None,
     settings: Settings = None,
     seed: Seed = 0,
     workers: Workers = None,
@@ -121,7 +123,10 @@ def fit(
     """Fit a model and a policy to a log and a trial."""
     from rayca.cli import printing
 
-    options = columns | parse_settings(settings, api.fit) | ({"method": method} if method else {})
+    flags = {"method": method, "minimise": minimise or None, "level": level}
+    options = (
+        columns | parse_settings(settings, api.fit) | {key: value for key, value in flags.items() if value is not None}
+    )
     fitted = _aside(api.fit)(
         log,
         trial,

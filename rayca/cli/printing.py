@@ -62,6 +62,10 @@ def print_fit(fitted: Fit, out: str) -> None:
     """Print each part of the findings that is there."""
     found = fitted.findings
     assert found.data
+    if advice := wording.advice(found):
+        for line in advice:
+            say(line)
+        say("")
     say(wording.what_was_read(found.data))
     say(f"Method: {found.method}")
     say("")
@@ -78,7 +82,7 @@ def print_fit(fitted: Fit, out: str) -> None:
     if found.horizon == 1 and len(found.policy_table or ()) > 1:
         print_table(["when", "do"], wording.policy_rows(found), left=2)
         say("")
-    warn(found.warnings)
+    warn(wording.further_warnings(found))
     if answer := wording.answer(found):
         say(" ".join(answer))
     if found.warm_start:

@@ -78,7 +78,7 @@ LEARNERS = Registry(
     others='"none", or ',
 )
 
-# Every run is scored by all of these. Each gives nothing where it does not apply.
+# Every run is scored by these, in this order. Each gives nothing where it does not apply.
 METRICS = Registry(
     "metric",
     {
@@ -87,9 +87,12 @@ METRICS = Registry(
         "effect": "rayca.metrics.effect:EffectError",
         "mechanisms": "rayca.methods.structural.metrics:Mechanisms",
         "heldout": "rayca.metrics.heldout:HeldOut",
+        "advice": "rayca.metrics.advice:AdviceWasRight",
+        "yardsticks": "rayca.metrics.advice:Yardsticks",
         "visits": "rayca.metrics.returns:Visits",
     },
 )
+ALWAYS = tuple(name for name in METRICS.built_in if name != "yardsticks")  # a config must name any other
 
 TASKS = Registry(
     "task",
@@ -104,6 +107,11 @@ TASKS = Registry(
         "cartpole-noisy-hd": "rayca.tasks.cartpole:noisy_hd",
         "cartpole-windy-hd": "rayca.tasks.cartpole:windy_hd",
         "inventory": "rayca.tasks.inventory:inventory",
+        "pendulum": "rayca.tasks.pendulum:pendulum",
+        "no-effect": "rayca.tasks.null:null",
+        "random-pomdp": "rayca.tasks.drawn:random_pomdp",
+        "random-decision": "rayca.tasks.drawn:random_decision",
+        "random-plant": "rayca.tasks.drawn:random_plant",
     },
     others="a .pomdp file, a Gymnasium id such as CartPole-v1, or ",
 )

@@ -51,6 +51,13 @@ class MethodSettings(Settings):
     discount: float | None = Field(default=None, gt=0, le=1)
     device: str = "auto"
     sample_rows: int = Field(default=1_000_000, ge=100)
+    minimise: bool = False
+    level: float = Field(default=0.9, ge=0.5, le=0.999)
+
+    @property
+    def sign(self) -> int:
+        """Rewards times this are better when higher."""
+        return -1 if self.minimise else 1
 
 
 class LearnerSettings(Settings):

@@ -160,6 +160,34 @@ def concatenate(parts: Sequence[Episodes]) -> Episodes:
     return Episodes(parts[0].schema, warnings=sum((part.warnings for part in parts), ()), **arrays)
 
 
+def in_stretches(data: Episodes, pieces: Array) -> Episodes:
+    """Cut each episode into so many of about equal length."""
+    whole, number = np.repeat(np.arange(len(data)), pieces), ragged_range(np.zeros_like(pieces), pieces)
+    first, end = ((number + ahead) * data.lengths[whole] // pieces[whole] for ahead in (0, 1))
+    return replace(
+        data,
+        lengths=end - first,
+        observations=data.observations[ragged_range(data.first_rows[whole] + first, end - first + 1)],
+        terminated=data.terminated[whole] & (end == data.lengths[whole]),
+        confounded=data.confounded[whole],
+        domains=data.domains[whole],
+    )
+
+
+def cut_off(episodes: Episodes, limits: Array) -> Episodes:
+    """Keep at most so many decisions of each episode."""
+    lengths = np.minimum(episodes.lengths, limits)
+    steps = ragged_range(episodes.first_steps, lengths)
+    return replace(
+        episodes,
+        lengths=lengths,
+        observations=episodes.observations[ragged_range(episodes.first_rows, lengths + 1)],
+        actions=episodes.actions[steps],
+        rewards=episodes.rewards[steps],
+        terminated=episodes.terminated & (lengths == episodes.lengths),
+    )
+
+
 def ragged_range(starts: Array, lengths: Array) -> Array:
     """Return `range(start, start + length)` for each pair, joined."""
     return np.repeat(starts - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum())

@@ -32,15 +32,15 @@ def check(config: Config, files: Files | None) -> None:
     if run.transfer and (files or not isinstance(method, Transferable) or not run.domain):
         raise InputError("transfer takes a structural fit to a domain of a task.\nSet task, method and domain.")
     if files:
-        if run.expert or run.episode_steps or run.steps or run.domain:
+        if run.expert or run.episode_steps or run.steps or run.domain or run.unconfounded:
             raise InputError(
-                "expert, steps, episode_steps and domain belong to a task.\nRemove them from a sweep over files."
+                "expert, unconfounded, steps, episode_steps and domain belong to a task.\nRemove them here."
             )
         method.check(data_of(run, files, None).training, config.settings)
         return
     if run.preference:
         raise InputError("preference names a column of a file.\nRemove it from a sweep over a task.")
-    task = make_task(run.task or "")
+    task = run.system
     task.in_domains(run.domain)
     if run.expert:
         task.expert(run.expert)
@@ -50,7 +50,7 @@ def check(config: Config, files: Files | None) -> None:
         return
     if run.steps and run.trial_episodes:
         raise InputError("steps and trial_episodes both give the size of the trial.\nKeep one.")
-    if not (task.steps or run.steps or run.trial_episodes or run.log_episodes):
+    if not ((task.steps and not run.unconfounded) or run.steps or run.trial_episodes or run.log_episodes):
         raise InputError(
             f"{config['method']} would have no episodes.\nSet trial_episodes or steps, and log_episodes for a log."
         )

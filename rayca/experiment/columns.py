@@ -23,6 +23,8 @@ OF_A_SOLUTION = {
     "imagined_return": MetricInfo("The return that the fit promises"),
     "imagined_low": MetricInfo("The low end of its interval"),
     "imagined_high": MetricInfo("The high end of its interval"),
+    "advice": MetricInfo("adopt, keep or test", text=True),
+    "failed_checks": MetricInfo("The names of the checks that failed", text=True),
     "edges": MetricInfo("The recovered graph, as JSON", text=True),
     "curves": MetricInfo("Training curves, as JSON", text=True),
     "cpu_seconds": MetricInfo("CPU seconds"),
@@ -35,7 +37,7 @@ def measured_columns(further: Iterable[str] = ()) -> dict[str, MetricInfo]:
     """Return the columns of the built-in metrics and of a solution, and then those of the named metrics."""
     columns = {key: info for name in METRICS.built_in for key, info in parts.metric(name).columns.items()}
     columns |= OF_A_SOLUTION
-    for name in further:
+    for name in (name for name in further if name not in METRICS.built_in):
         for key, info in parts.metric(name).columns.items():
             if not isinstance(info, MetricInfo) or not key.isidentifier():
                 raise InputError(

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
-from rayca.core.types import Array, Episodes, concatenate, ragged_range, stream
+from rayca.core.types import Array, Episodes, concatenate, in_stretches, ragged_range, stream
 from rayca.errors import InputError
 from rayca.experiment.run import RunSettings
 from rayca.experiment.within_study import split_study
-from rayca.tasks import make_task
 from rayca.tasks.task import Task
 from rayca.workflows.collect import collect
 
@@ -37,7 +36,7 @@ class Files:
         data = self.episodes
         alone = ~data.confounded & (np.bincount(data.domains, ~data.confounded)[data.domains] == 1)
         pieces = np.where(alone & (data.lengths >= 5 * _STRETCHES), _STRETCHES, 1)
-        return self if pieces.max() == 1 else Files(_cut(data, pieces), int(pieces[: self.log_episodes].sum()))
+        return self if pieces.max() == 1 else Files(in_stretches(data, pieces), int(pieces[: self.log_episodes].sum()))
 
 
 class RunData(NamedTuple):
@@ -45,11 +44,13 @@ class RunData(NamedTuple):
     held_out: Episodes | None = None
     all_episodes: Episodes | None = None
     true_effect: float | None = None
+    from_log: Array | None = None
 
 
 def data_of(run: RunSettings, files: Files | None, horizon: int | None) -> RunData:
     if files is None:
-        return RunData(collected(run, horizon))
+        episodes = collected(run, horizon)
+        return RunData(episodes, from_log=np.arange(len(episodes)) < (run.log_episodes or 0))
     if run.preference:
         episodes, truth = split_study(run, files.episodes)
         return RunData(episodes, true_effect=truth)
@@ -58,11 +59,12 @@ def data_of(run: RunSettings, files: Files | None, horizon: int | None) -> RunDa
 
 def collected(run: RunSettings, horizon: int | None, most: int | None = None) -> Episodes:
     """Return the log and the trial of a run on a task, or a sample with `most` episodes in place of each."""
-    task = make_task(run.task or "")
-    steps = run.steps or (None if run.trial_episodes else task.steps)
+    task = run.system
+    steps = run.steps or (None if run.trial_episodes or run.unconfounded else task.steps)
     wanted = [(run.log_episodes, None, run.expert), (run.trial_episodes, steps, None)]
     sizes = [(most, None, size[2]) if most else size for size in wanted if any(size[:2])]
-    return concatenate([_collected(task, *size, run.episode_steps or horizon, run.seed) for size in sizes])
+    episodes = concatenate([_collected(task, *size, run.episode_steps or horizon, run.seed) for size in sizes])
+    return episodes.marked(confounded=False) if run.unconfounded else episodes
 
 
 @lru_cache(maxsize=4)
@@ -97,7 +99,7 @@ def split(run: RunSettings, files: Files) -> RunData:
     training = np.concatenate([_site_by_site(log, data.domains)[: run.log_episodes], trial[: run.trial_episodes]])
     if not len(training):
         raise InputError("a run would have no episodes.\nRaise trial_episodes or log_episodes.")
-    return RunData(data.select(training), data.select(held_out), data)
+    return RunData(data.select(training), data.select(held_out), data, from_log=training < files.log_episodes)
 
 
 def _site_by_site(order: Array, domains: Array) -> Array:
@@ -106,17 +108,3 @@ def _site_by_site(order: Array, domains: Array) -> Array:
     sizes, rank = np.bincount(sites), np.empty(len(order))
     rank[np.argsort(sites, kind="stable")] = ragged_range(np.zeros_like(sizes), sizes)
     return order[np.argsort((rank + 0.5) / sizes[sites], kind="stable")]
-
-
-def _cut(data: Episodes, pieces: Array) -> Episodes:
-    """Cut each episode into so many of about equal length."""
-    whole, number = np.repeat(np.arange(len(data)), pieces), ragged_range(np.zeros_like(pieces), pieces)
-    first, end = ((number + ahead) * data.lengths[whole] // pieces[whole] for ahead in (0, 1))
-    return replace(
-        data,
-        lengths=end - first,
-        observations=data.observations[ragged_range(data.first_rows[whole] + first, end - first + 1)],
-        terminated=data.terminated[whole] & (end == data.lengths[whole]),
-        confounded=data.confounded[whole],
-        domains=data.domains[whole],
-    )

@@ -20,13 +20,12 @@ from rayca.experiment.run import Run, RunSettings
 from rayca.metrics.heldout import HeldOut
 from rayca.protocols.method import Context, Recent, Solution, Watchable
 from rayca.protocols.metric import Case
-from rayca.tasks import make_task
 from rayca.tasks.task import Task
 from rayca.workflows import transfer
 from rayca.workflows.collect import collect
 from rayca.workflows.config import Config
 from rayca.workflows.evaluate import score
-from rayca.workflows.fit import solve
+from rayca.workflows.fit import solve, todays_practice
 
 _stages, _fits = Recent(), Recent(4)
 
@@ -37,7 +36,7 @@ def execute(run: Run, files: Files | None) -> tuple[dict[str, Any], Solution]:
     config = run.config.but(device=devices.device_of_run(run.config["device"], own.gpus))
     if config.method.needs_torch or (config.learner and config.learner.learner.needs_torch):
         import torch  # noqa: F401  (only a pool that is loaded can be limited)
-    task = None if files else make_task(own.task or "")
+    task = None if files else own.system
     horizon = config["horizon"] or (task.simulator.horizon if task else None)
     pools, started = _thread_pools("torch" in sys.modules), time.process_time()
     with pools.limit(limits=1), devices.recording() as used:
@@ -46,6 +45,9 @@ def execute(run: Run, files: Files | None) -> tuple[dict[str, Any], Solution]:
         if task and own.transfer:
             solution = _transferred(solution, task, config)
         case = Case(solution, own.seed, task, own.domain, own.test_episodes, horizon, data.held_out, data.true_effect)
+        case = replace(
+            case, expert=own.expert if own.log_episodes else None, today=todays_practice(data.training, data.from_log)
+        )
         scores = score(case, run.metrics)
     identity = {"run_id": run.id, "data": run.data, "algorithm_version": run.version, "code": run.code}
     identity["device_used"] = ", ".join(sorted((used | by_fit) - {"cpu"})) or "cpu"
@@ -66,7 +68,7 @@ def _fitted(config: Config, task: Task | None, files: Files | None) -> tuple[Sol
         data, context = RunData(collect(task, episodes=1).select(slice(0))), replace(context, task=task)
     else:
         data = data_of(own, files, config["horizon"])
-    return solve(data.training, config, replace(context, all_episodes=data.all_episodes)), data
+    return solve(data.training, config, replace(context, all_episodes=data.all_episodes, from_log=data.from_log)), data
 
 
 def _transferred(source: Solution, task: Task, config: Config) -> Solution:
@@ -89,6 +91,10 @@ def _stated(solution: Solution) -> dict[str, Any]:
     findings, row = solution.findings, dict(solution.row)
     if value := findings.policy:
         row |= {"imagined_return": value.estimate, "imagined_low": value.low, "imagined_high": value.high}
+    row |= {
+        "advice": findings.advice,
+        "failed_checks": ", ".join(each.name for each in findings.checks or () if not each.passed) or None,
+    }
     if findings.edges is not None and (findings.edge_details or not findings.edges):
         row["edges"] = json.dumps(findings.edges)
     return row | {"curves": json.dumps(findings.curves) if findings.curves else None}
@@ -101,7 +107,7 @@ def validate(config: Config, files: Files | None, report: Report) -> None:
     if files is None:
         files = Files(collected(own, config["horizon"]), 0)
         own = config.without("log_episodes", "trial_episodes").of(RunSettings)
-    training, held_out, everyone, _ = split(own, files)
+    training, held_out, everyone, *_ = split(own, files)
     assert held_out
     context = Context(own.seed, config.learner, _stages, all_episodes=everyone)
     if isinstance(method, Watchable):

@@ -15,7 +15,7 @@ import pyarrow as pa
 from pydantic import BaseModel, ConfigDict, Field
 
 from rayca.core.importing import look_in
-from rayca.core.registry import METRICS
+from rayca.core.registry import ALWAYS
 from rayca.core.settings import validated
 from rayca.core.types import Episodes
 from rayca.data.columns import Columns
@@ -91,7 +91,7 @@ def load_grid(config: str | os.PathLike[str] | Mapping[str, Any], overrides: Map
     cells = list(
         dict.fromkeys(_checked(run_config(point, where, plugged_in), reading, files, where) for point in points)
     )
-    metrics = tuple(dict.fromkeys(name for name in _as_list(sweep.metrics) if name not in METRICS.built_in))
+    metrics = tuple(dict.fromkeys(name for name in _as_list(sweep.metrics) if name not in ALWAYS))
     search = None if sweep.search is None else read_search(sweep.search, cells, seeds, where)
     used = {key for cell in cells for key in keys_in_use(cell, files, search is not None)}
     given = {key for cell in cells for key, _ in cell.changed} | set(search.space if search else ())

@@ -14,6 +14,8 @@ from pydantic import Field, field_validator
 from rayca.core.registry import LEARNERS, METHODS, METRICS
 from rayca.core.settings import MAX_EPISODES, MAX_HORIZON, MAX_STEPS, Settings
 from rayca.protocols import parts
+from rayca.tasks import make_task
+from rayca.tasks.task import Task
 from rayca.workflows.config import Config, Key, Kinds, keys_of, resolve
 
 
@@ -21,8 +23,10 @@ class RunSettings(Settings):
     """The keys that a sweep has beyond those of `fit`."""
 
     task: str | None = None
+    problem: str | None = None  # a name for the report to show in place of the settings
     seed: int = Field(default=0, ge=0, lt=2**63)
     expert: str | None = None
+    unconfounded: bool = False
     log_episodes: int | None = Field(default=None, ge=0, le=MAX_EPISODES)
     trial_episodes: int | None = Field(default=None, ge=0, le=MAX_EPISODES)
     steps: int | None = Field(default=None, ge=1, le=MAX_STEPS)
@@ -34,6 +38,10 @@ class RunSettings(Settings):
     target_steps: int = Field(default=200, ge=10, le=MAX_STEPS)
     preference: str | None = None
     gpus: float = Field(default=0.0, ge=0, le=8)
+
+    @property
+    def system(self) -> Task:
+        return make_task(self.task or "", self.seed)
 
     @field_validator("gpus")
     @classmethod
@@ -67,8 +75,16 @@ class Run:
         if learner := config.learner:
             used.append((LEARNERS.source(learner.name), learner.name, learner.learner.version))
         used += [(METRICS.source(name), name, parts.metric(name).version) for name in sorted(metrics)]
-        changing = [(source, name, version) for source, name, version in used if source or version > 1]
-        return cls(config, data, config.method.version, digest(changing, 16) if changing else None, metrics)
+        changing = [
+            (source, name, version) for source, name, version in used if source or version > 1 or name in metrics
+        ]
+        return cls(
+            config,
+            data,
+            config.method.version_with(config.settings),
+            digest(changing, 16) if changing else None,
+            metrics,
+        )
 
     @cached_property
     def id(self) -> str:

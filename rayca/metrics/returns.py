@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from rayca.tabular.pomdp import Pomdp
 from rayca.tasks.task import Task
 
 _VISITING_EPISODES = 500
-COVERED = MetricInfo("Coverage", "how often the stated 90% interval holds the truth", True)
+COVERED = MetricInfo("Coverage", "how often the stated interval holds the truth", True)
 
 
 class Return(Metric):
@@ -43,8 +43,7 @@ class Return(Metric):
             returns = np.concatenate([episodes.returns for episodes in played(case)])
             found = {"return": returns.mean(), "return_se": returns.std(ddof=1) / np.sqrt(len(returns))}
             found |= {} if task.success is None else {"success": (returns >= task.success).mean()}
-        # A promise is about the domains that the data came from.
-        if promise and promise.limits and case.simulators.keys() == task.in_domains(None).keys():
+        if promise and promise.limits and case.in_the_sources:
             found["covered"] = float(promise.limits[0] <= found["return"] <= promise.limits[1])
         return found
 
@@ -71,13 +70,21 @@ class Visits(Metric):
 def played(case: Case) -> Iterator[Episodes]:
     """Yield, block by block, the episodes behind `return`: the policy's, split evenly over the case's domains."""
     task, policy = case.task, case.solution.policy
-    if task is None or policy is None:
-        return
-    horizon, each = case.horizon or task.simulator.horizon, -(-case.episodes // len(case.simulators))
+    if task and policy:
+        yield from _episodes_under(case, task, lambda: acting_in(task, policy, case.horizon or task.simulator.horizon))
+
+
+def returns_under(case: Case, behaviour: Callable[[], Behaviour]) -> Array:
+    """Return what another behaviour earns, on the same luck. It is made anew for each block."""
+    assert case.task
+    return np.concatenate([episodes.returns for episodes in _episodes_under(case, case.task, behaviour)])
+
+
+def _episodes_under(case: Case, task: Task, behaviour: Callable[[], Behaviour]) -> Iterator[Episodes]:
+    each = -(-case.episodes // len(case.simulators))
     for name, simulator in case.simulators.items():
         for block, size in enumerate(np.diff([*range(0, each, 4 * task.block), each])):
-            rng = stream(case.seed, "evaluate" + name, block)
-            yield rollout(simulator, acting_in(task, policy, horizon), size, rng, horizon)
+            yield rollout(simulator, behaviour(), size, stream(case.seed, "evaluate" + name, block), case.horizon)
 
 
 def acting_in(task: Task, policy: Policy, horizon: int) -> Behaviour:

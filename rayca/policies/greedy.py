@@ -77,6 +77,7 @@ def random_picks(choices: Choices, count: int, rng: Rng) -> Array:
 
 
 def play(world: World, rule: Rule, episodes: int, seed: int) -> Episodes:
-    """Play a rule on luck that the seed fixes, so that rules are compared alike."""
+    """Play a rule on luck that the seed fixes, so that rules are compared alike. Higher returns are always better."""
     actor = Actor(Policy(world.filter, rule, world.horizon))
-    return rollout(world.simulator, actor, episodes, np.random.default_rng(seed), world.horizon)
+    played = rollout(world.simulator, actor, episodes, np.random.default_rng(seed), world.horizon)
+    return replace(played, rewards=world.sign * played.rewards)

@@ -13,6 +13,7 @@ from rayca.tabular.pomdp import Pomdp
 
 MAX_DEPTH = 100
 _MAX_SYMBOLS = 256
+_OFFSET = 1000
 _EXPLORERS = 64
 _BLOCK_CELLS = 2**21
 
@@ -25,20 +26,30 @@ class AlphaVectors:
     actions: Array  # (vectors, action columns)
     bounds: Array  # the vectors for k steps left are bounds[k - 1] : bounds[k]
 
-    def choose(self, features: Array, steps_left: int) -> Array:
+    def _stage(self, steps_left: int) -> slice:
         depth = min(steps_left, len(self.bounds) - 1)
-        stage = slice(self.bounds[depth - 1], self.bounds[depth])
+        return slice(self.bounds[depth - 1], self.bounds[depth])
+
+    def at(self, steps_left: int) -> Array:
+        return self.vectors[self._stage(steps_left)]
+
+    def choose(self, features: Array, steps_left: int) -> Array:
+        stage = self._stage(steps_left)
         blocks = range(0, len(features), 512)  # the scores of so many stay in the processor's cache
         best = [(features[first : first + 512] @ self.vectors[stage].T).argmax(axis=1) for first in blocks]
         return self.actions[stage].take(np.concatenate(best), axis=0)
 
 
-def plan(model: Pomdp, rng: Rng, *, discount: float = 1.0, beliefs: int = 200, charge: Array | float = 0.0) -> Policy:
+def plan(
+    model: Pomdp, rng: Rng, *, discount: float = 1.0, beliefs: int = 200, charge: Array | float = 0.0, sign: int = 1
+) -> Policy:
     """Return a policy planned at sampled beliefs. The last decision keeps every action, and is exact.
 
-    `charge`, shape (actions, Z), is taken off the rewards.
+    `charge`, shape (actions, Z), is taken off the rewards once they have been multiplied by `sign`.
     """
-    reward = model.reward - charge
+    reward = sign * model.reward - charge
+    if not model.alphabet.terminates and np.abs(reward).min() > _OFFSET * np.ptp(reward):
+        reward = reward - reward.mean()  # which changes no choice, and single precision would lose the differences
     stages = [(reward, np.arange(len(reward)))]
     if model.horizon > 1:
         points, emission = sample_beliefs(model, reward, beliefs, discount, rng), joint_emission(model, rng)

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, JsonValue
 
 Curve = tuple[tuple[int, float], ...]
 """A learner's return, against the steps that it had trained for."""
+Advice = Literal["adopt", "keep", "test"]
 Verdict = Literal["recommend", "undecided", "mismatch"]
 
 
@@ -37,6 +38,12 @@ class Value(Part):
         own = self.limits or (self.estimate, self.estimate)
         return self.but(low=min(own[0], low), high=max(own[1], high))
 
+    def within(self, least: float, most: float) -> Self:
+        """Cut the interval to what is possible, unless the estimate itself is not."""
+        if self.limits is None or not least <= self.estimate <= most:
+            return self
+        return self.but(low=max(self.limits[0], least), high=min(self.limits[1], most))
+
 
 class Effect(Value):
     """The value of always taking `action`, minus that of always taking `versus`."""
@@ -62,6 +69,20 @@ class Errors(Part):
 
     model: float
     nothing_changes: float
+
+
+class Check(Part):
+    name: str
+    passed: bool
+    detail: str
+
+
+class Reproduced(Part):
+    """Evenly spaced quantiles of one quantity, in held-out episodes and in the model's under the same behaviour."""
+
+    what: str
+    observed: tuple[float, ...]
+    model: tuple[float, ...]
 
 
 class TableRow(Part):
@@ -99,9 +120,16 @@ class Estimates(Part):
 
 
 class Findings(Estimates):
-    """A method sets what it knows. `method`, `baselines`, `horizon` and `data` are filled in for it."""
+    """A method sets what it knows. The advice and what it rests on, `baselines` and the facts of the fit are added."""
 
     method: str = ""
+    advice: Advice | None = None
+    status_quo: Value | None = None
+    improvement: Value | None = None
+    trial_value: Value | None = (
+        None  # the policy's, corrected by held-out trial steps, with the trial's own uncertainty
+    )
+    checks: tuple[Check, ...] | None = None
     verdict: Verdict | None = None
     chance_best: float | None = None
     more_trial_episodes: int | None = None
@@ -118,9 +146,12 @@ class Findings(Estimates):
     embedding: tuple[float, ...] | None = None
     warm_start: WarmStart | None = None
     curves: dict[str, Curve] | None = None
+    reproduction: tuple[Reproduced, ...] | None = None
     source: str | None = None  # where the values come from, in a sentence
     assumptions: tuple[str, ...] | None = None
     horizon: int | None = None
+    minimise: bool | None = None
+    level: float | None = None
     data: DataRead | None = None
     extra: dict[str, JsonValue] | None = None  # a plug-in's own
     warnings: tuple[str, ...] = ()
@@ -136,3 +167,8 @@ class Findings(Estimates):
     @classmethod
     def from_json(cls, summary: Mapping[str, Any]) -> Findings:
         return cls.model_validate(summary, extra="ignore")
+
+
+def signed(curve: Curve, sign: int) -> Curve:
+    """Turn a learner's scores, which it maximises, into the reward's own sign."""
+    return tuple((steps, sign * score) for steps, score in curve)

@@ -45,6 +45,7 @@ class BoundLearner:
     def problem(self, world: World, rewards: Array) -> LearningProblem:
         """`rewards` are some that the world pays. The default discount looks about half an episode ahead."""
         discount = self.common.discount or max(0.9, 1 - 1.7 / world.horizon) * (world.horizon > 1)
+        world = replace(world, sign=self.common.sign)
         return LearningProblem(world, discount, float(np.sqrt(np.mean(rewards**2))) or 1.0, device=self.common.device)
 
     def train(self, problem: LearningProblem, rng: Rng) -> Trained:

@@ -9,7 +9,7 @@ from threading import Lock
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar, runtime_checkable
 
 from rayca.core.settings import MethodSettings
-from rayca.core.types import Episodes, Report
+from rayca.core.types import Array, Episodes, Report
 from rayca.protocols.findings import Findings
 
 if TYPE_CHECKING:  # a stored fit opens without the reader and the tasks
@@ -52,6 +52,7 @@ class Context:
     cached: Recent = field(default_factory=Recent)  # shared with the baselines, and with neighbouring runs
     folder: Folder | None = None  # a log too large to hold, of which the episodes begin with a sample
     all_episodes: Episodes | None = None  # with those held out: take from it which values can occur, and no more
+    from_log: Array | None = None  # which episodes are the log's, where that is not confounded
     task: Task | None = None  # only for a method that `needs_task`
 
 
@@ -83,6 +84,10 @@ class Method(Protocol):
     def check(self, episodes: Episodes, settings: Any) -> list[str]:
         """Raise InputError if the data will not do, and return warnings. `check`, `fit` and `sweep` all call it."""
         return []
+
+    def version_with(self, settings: Any) -> int:
+        """Where a change alters the results of some settings alone, the others' runs can be kept."""
+        return self.version
 
     def default_learner(self, settings: Any) -> str:
         return "dqn"

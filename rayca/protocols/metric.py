@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Protocol, runtime_checkable
+from dataclasses import dataclass, field
+from typing import Any, Protocol, runtime_checkable
 
 from rayca.core.types import Episodes, Simulator
 from rayca.protocols.method import Row, Solution
@@ -34,6 +34,19 @@ class Case:
     horizon: int | None = None
     held_out: Episodes | None = None
     true_effect: float | None = None  # of the first action over the second
+    expert: str | None = None  # who wrote the log, if not chance
+    today: Episodes | None = None  # the log, or the trial where there is no log
+    scores: Mapping[str, Any] = field(default_factory=dict)  # of the metrics before this one
+
+    @property
+    def sign(self) -> int:
+        """Returns times this are better when higher."""
+        return -1 if self.solution.findings.minimise else 1
+
+    @property
+    def in_the_sources(self) -> bool:
+        """Whether it is scored in the domains that the data came from, which a fit's promise is about."""
+        return self.task is not None and self.simulators.keys() == self.task.in_domains(None).keys()
 
     @property
     def simulators(self) -> dict[str, Simulator]:

@@ -29,7 +29,9 @@ def learning_curves(study: Study, metric: str) -> Figure:
     columns = min(len(panels), 2)
     rows = -(-len(panels) // columns)
     with house_style():
-        figure = Figure(figsize=(7 if columns == 1 else 10, 3.4 * rows + 0.5), layout="constrained")
+        figure = Figure(
+            figsize=(7 if columns == 1 else 10, (5 if along == "problem" else 3.4) * rows + 0.5), layout="constrained"
+        )
         legend: dict[str, Any] = {}
         for position, (cell, runs) in enumerate(panels):
             axes = figure.add_subplot(rows, columns, position + 1)
@@ -49,7 +51,7 @@ def learning_curves(study: Study, metric: str) -> Figure:
 def _x_axis(study: Study) -> str | None:
     sizes: list[str] = [key for key in ("trial_episodes", "log_episodes") if key in study.keys]
     numeric = [key for key in study.keys if pd.api.types.is_numeric_dtype(study.rows[key])]
-    ranked = sizes + sorted(numeric, key=lambda key: -study.rows[key].nunique()) + ["domain"] + study.keys
+    ranked = ["problem", *sizes, *sorted(numeric, key=lambda key: -study.rows[key].nunique()), "domain", *study.keys]
     return next((key for key in ranked if key in study.keys), None)
 
 
@@ -93,6 +95,7 @@ def _draw_panel(axes: Axes, study: Study, metric: str, along: str | None, cell: 
         range(len(ticks)),
         ["default" if tick is None else str(tick) for tick in ticks],
         fontsize=8 if len(ticks) > 8 else None,
+        rotation=90 if along == "problem" and len(ticks) > 4 else 0,
     )
     axes.set(xlabel=along or "", ylabel=study.info[metric].title, xlim=(-0.4, len(ticks) - 0.6))
     axes.set_title(textwrap.fill(cell_name(cell), 55), fontsize=10, pad=10 * (len(study.methods) if joined else 2))

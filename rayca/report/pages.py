@@ -15,6 +15,7 @@ from rayca.report.curves import learning_curves
 from rayca.report.drawing import as_pdf, as_png
 from rayca.report.graph_figure import graph_figure
 from rayca.report.interval_figure import interval_figure
+from rayca.report.reproduction_figure import reproduction_figure
 from rayca.report.study import Study, cell_name, plain
 from rayca.report.training_curves import fit_curves, sweep_curves
 from rayca.workflows.fitted import Fit
@@ -52,6 +53,7 @@ def sweep_files(study: Study) -> tuple[bytes, dict[str, bytes]]:
     found = {
         "summary": tables.summary_table(study),
         "tests": tables.comparison_table(study),
+        "audit": tables.audit_table(study),
         "saved": tables.saved_table(study),
     }
     for name, table in found.items():
@@ -63,7 +65,14 @@ def sweep_files(study: Study) -> tuple[bytes, dict[str, bytes]]:
         ]
         for name, table in found.items()
     }
-    page = render("sweep.html", study=study, metrics=study.info, files=files, by_size=by_size, **records)
+    page = render(
+        "sweep.html",
+        study=study,
+        metrics=study.info,
+        files=files,
+        by_size=by_size,
+        **records | {"audit": tables.as_text(found["audit"])},
+    )
     return page, files
 
 
@@ -81,6 +90,7 @@ def _page(found: Findings, graph: bytes | None) -> bytes:
     figures = {
         "graph": graph,
         "intervals": found.actions and found.policy and found.policy.limits and interval_figure(found),
+        "reproduction": found.reproduction and reproduction_figure(found.reproduction),
         "curves": found.curves and fit_curves(found.curves),
     }
     return render("fit.html", found=found, figures=figures, wording=wording)

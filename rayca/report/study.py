@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -74,7 +74,8 @@ class Study:
 
     @cached_property
     def info(self) -> dict[str, MetricInfo]:
-        return measured_columns() | self.about.metrics
+        info = measured_columns() | self.about.metrics
+        return info | {"return": replace(info["return"], higher_is_better=not self.rows["minimise"].all())}
 
     def facts(self, task: str) -> TaskFacts:
         """A folder from before `study.json` held these has only built-in tasks to say anything about."""
@@ -87,13 +88,21 @@ class Study:
         """The settings that differ between runs, and so tell cells apart."""
         settings = dict.fromkeys(["task", "data", "expert", *self.defaults])
         within = ("method", "seed", *self.about.compare)
-        return [key for key in settings if key not in within and self.rows[key].nunique(dropna=False) > 1]
+        varying = [key for key in settings if key not in within and self.rows[key].nunique(dropna=False) > 1]
+        if "problem" not in varying:
+            return varying
+        inside = self.rows.groupby("problem", dropna=False)[varying].nunique(dropna=False).max()
+        return ["problem", *(key for key in varying if inside[key] > 1)]
 
     @cached_property
     def fixed(self) -> Cell:
         """The settings that all runs share, where they are not the defaults."""
         varying = ("method", "seed", *self.about.compare, *self.keys)
-        shared = {key: plain(self.rows[key].iloc[0]) for key in self.defaults if key not in varying}
+        shared = {
+            key: plain(self.rows[key].iloc[0])
+            for key in self.defaults
+            if key not in varying and self.rows[key].nunique(dropna=False) == 1
+        }
         return {key: value for key, value in shared.items() if value != self.defaults[key]}
 
     @cached_property
@@ -109,8 +118,12 @@ class Study:
         ranked = [name for name, info in self.info.items() if info.higher_is_better is not None]
         present = [name for name in ranked if self.rows[name].notna().any()]
         online = (self.rows["samples"].notna() & self.rows["episodes"].isna()).any()
+        idle = {
+            "samples": not online,
+            **dict.fromkeys(["wrongly_adopted", "gain_adopted"], "adopt" not in set(self.rows["advice"])),
+        }
         return sorted(
-            (name for name in present if name != "samples" or online),
+            (name for name in present if not idle.get(name)),
             key=lambda name: (name != "return", name not in self.about.metrics, name == "covered"),
         )
 

@@ -61,10 +61,32 @@ def saved_table(study: Study) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
+def audit_table(study: Study) -> pd.DataFrame:
+    """Return, for each cell and method that gives intervals in a known task, how its promises and advice held."""
+    judged = study.rows.dropna(subset="status_quo_return")
+    runs = judged.assign(width=judged["imagined_high"] - judged["imagined_low"], adopted=judged["advice"] == "adopt")
+    keys = [*study.keys, *["method"] * (len(study.methods) > 1 or not study.keys)]
+    table = runs.groupby(keys, dropna=False).agg(
+        seeds=("seed", "size"),
+        policy=("return", "mean"),
+        status_quo=("status_quo_return", "mean"),
+        imitation=("imitation_return", "mean"),
+        best_known=("best_return", "mean"),
+        coverage=("covered", "mean"),
+        width=("width", "median"),
+        adopted=("adopted", "mean"),
+        wrongly=("wrongly_adopted", "mean"),
+        real_gains=("gain_adopted", "count"),
+        of_those_adopted=("gain_adopted", "mean"),
+        cpu_seconds=("cpu_seconds", "mean"),
+    )
+    return table.dropna(axis=1, how="all").reset_index()
+
+
 def as_files(table: pd.DataFrame) -> dict[str, bytes]:
     """Return the table in each format, by extension."""
     latex = (
-        _as_text(table)
+        as_text(table)
         .to_latex(index=False, escape=True)
         .replace("<", r"\textless{}")
         .replace(">", r"\textgreater{}")
@@ -75,12 +97,12 @@ def as_files(table: pd.DataFrame) -> dict[str, bytes]:
 
 
 def as_markdown(table: pd.DataFrame) -> str:
-    lines = [[str(name) for name in table], *_as_text(table).to_numpy()]
+    lines = [[str(name) for name in table], *as_text(table).to_numpy()]
     cells = [[re.sub(r"([\\|<>*`$&\[\]]|\b_|_\b)", r"\\\1", cell) for cell in line] for line in lines]
     return "".join(f"| {' | '.join(line)} |\n" for line in (cells[0], ["---"] * len(cells[0]), *cells[1:]))
 
 
-def _as_text(table: pd.DataFrame) -> pd.DataFrame:
+def as_text(table: pd.DataFrame) -> pd.DataFrame:
     def text(value: object) -> str:
         if isinstance(value, float) and not value.is_integer():
             return "" if pd.isna(value) else number(value)

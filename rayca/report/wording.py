@@ -25,24 +25,65 @@ def what_was_read(data: DataRead) -> str:
     )
 
 
+def advice(found: Findings) -> list[str]:
+    """Return what to do, and then why."""
+    if not (found.advice and found.status_quo and found.data):
+        return []
+    unit = f"{found.data.reward} per {_span(found)}; {'lower' if found.minimise else 'higher'} is taken as better"
+    today, gain = f"What you do today gives {stated(found.status_quo)} ({unit}).", found.improvement
+    failed = [check.detail for check in found.checks or () if not check.passed]
+    if gain is None or found.policy is None:
+        return ["Keep what you do, or test first: this fit values no policy.", today, *failed]
+    change = f"The policy should give {stated(found.policy)}, an improvement of {stated(gain)}."
+    if found.advice == "adopt":
+        return ["Adopt the policy.", today, change, "That is clear of zero, and every check passed."]
+    if found.advice == "keep":
+        return ["Keep what you do: the policy would be worse.", today, change, *_failures(failed)]
+    if failed:
+        return [
+            "Test first: do not rely on this policy yet.",
+            *_failures(failed),
+            today,
+            change.replace("should", "is said to"),
+        ]
+    why = "the data do not show that the policy is better" if gain.limits else "this fit gives no interval"
+    return [f"Test first: {why}.", today, change]
+
+
+def _failures(details: list[str]) -> list[str]:
+    return [f"{len(details)} checks failed." if details[1:] else "A check failed.", *details] if details else []
+
+
+def _span(found: Findings) -> str:
+    return "decision" if found.horizon == 1 else f"episode of {found.horizon} decisions"
+
+
+def further_warnings(found: Findings) -> list[str]:
+    """Return those that the advice does not already give."""
+    return [note for note in found.warnings if note not in advice(found)]
+
+
+def check_rows(found: Findings) -> list[list[str]]:
+    return [[each.name, "passed" if each.passed else "FAILED", each.detail] for each in found.checks or ()]
+
+
 def answer(found: Findings) -> list[str]:
-    """Return the headline, and then the sentences that support it."""
+    """Say what the best policy on the recorded columns is, and how far that is settled."""
     if found.policy is None or found.data is None:
         return []
     value, data, table = found.policy, found.data, found.policy_table or ()
-    span = "decision" if found.horizon == 1 else f"episode of {found.horizon} decisions"
     if not found.actions:
         at_random = "" if found.random_return is None else f", and random actions earn {number(found.random_return)}"
         return [
-            f"Inside the model, the policy earns {stated(value)} per {span}{at_random}.",
+            f"Inside the model, the policy earns {stated(value)} per {_span(found)}{at_random}.",
             *filter(None, [found.source]),
         ]
     fixed = len(table) == 1 and found.horizon == 1
     what = f'always choosing "{table[0].action}"' if fixed else "following the policy"
-    earns = f"{what[0].upper()}{what[1:]} should give {number(value.estimate)} ({data.reward} per {span})"
+    earns = f"{what[0].upper()}{what[1:]} should give {number(value.estimate)} ({data.reward} per {_span(found)})"
     support = [earns + (", probably between {} and {}.".format(*map(number, value.limits)) if value.limits else ".")]
     if others := {name: each for name, each in found.actions.items() if not fixed or name != table[0].action}:
-        best = max(others, key=lambda name: others[name].estimate)
+        best = max(others, key=lambda name: others[name].estimate * (-1 if found.minimise else 1))
         support.append(f'The best {"other" if fixed else "single"} action, "{best}", gives {stated(others[best])}.')
     if found.more_trial_episodes:
         more = f"{found.more_trial_episodes:,} {'more ' * bool(data.trial_episodes)}"
@@ -56,7 +97,9 @@ def _verdict(found: Findings, what: str) -> list[str]:
     if found.verdict == "mismatch":
         return ["Mismatch: the log and the trial cannot come from one system.", "This answer uses the trial alone."]
     if found.verdict == "recommend":
-        return [f"We recommend {what}."]
+        return [f"Of the rules that use only the recorded columns, we recommend {what}."]
+    if any(not check.passed for check in found.checks or ()):
+        return ["Undecided: a check failed."]
     if found.data and not found.data.trial_episodes:
         return ["Undecided: a log alone cannot say what to do.", "Its bounds leave room for any action to be the best."]
     return [f"Undecided: the data lean towards {what}, but do not settle it."]

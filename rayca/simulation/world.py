@@ -82,6 +82,7 @@ class World:
     choices: Choices
     horizon: int
     only_choices: bool = False  # the simulator knows no amounts between its choices
+    sign: int = 1  # a learner is paid the reward times this
 
     @property
     def feature_count(self) -> int:
@@ -115,7 +116,7 @@ class Batch:
         self.state, self.time, self.steps = step.state, self.time + 1, self.steps + len(action)
         self.memory = self.world.filter.update(self.memory, action, step.observation, step.reward)
         cut = (self.time >= self.world.horizon) | step.truncated
-        return Advance(self.features, step.reward, step.terminated, cut & ~step.terminated)
+        return Advance(self.features, self.world.sign * step.reward, step.terminated, cut & ~step.terminated)
 
     def restart(self, which: Array) -> None:
         if which.any():

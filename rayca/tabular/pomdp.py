@@ -90,7 +90,7 @@ class Pomdp:
 
         The logging policy is left out on purpose: an action that we chose says nothing about the state.
         """
-        predicted = self._predict(memory, self.alphabet.action_indices(action))
+        predicted = self.predict(memory, self.alphabet.action_indices(action))
         return self._condition(predicted, self.alphabet.symbols(observation, reward, 0.0))[0]
 
     def features(self, memory: Array) -> Array:
@@ -102,7 +102,8 @@ class Pomdp:
             lacking[:, channel] = levels.lacks(observation[:, channel])
         return lacking
 
-    def _predict(self, beliefs: Array, actions: Array) -> Array:
+    def predict(self, beliefs: Array, actions: Array) -> Array:
+        """Return the chances of the next state. `actions` are positions in the alphabet."""
         predicted = np.empty_like(beliefs)
         for action in np.flatnonzero(np.bincount(actions)):
             taken = np.flatnonzero(actions == action)
@@ -137,7 +138,7 @@ class Pomdp:
                 beliefs[alive], np.where(episodes.confounded[alive, None], self.logging[taken], 1)
             )
             seen = symbols[episodes.first_rows[alive] + time + 1]
-            beliefs[alive], of_symbol = self._condition(self._predict(chosen, taken), seen)
+            beliefs[alive], of_symbol = self._condition(self.predict(chosen, taken), seen)
             total[alive] += of_action + of_symbol
         return np.where(self._lacks(episodes), -np.inf, total)
 

@@ -15,8 +15,12 @@ from rayca.tasks.from_file import file_task
 from rayca.tasks.task import Task
 
 
-def make_task(name: str) -> Task:
-    """Return a `.pomdp` file, or a built-in task, Gymnasium id or `module:function` with any `(key=value, ...)`."""
+def make_task(name: str, seed: int = 0) -> Task:
+    """Return a `.pomdp` file, or a built-in task, Gymnasium id or `module:function` with any `(key=value, ...)`.
+
+    An argument whose value is the word `SEED` gets `seed`.
+    """
+    name = re.sub(r"=\s*SEED(?=\s*[,)])", f"={seed}", name)
     from_file = name.lower().endswith(".pomdp") and os.path.isfile(name)
     return _made(name, (os.path.abspath(name), os.stat(name).st_mtime_ns) if from_file else None)
 

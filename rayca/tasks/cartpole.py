@@ -1,6 +1,6 @@
 """CartPole with noise, a pole of any length and a tilted track. The other constants are Gymnasium's."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -54,7 +54,7 @@ class CartPole:
 def cartpole(windy: bool, heterogeneous: bool) -> Task:
     name = f"cartpole-{'windy' if windy else 'noisy'}-{'hd' if heterogeneous else 'sd'}"
     parameters = TILTS if windy else HALF_LENGTHS
-    return continuous_task(
+    task = continuous_task(
         name,
         lambda value: CartPole(windy, tilt=value) if windy else CartPole(half_length=value),
         parameters if heterogeneous else {"b": parameters["b"]},
@@ -62,6 +62,13 @@ def cartpole(windy: bool, heterogeneous: bool) -> Task:
         steps=6000 if heterogeneous else 2000,
         success=200,
     )
+    return replace(task, experts={"steady": partial(_balancing, 0.1)}, best=partial(_balancing, 0.0))
+
+
+def _balancing(slips: float, state: Array, observation: Array, reward: Array, rng: Rng) -> Array:
+    """Push the way that the pole is falling, but for a share of random pushes."""
+    pushes = observation @ [0.2, 0.6, 8.0, 1.5] > 0
+    return np.where(rng.random(len(pushes)) < slips, rng.integers(2, size=len(pushes)), pushes)[:, None].astype(float)
 
 
 noisy_sd, windy_sd = (partial(cartpole, windy, heterogeneous=False) for windy in (False, True))

@@ -35,6 +35,7 @@ class Task:
     success: float | None = None  # the return that counts as a success
     block: int = 1024  # episodes that are run side by side, and share a random stream
     positions: Mapping[str, tuple[int, int]] = field(default_factory=dict)  # the row and column of each observation
+    best: Behaviour | None = None  # the best that is known on the recorded columns, where no planner can find it
     fingerprint: str | None = None  # of the file that defines a user's task
 
     def __post_init__(self) -> None:

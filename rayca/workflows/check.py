@@ -9,6 +9,7 @@ import numpy as np
 from rayca.core.types import Episodes
 from rayca.data.reader import Reading
 from rayca.errors import InputError, quoted
+from rayca.evidence.advice import reward_varied
 from rayca.protocols.method import Default
 from rayca.workflows.config import resolve
 from rayca.workflows.fit import check_reading, default_method, describe
@@ -39,6 +40,8 @@ def check(reading: Reading) -> dict[str, Any]:
     if episodes.confounded.any():
         untaken = [quoted(row["action"]) for row in coverage if not row["log"]]
         notes += [f"The log never takes {action}, and says nothing about it." for action in untaken]
+    if episodes.schema.reward and not (varied := reward_varied(episodes)).passed:
+        notes.append(varied.detail)
     assert isinstance(method, Default)
     found = method.look_over(episodes, config.settings)
     return result | found | {"warnings": notes + found.get("warnings", [])}

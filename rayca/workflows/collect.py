@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from rayca.core.settings import MAX_STEPS
-from rayca.core.types import Column, Episodes, Schema, concatenate, stream
+from rayca.core.types import Column, Episodes, Schema, concatenate, cut_off, stream
 from rayca.core.workers import parallel_map
 from rayca.errors import InputError
 from rayca.simulation.rollout import rollout
@@ -92,14 +92,4 @@ def _in_steps(source: Source, steps: int) -> Episodes:
 def _first_steps(episodes: Episodes, steps: int) -> Episodes:
     """Keep exactly `steps` decisions, cutting the last episode off."""
     kept = episodes.select(episodes.first_steps < steps)
-    lengths = np.minimum(kept.lengths, steps - kept.first_steps)
-    return Episodes(
-        kept.schema,
-        lengths,
-        kept.observations[: steps + len(kept)],
-        kept.actions[:steps],
-        kept.rewards[:steps],
-        kept.terminated & (lengths == kept.lengths),
-        kept.confounded,
-        kept.domains,
-    )
+    return cut_off(kept, steps - kept.first_steps)

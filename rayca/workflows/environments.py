@@ -11,7 +11,7 @@ from rayca.protocols.model import HasDomains
 from rayca.simulation.env import WorldEnv, WorldVectorEnv
 from rayca.tasks import make_task
 from rayca.training.worlds import task_world
-from rayca.workflows.fitted import model_and_policy
+from rayca.workflows.fitted import minimised, model_and_policy
 
 
 def environment(
@@ -28,7 +28,7 @@ def environment(
             if not isinstance(model, HasDomains):
                 raise InputError("this model has no domains.\nLeave domain out, or fit a structural model.")
             model = model.in_domain(domain)
-        world = model.world()
+        world = replace(model.world(), sign=-1 if minimised(source) else 1)
     world = replace(world, horizon=horizon or world.horizon)
     continuous = all(column.labels is None for column in world.simulator.schema.actions) and not world.only_choices
     return WorldEnv(world, continuous) if num_envs is None else WorldVectorEnv(world, num_envs, continuous)

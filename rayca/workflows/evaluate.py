@@ -6,11 +6,12 @@ import math
 import os
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 from numbers import Real
 from typing import Any
 
 from rayca.core.importing import import_object
-from rayca.core.registry import METRICS
+from rayca.core.registry import ALWAYS
 from rayca.errors import InputError, quoted
 from rayca.policies.function import from_function
 from rayca.protocols import parts
@@ -39,7 +40,9 @@ def score(case: Case, further: Iterable[str] = ()) -> dict[str, Any]:
     """Return the values of the built-in metrics, and of those named."""
     if case.episodes < 2:
         raise InputError("--episodes: one episode gives no standard error.\nAsk for 2 or more.")
-    return {key: value for name in (*METRICS.built_in, *further) for key, value in measure(name, case).items()}
+    for name in (*ALWAYS, *further):
+        case = replace(case, scores={**case.scores, **measure(name, case)})
+    return dict(case.scores)
 
 
 def measure(name: str, case: Case) -> dict[str, Any]:

@@ -9,13 +9,14 @@ from functools import partial
 import numpy as np
 
 from rayca.core.registry import DEFAULT_METHODS
-from rayca.core.types import Episodes
+from rayca.core.types import Array, Episodes
 from rayca.core.workers import overlapped
 from rayca.data.folder import Folder
 from rayca.data.reader import Reading
 from rayca.errors import InputError, choices, quoted
+from rayca.evidence.advice import advised
 from rayca.protocols import parts
-from rayca.protocols.findings import DataRead
+from rayca.protocols.findings import DataRead, Findings, signed
 from rayca.protocols.method import Context, Default, Method, Solution
 from rayca.workflows.config import Config, unused_warnings
 from rayca.workflows.fitted import Fit
@@ -51,14 +52,29 @@ def solve(episodes: Episodes, config: Config, context: Context) -> Solution:
     if not isinstance(solution, Solution):
         raise InputError(f"{config['method']} returned {quoted(type(solution).__name__)}.\nReturn a Solution.")
     solved = solution.model or solution.policy
-    findings = solution.findings.but(
-        method=config["method"],
-        horizon=solved and solved.horizon,
-        data=describe(episodes, context.folder),
-        warnings=(*episodes.warnings, *solution.findings.warnings, *notes),
-    )
+    findings = solution.findings.but(horizon=solved and solved.horizon, warnings=(*solution.findings.warnings, *notes))
+    findings = completed(findings, episodes, config, context)
     row = {"samples": len(episodes.actions), "episodes": len(episodes), **solution.row}
     return replace(solution, findings=findings, row=row)
+
+
+def completed(findings: Findings, episodes: Episodes, config: Config, context: Context) -> Findings:
+    settings, curves = config.settings, findings.curves
+    findings = findings.but(
+        method=config["method"],
+        minimise=settings.minimise,
+        level=settings.level,
+        data=describe(episodes, context.folder),
+        curves=curves and {name: signed(curve, settings.sign) for name, curve in curves.items()},
+        warnings=(*episodes.warnings, *findings.warnings),
+    )
+    return advised(findings, episodes, todays_practice(episodes, context.from_log), settings)
+
+
+def todays_practice(episodes: Episodes, from_log: Array | None) -> Episodes:
+    """Return the log, or the trial where there is no log."""
+    log = episodes.confounded if from_log is None else episodes.confounded | from_log
+    return episodes.select(log) if log.any() and not log.all() else episodes
 
 
 def fit(reading: Reading, given: Config, seed: int, device: str, folder: Folder | None = None) -> Fit:
@@ -66,7 +82,7 @@ def fit(reading: Reading, given: Config, seed: int, device: str, folder: Folder 
     episodes = reading.episodes
     config = given.but(method=given["method"] or default_method(episodes), device=device)
     check_reading(reading, config.method)
-    context = Context(seed, config.learner, folder=folder)
+    context = Context(seed, config.learner, folder=folder, from_log=np.arange(len(episodes)) < reading.log_episodes)
     others = [partial(_baseline, episodes, config.but(method=name), context) for name in config.method.baselines]
     calls: list[Callable[[], Solution | None]] = [partial(solve, episodes, config, context), *others]
     solution, *beside = overlapped(calls)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass
 from importlib.metadata import version
 from typing import Any
@@ -97,3 +98,9 @@ def model_and_policy(source: Fit | Model | Policy | store.Location) -> tuple[Mod
     if isinstance(opened, Fit):
         return opened.model, opened.policy
     return (None, opened) if isinstance(opened, Policy) else (opened, None)
+
+
+def minimised(source: Any) -> bool:
+    """A fit says so in its config. A model alone does not."""
+    opened = load(source) if isinstance(source, str | os.PathLike) else source
+    return isinstance(opened, Fit) and bool(opened.config.get("minimise"))

@@ -11,7 +11,7 @@ from rayca.errors import InputError
 from rayca.protocols.method import Context, Solution, Transferable
 from rayca.tasks.task import Task
 from rayca.workflows.config import Config, keys_of, kinds_named_in, resolve, unused_warnings
-from rayca.workflows.fit import describe
+from rayca.workflows.fit import completed
 from rayca.workflows.fitted import Fit
 
 
@@ -36,13 +36,9 @@ def transferable(config: Config) -> Transferable:
 
 
 def few_shot(source: Solution, episodes: Episodes, config: Config, seed: int) -> Solution:
-    moved = transferable(config).few_shot(source, episodes, config.settings, Context(seed, config.learner))
-    findings = moved.findings.but(
-        method=source.findings.method,
-        horizon=source.findings.horizon,
-        data=describe(episodes),
-        warnings=episodes.warnings + moved.findings.warnings,
-    )
+    context = Context(seed, config.learner)
+    moved = transferable(config).few_shot(source, episodes, config.settings, context)
+    findings = completed(moved.findings.but(horizon=source.findings.horizon), episodes, config, context)
     return replace(moved, findings=findings, row={"target_samples": len(episodes.actions), **moved.row})
 
 
@@ -52,7 +48,7 @@ def warm_start(source: Solution, task: Task, domain: str | None, config: Config,
 
 def as_fit(moved: Solution, config: Config, changes: Iterable[str], stored: dict[str, Any], fingerprint: str) -> Fit:
     """The model is not fitted again, so only the keys of the policy can change anything."""
-    used = {"learner", "horizon", "discount", "device", "action_grid", "caution"}
+    used = {"learner", "horizon", "discount", "device", "action_grid", "caution", "level"}
     used |= config.used - config.method.settings.model_fields.keys()
     notes = unused_warnings((key for key in changes if key in dict(config.changed)), used, "transfer")
     return Fit.of(

@@ -44,8 +44,6 @@ def warnings_for(episodes: Episodes, alphabet: Alphabet, settings: LatentSetting
         )
     elif untried := [quoted(name) for at, name in enumerate(alphabet.action_names) if at not in tried]:
         notes.append(f"The trial never takes {', '.join(untried[:5])}, so the data do not settle what it does.")
-    if len(alphabet.reward) == 1:
-        notes.append("Every reward is the same, so the intervals allow for no other.")
     if np.ptp(episodes.lengths) and not alphabet.terminates:
         notes.append("Episodes differ in length and none is marked --terminated, so all count as cut off.")
     if (settings.horizon or 0) > episodes.lengths.max():

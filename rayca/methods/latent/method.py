@@ -16,7 +16,7 @@ from rayca.methods.latent.caveats import assumptions, is_one_decision, warnings_
 from rayca.methods.latent.policy_table import by_history
 from rayca.methods.latent.settings import LatentSettings
 from rayca.methods.latent.solving import Fitting, Solved
-from rayca.protocols.findings import Findings
+from rayca.protocols.findings import Check, Findings
 from rayca.protocols.method import Context, Method, Solution
 from rayca.tabular.alphabet import Alphabet
 from rayca.tabular.pomdp import Pomdp
@@ -35,6 +35,9 @@ class Latent(Method):
 
     def default_learner(self, settings: LatentSettings) -> str:
         return "dreamer" if settings.preset == "paper" else "planner"
+
+    def version_with(self, settings: LatentSettings) -> int:
+        return 1 if settings.preset else 2
 
     def seconds(self, settings: LatentSettings, horizon: int) -> float:
         return 0.04 if horizon == 1 else {"single": 1.0, "paper": 36.0, None: 15.0}[settings.preset]
@@ -68,7 +71,9 @@ class Latent(Method):
         seen, alphabet = fitting.episodes, fitting.alphabet
         reasons = () if settings.preset else tuple(compatibility.mismatches(seen, alphabet))
         solved = _solved(NO_OBS._fitting(episodes, settings, context) if reasons else fitting, episodes, context)
-        findings = _findings(solved, fitting).but(meaning=self.meaning, warnings=reasons)
+        findings = _findings(solved, fitting)
+        checks = [*(findings.checks or ()), *self._on_the_log(episodes, settings, reasons)]
+        findings = findings.but(meaning=self.meaning, warnings=reasons + findings.warnings, checks=checks)
         if reasons:
             findings = findings.but(verdict="mismatch", mismatches=reasons, verdict_of_trial=findings.verdict)
         if episodes.confounded.any():
@@ -78,6 +83,20 @@ class Latent(Method):
         row = {"samples": len(seen.actions), "episodes": len(seen)}
         row |= {"mismatch": int(bool(reasons))} if self is AUGMENTED and not settings.preset else {}
         return Solution(solved.model, solved.policy, findings, row, solved.passed and fitting.all_parts is not None)
+
+    def _on_the_log(self, episodes: Episodes, settings: LatentSettings, mismatches: tuple[str, ...]) -> list[Check]:
+        if settings.preset or episodes.confounded.all() or not episodes.confounded.any():
+            return []
+        if self is NAIVE:
+            return [Check(name="log", passed=False, detail="naive takes the log for a trial, which it is not.")]
+        if self is NO_OBS:  # the status quo is still the log's
+            mismatches = tuple(compatibility.mismatches(episodes, Alphabet.of(episodes, settings.bins)))
+        detail = (
+            "The log and the trial cannot come from one system."
+            if mismatches
+            else "Nothing sets the log's system apart from the trial's."
+        )
+        return [Check(name="log", passed=not mismatches, detail=detail)]
 
     def reports_early(self, settings: LatentSettings) -> bool:
         return settings.preset == "single"
@@ -122,18 +141,16 @@ def _solved(fitting: Fitting, episodes: Episodes, context: Context) -> Solved:
 
 def _findings(solved: Solved, fitting: Fitting) -> Findings:
     seen, alphabet = fitting.episodes, fitting.alphabet
-    found = estimates(solved.values, alphabet.action_names)
-    if not fitting.settings.preset:
-        found = found.but(chosen=solved.chosen, **verdict(solved.values, seen))
+    settings, found = fitting.settings, solved.findings
+    if found.policy is None:
+        found = found.but(**dict(estimates(solved.values, alphabet.action_names, settings.level)))
+    if not settings.preset:
+        found = found.but(**verdict(solved.values, seen, settings.sign))
         if seen.confounded.all():
             bounds = policy_bounds(seen, solved.policy, alphabet), action_bounds(seen, alphabet, fitting.horizon)
             found = widened(found, *bounds)
-    return found.but(
-        policy_table=by_history(solved.model, solved.policy, fitting.seed) if solved.table is None else solved.table,
-        curves={"in the model": solved.curve} if solved.curve else None,
-        source=solved.source,
-        assumptions=assumptions(fitting.horizon),
-    )
+    table = by_history(solved.model, solved.policy, fitting.seed) if found.policy_table is None else found.policy_table
+    return found.but(policy_table=table, assumptions=assumptions(fitting.horizon))
 
 
 AUGMENTED = Latent("log and trial, allowing for confounding", lambda data: data, ("no-obs", "naive"))

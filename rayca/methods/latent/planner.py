@@ -35,7 +35,9 @@ class Planner(Learner):
         model = problem.world.simulator
         if not isinstance(model, Pomdp) or problem.world.filter is not model:
             raise InputError("the planner needs a tabular model and its own beliefs.\nChoose learner=dqn.")
-        return Trained(plan(model, rng, discount=problem.discount, beliefs=settings.beliefs).rule, 0)
+        return Trained(
+            plan(model, rng, discount=problem.discount, beliefs=settings.beliefs, sign=problem.world.sign).rule, 0
+        )
 
 
 def plans(learner: BoundLearner, horizon: int) -> bool:
@@ -45,7 +47,14 @@ def plans(learner: BoundLearner, horizon: int) -> bool:
 
 def planned(model: Pomdp, learner: BoundLearner, rng: Rng, charge: Array | float = 0.0) -> Policy:
     settings = learner.settings if isinstance(learner.settings, PlannerSettings) else PlannerSettings()
-    return plan(model, rng, discount=learner.common.discount or 1.0, beliefs=settings.beliefs, charge=charge)
+    return plan(
+        model,
+        rng,
+        discount=learner.common.discount or 1.0,
+        beliefs=settings.beliefs,
+        charge=charge,
+        sign=learner.common.sign,
+    )
 
 
 def policy_in(model: Pomdp, learner: BoundLearner, settings: LatentSettings, seed: int) -> tuple[Policy, Curve]:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from rayca.core.types import Array, Rng, stream
-from rayca.evidence.verdict import Values
 from rayca.methods.latent.planner import planned, plans, policy_in
 from rayca.methods.latent.settings import LatentSettings
 from rayca.models.latent.posterior import Member
@@ -32,37 +32,40 @@ class Candidate:
     curve: Curve = ()
 
 
-def choose(
-    members: list[Member], learner: BoundLearner, settings: LatentSettings, seed: int
-) -> tuple[Candidate, Values]:
-    """Return the candidate with the best mean less one standard deviation, and its values in fresh draws."""
-    rng = stream(seed, "choose")
+class Choice(NamedTuple):
+    chosen: Candidate
+    returns: Array  # in fresh draws: a column for each fixed action, and then one for any `contender`
+    column: int  # the chosen candidate's
+    contender: Policy | None  # the best candidate that is not a fixed action
+
+
+def choose(members: list[Member], learner: BoundLearner, settings: LatentSettings, seed: int) -> Choice:
+    """Take the candidate with the best mean less one standard deviation."""
+    rng, sign = stream(seed, "choose"), settings.sign
     models, authors = _draws(members, range(len(members)), _CHOOSING_DRAWS, rng)
-    stack, fixed = Stack(models), np.array([model.action_values() for model in models])
+    stack, fixed = Stack(models), sign * np.array([model.action_values() for model in models])
     candidates = [
         each for at in range(min(_PLANNERS, len(members))) for each in _made_in(members, at, learner, settings, seed)
     ]
     scores, trained = {}, not plans(learner, stack.horizon)
     for each in candidates:
         earned, varied = _returns(stack, each.policy, _CHOOSING_STEPS, seed)
-        if varied or trained:  # any other is a fixed action, whose value is known exactly
-            scores[each] = _lower_value(earned[authors != each.author])
+        if trained or varied:  # any other is a fixed action, whose value is known exactly
+            scores[each] = _lower_value(sign * earned[authors != each.author])
     best = max(scores, key=lambda each: scores[each], default=None)
     safest = int(np.argmax([_lower_value(values) for values in fixed.T]))
-    wins = best and (trained or scores[best] > _lower_value(fixed[:, safest]))
-    earned, fixed = _fresh_values(members, best, seed)
-    if best and wins:
-        return best, Values(earned[:, 0], fixed, fixed)
+    returns = _fresh_returns(members, best, seed)
+    if best and (trained or scores[best] > _lower_value(fixed[:, safest])):
+        return Choice(best, returns, fixed.shape[1], best.policy)
     always = greedy_on(members[0].model, np.eye(fixed.shape[1])[safest, :, None] + 0 * members[0].visits)
-    return Candidate("fixed", always, None), Values(fixed[:, safest], fixed, np.hstack([fixed, earned]))
+    return Choice(Candidate("fixed", always, None), returns, safest, best.policy if best else None)
 
 
-def _fresh_values(members: list[Member], candidate: Candidate | None, seed: int) -> tuple[Array, Array]:
-    """Return a column of the candidate's values, if there is one, and a column for each fixed action."""
+def _fresh_returns(members: list[Member], candidate: Candidate | None, seed: int) -> Array:
     others = [at for at in range(len(members)) if candidate is None or at != candidate.author]
     models, _ = _draws(members, others, _REPORTING_DRAWS, stream(seed, "report"))
     earned = [_returns(Stack(models), candidate.policy, _REPORTING_STEPS, seed, 1)[0]] if candidate else []
-    return np.reshape(earned, (-1, len(models))).T, np.array([model.action_values() for model in models])
+    return np.column_stack([np.array([model.action_values() for model in models]), *earned])
 
 
 def _lower_value(values: Array) -> float:

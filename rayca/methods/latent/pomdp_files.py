@@ -36,9 +36,9 @@ def solve(path: store.Location, beliefs: int, seed: int) -> dict[str, Any]:
     }
 
 
-def export(model: object, out: store.Location, discount: float) -> None:
+def export(model: object, out: store.Location, discount: float, costs: bool) -> None:
     if not isinstance(model, Pomdp):
         raise InputError("only a latent model can be a .pomdp file.\nName the folder of a fit by --method augmented.")
     if not 0 <= discount <= 1:
         raise InputError(f"--discount: {discount} is out of range.\nGive a number from 0 to 1.")
-    store.write_atomically(out, write_pomdp(model, discount).encode())
+    store.write_atomically(out, write_pomdp(model, discount, costs).encode())

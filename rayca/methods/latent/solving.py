@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from rayca.core.types import Episodes, stream
 from rayca.core.workers import parallel_calls
+from rayca.evidence.one_decision import against_the_trial
 from rayca.evidence.verdict import Values
 from rayca.methods.latent import policy_table
 from rayca.methods.latent.planner import plans, policy_in
 from rayca.methods.latent.settings import LatentSettings
 from rayca.models.latent.one_decision import infer
 from rayca.policies.policy import Actor, Policy, imagined_return
-from rayca.protocols.findings import Curve, TableRow
+from rayca.protocols.findings import Curve, Findings
 from rayca.protocols.learner import BoundLearner
 from rayca.tabular.alphabet import Alphabet
 from rayca.tabular.first_decisions import FirstDecisions
@@ -53,10 +54,7 @@ class Solved:
     model: Pomdp
     policy: Policy
     values: Values
-    source: str
-    curve: Curve
-    chosen: dict[str, Any] = field(default_factory=dict)  # what was chosen from the data
-    table: list[TableRow] | None = None
+    findings: Findings  # what this way has to add
     passed: bool = False  # exact passes were taken
 
 
@@ -81,7 +79,7 @@ def plain(fitting: Fitting, learner: BoundLearner) -> Solved:
     values = Values(np.array([_own_value(model, policy, fitting.seed)]), fixed, fixed)
     source = "These are one model's own estimates, not measurements, and a model can flatter its own policy."
     return Solved(
-        model, policy, values, source, curve, passed=fitting.settings.preset == "single" and fitting.passes > 0
+        model, policy, values, _found(source, curve), passed=fitting.settings.preset == "single" and fitting.passes > 0
     )
 
 
@@ -100,19 +98,24 @@ def exact(fitting: Fitting, learner: BoundLearner) -> Solved:
     posterior = infer(FirstDecisions.of(seen, alphabet), stream(fitting.seed, "fit"))
     model, contexts = posterior.model, posterior.contexts
     policy, curve = policy_in(model, learner, fitting.settings, fitting.seed)
+    first = np.array_split(seen.observations[seen.first_rows], -(-len(seen) // 100_000))
+    chosen = np.concatenate([alphabet.action_indices(Actor(policy).act(rows, np.zeros(0))) for rows in first])
     mix = np.zeros(posterior.values.shape[1:])
-    for rows in np.array_split(np.arange(len(seen)), -(-len(seen) // 100_000)):
-        taken = Actor(policy).act(seen.observations[seen.first_rows[rows]], np.zeros(0))
-        np.add.at(mix, (posterior.context_of[rows], alphabet.action_indices(taken)), 1)
+    np.add.at(mix, (posterior.context_of, chosen), 1)
     weighted = posterior.shares[..., None] * posterior.values
     fixed, earned = weighted.sum(axis=1), np.tensordot(weighted, mix / mix.sum(axis=1, keepdims=True))
-    table = policy_table.by_context(alphabet, contexts, mix.argmax(axis=1)) if plans(learner, 1) else None
-    source = "Brackets hold 90% intervals. They come from an exact posterior, and are not measurements."
-    return Solved(model, policy, Values(earned, fixed, fixed), source, curve, {"contexts": len(contexts)}, table)
+    source = f"Brackets hold {fitting.settings.level:.0%} intervals from an exact posterior, and are not measurements."
+    findings = _found(source, curve).but(
+        chosen={"contexts": len(contexts)},
+        policy_table=policy_table.by_context(alphabet, contexts, mix.argmax(axis=1)) if plans(learner, 1) else None,
+        checks=against_the_trial(seen, alphabet, chosen, posterior.values.mean(axis=0)[posterior.context_of, chosen]),
+    )
+    return Solved(model, policy, Values(earned, fixed, fixed), findings)
 
 
 def ensemble(fitting: Fitting, learner: BoundLearner) -> Solved:
-    from rayca.methods.latent.policy_selection import choose  # loads numba
+    from rayca.methods.latent.judging import judged  # loads numba
+    from rayca.methods.latent.policy_selection import choose
     from rayca.models.latent.corpus import Corpus
     from rayca.models.latent.ensemble import fit_ensemble
 
@@ -126,14 +129,16 @@ def ensemble(fitting: Fitting, learner: BoundLearner) -> Solved:
         fitting.passes,
         fitting.all_parts,
     )
-    (candidate, values), best = choose(members, learner, settings, fitting.seed), members[0]
-    chosen = {
-        "states": len(best.model.initial),
-        "prior": vars(best.prior),
-        "fits": len(members),
-        "policy": candidate.kind,
-    }
+    choice, best = choose(members, learner, settings, fitting.seed), members[0]
+    values, findings = judged(best, choice, fitting.episodes, settings, fitting.seed)
     source = (
-        "Brackets hold 90% intervals. They come from fits that the policy was not planned in, and are not measurements."
+        f"Brackets hold {settings.level:.0%} intervals. They come from fits that the policy was not planned in "
+        "and from the model's error on held-out episodes, and are not measurements."
     )
-    return Solved(best.model, candidate.policy, values, source, candidate.curve, chosen, passed=fitting.passes > 0)
+    chosen = {"states": len(best.model.initial), "prior": vars(best.prior), "fits": len(members)}
+    findings = _found(source, choice.chosen.curve, findings).but(chosen=chosen | {"policy": choice.chosen.kind})
+    return Solved(best.model, choice.chosen.policy, values, findings, passed=fitting.passes > 0)
+
+
+def _found(source: str, curve: Curve, findings: Findings | None = None) -> Findings:
+    return (findings or Findings()).but(source=source, curves={"in the model": curve} if curve else None)

@@ -12,11 +12,11 @@ import numpy as np
 from rayca.core.types import Episodes, Report, Rng, concatenate, stream
 from rayca.core.workers import parallel_calls
 from rayca.errors import InputError
-from rayca.methods.structural import control, transfer
+from rayca.methods.structural import control, judging, transfer
 from rayca.methods.structural.findings import model_findings
 from rayca.methods.structural.settings import AdversarialSettings, DiscoverySettings, StructuralSettings
 from rayca.models.structural.graph import Graph
-from rayca.models.structural.model import StructuralModel
+from rayca.models.structural.model import Fitted
 from rayca.models.structural.transitions import check_continuous
 from rayca.protocols.learner import BoundLearner
 from rayca.protocols.method import Context, Method, Solution
@@ -25,12 +25,12 @@ from rayca.tabular.alphabet import MAX_EXACT_LEVELS
 if TYPE_CHECKING:
     from rayca.models.structural.problem import MechanismSettings
 
-Fitting = Callable[..., tuple[StructuralModel, dict[str, Any]]]
-"""From a generator to a model and its held-out errors."""
+Fitting = Callable[..., Fitted]
+"""From a generator to a model."""
 
 
 class Structural(Method):
-    version, needs_reward, needs_torch = 2, False, True
+    version, needs_reward, needs_torch = 3, False, True
     few_shot, warm_start = staticmethod(transfer.few_shot), staticmethod(transfer.warm_start)
 
     def __init__(self, printed: dict[str, Any] | None = None, **parts: Any) -> None:
@@ -67,14 +67,11 @@ class Structural(Method):
             partial(fitting, stream(seed, "refit", at), half=True) for at in range(settings.ensemble * bool(learner))
         ]
         calls: list[Any] = [partial(_fit_and_train, fitting, episodes, settings, learner, seed), *halves]
-        solution, *refits = parallel_calls(calls)
+        (fitted, solution), *refits = parallel_calls(calls)
         if solution.policy is None:
             return solution
-        models = [model for model, _ in refits]
-        return replace(
-            solution,
-            findings=control.judged(solution.findings, solution.model, solution.policy, settings, seed, models),
-        )
+        findings = judging.judged(solution.findings, [fitted, *refits], solution.policy, episodes, settings, seed)
+        return replace(solution, findings=findings)
 
     def reports_early(self, settings: StructuralSettings) -> bool:
         return True
@@ -115,22 +112,24 @@ def discover(episodes: Episodes, settings: DiscoverySettings, seed: int, **more:
 
 def _fit_model(
     episodes: Episodes, graph: Graph | None, settings: MechanismSettings, horizon: int | None, rng: Rng, **options: Any
-) -> tuple[StructuralModel, dict[str, Any]]:
+) -> Fitted:
     from rayca.models.structural.fitting import fit_structural  # loads torch
 
-    model, errors = fit_structural(episodes, graph, settings, rng, **options)
-    return replace(model, horizon=horizon or model.horizon), errors
+    fitted = fit_structural(episodes, graph, settings, rng, **options)
+    return fitted._replace(model=replace(fitted.model, horizon=horizon or fitted.model.horizon))
 
 
 def _fit_and_train(
     fitting: Fitting, episodes: Episodes, settings: StructuralSettings, learner: BoundLearner | None, seed: int
-) -> Solution:
-    model, errors = fitting(stream(seed, "fit"))
+) -> tuple[Fitted, Solution]:
+    model, errors, _ = fitted = fitting(stream(seed, "fit"))
     findings = model_findings(model, episodes, errors)
     if learner is None:
-        return Solution(model, None, findings)
+        return fitted, Solution(model, None, findings)
     policy, trained = control.train(model, episodes, settings, learner, seed)
-    return Solution(model, policy, findings.but(curves={"in the model": trained.curve} if trained.curve else None))
+    return fitted, Solution(
+        model, policy, findings.but(curves={"in the model": trained.curve} if trained.curve else None)
+    )
 
 
 def _bicc_gan(**change: Any) -> Structural:

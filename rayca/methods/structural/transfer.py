@@ -8,16 +8,16 @@ import numpy as np
 
 from rayca.core.types import Array, Episodes, stream
 from rayca.errors import InputError
-from rayca.methods.structural import control
+from rayca.methods.structural import control, judging
 from rayca.methods.structural.augment import structural
 from rayca.methods.structural.findings import model_findings
 from rayca.methods.structural.settings import StructuralSettings
 from rayca.models.structural.domain_filter import DomainFilter
-from rayca.models.structural.model import StructuralModel
+from rayca.models.structural.model import Fitted, StructuralModel
 from rayca.models.structural.transitions import Transitions, first_observations
 from rayca.policies.greedy import Greedy, Standardised, standardised, survey
 from rayca.policies.policy import Policy
-from rayca.protocols.findings import WarmStart
+from rayca.protocols.findings import WarmStart, signed
 from rayca.protocols.method import Context, Solution
 from rayca.tasks.task import Task
 from rayca.training.worlds import Translated, task_world
@@ -39,7 +39,9 @@ def few_shot(source: Solution, episodes: Episodes, settings: StructuralSettings,
     known = DomainFilter(model.schema, model.dynamics, embedding, 1e15 * np.eye(len(embedding)))
     policy, trained = context.learner.learn(replace(world, filter=known), stream(context.seed, "transfer"))
     policy, curves = replace(policy, horizon=model.horizon), {"in the model": trained.curve} if trained.curve else None
-    return Solution(model, policy, control.judged(findings, model, policy, settings, context.seed).but(curves=curves))
+    fitted = Fitted(model, {}, np.arange(len(judging.in_blocks(episodes))))
+    findings = judging.judged(findings.but(curves=curves), [fitted], policy, episodes, settings, context.seed)
+    return Solution(model, policy, findings)
 
 
 def _moved(model: StructuralModel, episodes: Episodes, seed: int) -> StructuralModel:
@@ -87,22 +89,22 @@ def warm_start(
     )
     features, rewards = survey(replace(world, filter=history.inner), stream(seed, "survey"))
     problem = replace(learner.problem(world, rewards), real=True, steps=_WARM_STEPS)
-    fresh = standardised(replace(world, filter=history.inner), features)
+    fresh = standardised(replace(problem.world, filter=history.inner), features)
     warm, scratch = (
         learner.train(each, stream(seed, "transfer")).after(len(rewards))
         for each in (replace(problem, start=rule), replace(problem, world=fresh))
     )
     both = {"warm start": warm, "from scratch": scratch}
     report = WarmStart(
-        curves={name: each.curve for name, each in both.items()},
-        goal=scratch.goal,
-        return_=max(score for _, score in warm.curve),
+        curves={name: signed(each.curve, settings.sign) for name, each in both.items()},
+        goal=settings.sign * scratch.goal,
+        return_=settings.sign * max(score for _, score in warm.curve),
         steps_to_goal={name: each.steps_to(scratch.goal, with_scoring=True) for name, each in both.items()},
         training_steps_to_goal={name: each.steps_to(scratch.goal, with_scoring=False) for name, each in both.items()},
         real_steps={name: each.steps for name, each in both.items()},
     )
     policy = Policy(history, warm.rule, world.horizon)
-    findings = control.judged(source.findings, model, policy, settings, seed).but(
+    findings = judging.retrained(source.findings, model, policy, settings, seed).but(
         warm_start=report, curves=report.curves
     )
     row = {

@@ -15,7 +15,7 @@ from rayca.models.structural.dynamics import Dynamics
 from rayca.models.structural.graph import Graph
 from rayca.models.structural.likelihood import train_location_scale
 from rayca.models.structural.mechanisms import Adversarial
-from rayca.models.structural.model import StructuralModel, outcome_inputs
+from rayca.models.structural.model import Fitted, StructuralModel, outcome_inputs
 from rayca.models.structural.outcome_training import train_outcomes
 from rayca.models.structural.problem import MechanismSettings, Problem, Trained, Watcher, first_embedding
 from rayca.models.structural.transitions import (
@@ -52,8 +52,7 @@ def fit_structural(
     *,
     half: bool = False,
     report: Report | None = None,
-) -> tuple[StructuralModel, dict[str, dict[str, float]]]:
-    """Return the model and, for each measurement, its held-out error beside that of "nothing changes"."""
+) -> Fitted:
     check_continuous(episodes.schema)
     backend, rows = Backend(settings.device, rng), Transitions.of(episodes)
     complete = rows.complete()
@@ -87,7 +86,8 @@ def fit_structural(
         *first_observations(episodes, rng),
         np.array([episodes.actions.min(axis=0), episodes.actions.max(axis=0)]),
     )
-    return model, model.errors(complete.select(parts == HELD_OUT))
+    held_out = complete.select(parts == HELD_OUT)
+    return Fitted(model, model.errors(held_out), np.flatnonzero(np.isin(np.unique(rows.block), held_out.block)))
 
 
 def _check_domains(episodes: Episodes, complete: Transitions) -> None:

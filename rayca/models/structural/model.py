@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -100,6 +101,12 @@ class StructuralModel:
         """Return the simulator of one of the fitted domains."""
         own = self.start_domains == self.domain_index(label)
         return replace(self, starts=self.starts[own], start_domains=self.start_domains[own], reach=0.0)
+
+
+class Fitted(NamedTuple):
+    model: StructuralModel
+    errors: dict[str, dict[str, float]]  # of each measurement on held-out data, beside that of "nothing changes"
+    held_out: Array  # the positions of those blocks among all the blocks of transitions
 
 
 def outcome_inputs(inputs: Inputs, state: Array, action: Array, following: Array) -> Array:

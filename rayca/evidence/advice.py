@@ -1,0 +1,87 @@
+"""Whether to adopt a policy: the same rule for every method."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from rayca.core.settings import MethodSettings
+from rayca.core.types import Episodes
+from rayca.evidence.status_quo import possible_returns, status_quo
+from rayca.protocols.findings import Advice, Check, Findings, Value
+
+
+def advised(findings: Findings, episodes: Episodes, today: Episodes, settings: MethodSettings) -> Findings:
+    """Add the status quo, which `today` shows, the checks that every method has, and what follows from them."""
+    if episodes.schema.reward is None or not len(today):
+        return findings
+    horizon = findings.horizon or settings.horizon or int(episodes.lengths.max())
+    current, too_short = status_quo(today, horizon, settings.level)
+    value, checks = findings.policy, [*(findings.checks or ()), *filter(None, [too_short]), reward_varied(episodes)]
+    if value is None:
+        notes = [check.detail for check in checks if not check.passed]
+        return findings.but(status_quo=current, advice="test", checks=checks, warnings=(*findings.warnings, *notes))
+    if value.limits and not findings.checks:
+        checks.append(Check(name="model", passed=False, detail="The method did not check its model against the data."))
+    value, promise = _possible(value, *possible_returns(episodes, horizon))
+    checks.append(promise)
+    gain = improvement(value, current, settings.sign)
+    if findings.trial_value and episodes.confounded.any() and gain.limits and gain.limits[0] > 0:
+        checks.append(_confirmed(improvement(findings.trial_value, current, settings.sign)))
+    sound = all(check.passed for check in checks)
+    advice: Advice = "test"
+    if gain.limits:
+        advice = "keep" if gain.limits[1] < 0 else "adopt" if gain.limits[0] > 0 and sound else "test"
+    # A mismatch has a verdict and warnings of its own.
+    failed = [
+        check.detail for check in checks if not check.passed and not (findings.mismatches and check.name == "log")
+    ]
+    recommended = [key for key in ("verdict", "verdict_of_trial") if getattr(findings, key) == "recommend"]
+    return findings.but(
+        policy=value,
+        status_quo=current,
+        improvement=gain,
+        advice=advice,
+        checks=checks,
+        warnings=(*findings.warnings, *failed),
+        **dict.fromkeys(recommended if failed else (), "undecided"),
+    )
+
+
+def improvement(policy: Value, current: Value, sign: int) -> Value:
+    """The two are taken as independent. Both rest on the log, so the interval is if anything too wide."""
+    gain = policy.estimate - current.estimate
+    if not (policy.limits and current.limits):
+        return Value(estimate=sign * gain)
+    low = gain - math.hypot(policy.estimate - policy.limits[0], current.limits[1] - current.estimate)
+    high = gain + math.hypot(policy.limits[1] - policy.estimate, current.estimate - current.limits[0])
+    low, high = sorted([sign * low, sign * high])
+    return Value(estimate=sign * gain, low=low, high=high)
+
+
+def _confirmed(gain: Value) -> Check:
+    """A model can credit an action with what the log's decision maker knew, and nothing in the log would show it."""
+    low, high = gain.limits or (gain.estimate, gain.estimate)
+    detail = (
+        f"Corrected by held-out steps of the trial, the improvement is {gain.estimate:,.3g} [{low:,.3g}, {high:,.3g}]"
+    )
+    return Check(name="trial", passed=low > 0, detail=detail + ("." if low > 0 else ", so the gain rests on the log."))
+
+
+def reward_varied(episodes: Episodes) -> Check:
+    rewards = episodes.rewards
+    if np.ptp(rewards) or (rewards[0] and episodes.terminated.any() and np.ptp(episodes.lengths)):
+        return Check(name="reward", passed=True, detail="The returns in the data vary.")
+    detail = f"The reward never varied: it is always {rewards[0]:.4g}. The data cannot show what is better."
+    return Check(name="reward", passed=False, detail=detail)
+
+
+def _possible(value: Value, low: float, high: float) -> tuple[Value, Check]:
+    """A promise that the rewards do not allow leaves nothing known but what they do allow."""
+    slack = 1e-9 * max(abs(low), abs(high))
+    allowed = f"the {low:,.6g} to {high:,.6g} that the rewards in the data allow"
+    if low - slack <= value.estimate <= high + slack or low == high:
+        return value, Check(name="promise", passed=True, detail=f"The policy's value lies within {allowed}.")
+    detail = f"The policy's stated value, {value.estimate:,.6g}, lies outside {allowed}."
+    return value.stretched(low, high) if value.limits else value, Check(name="promise", passed=False, detail=detail)

@@ -1,0 +1,64 @@
+"""What today's practice earns. It needs no model."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy import special
+
+from rayca.core.types import Array, Episodes, in_stretches
+from rayca.protocols.findings import Check, Value
+
+_FEW_EPISODES, _STRETCHES = 5, 20
+_MOST_EXTRAPOLATED = 0.05  # of the steps
+
+
+def status_quo(episodes: Episodes, horizon: int, level: float) -> tuple[Value, Check | None]:
+    """Return the mean return over the horizon and, if the episodes stop short of it, a failed check."""
+    returns, seen, guessed = completed_returns(episodes, horizon)
+    mean, count = float(returns.mean()), len(returns)
+    if (
+        count < _FEW_EPISODES and episodes.lengths.min() >= 5 * _STRETCHES
+    ):  # a few long series show their scatter in parts
+        parts = in_stretches(episodes, np.full(count, _STRETCHES))
+        returns, count = horizon * parts.returns / parts.lengths, len(parts)
+    check = None
+    if guessed > _MOST_EXTRAPOLATED:
+        detail = (
+            f"The data stop short of the horizon of {horizon:,}, so {guessed:.0%} of today's steps are extrapolated."
+        )
+        check = Check(name="horizon", passed=False, detail=detail)
+    if count < 2:  # one episode says nothing of the next, so only the rewards' range is left
+        low, high = possible_returns(episodes, horizon)
+        return Value(estimate=mean, low=min(low, mean), high=max(high, mean)), check
+    margin = special.stdtrit(count - 1, (1 + level) / 2) * returns.std(ddof=1) / np.sqrt(count * seen)
+    return Value(estimate=mean, low=mean - margin, high=mean + margin), check
+
+
+def completed_returns(episodes: Episodes, horizon: int) -> tuple[Array, float, float]:
+    """Return each episode's return over the horizon, the share of those steps that were seen, and the share guessed.
+
+    An episode that was cut off is completed with the mean of those that went on, as Kaplan and Meier do. Where
+    none went on, rewards are guessed to continue at their mean.
+    """
+    time = np.arange(len(episodes.rewards)) - episodes.first_steps[episodes.episode_of_step]
+    inside, longest = time < horizon, min(horizon, int(episodes.lengths.max()))
+    running = np.bincount(time[inside], minlength=longest)
+    ending = np.bincount(episodes.lengths[episodes.terminated] - 1, minlength=longest)[:longest] / running
+    rewards = np.bincount(time[inside], episodes.rewards[inside]) / running
+    ahead = np.zeros((longest + 1, 3))  # the reward, the steps and the guessed steps that are still to come
+    ahead[longest] = (horizon - longest) * np.array([episodes.rewards.mean(), 1, 1])
+    for step in reversed(range(longest)):
+        ahead[step] = (rewards[step], 1, 0) + (1 - ending[step]) * ahead[step + 1]
+    rest = ahead[np.minimum(episodes.lengths, longest)] * ~episodes.terminated[:, None]
+    returns = np.bincount(episodes.episode_of_step, episodes.rewards * inside, len(episodes)) + rest[:, 0]
+    steps = inside.sum() + rest[:, 1].sum()
+    return returns, float(inside.sum() / steps), float(rest[:, 2].sum() / steps)
+
+
+def possible_returns(episodes: Episodes, horizon: int) -> tuple[float, float]:
+    """Return the least and the greatest total of rewards like those in the data."""
+    low, high = float(episodes.rewards.min()), float(episodes.rewards.max())
+    if low == high and low in (0, 1) and not episodes.terminated.any():
+        low, high = 0.0, 1.0  # nothing but successes does not show that failure is impossible
+    shortest = 1 if episodes.terminated.any() else horizon
+    return min(shortest * low, horizon * low), max(shortest * high, horizon * high)

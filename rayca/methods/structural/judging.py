@@ -1,0 +1,215 @@
+"""What a policy earns in structural models, and how far the data bear those models out."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+from scipy.spatial import KDTree
+
+from rayca.core.types import Array, Behaviour, Episodes, Rng, Step, concatenate, cut_off, stream
+from rayca.core.workers import parallel_calls
+from rayca.errors import quoted
+from rayca.evidence.advice import improvement
+from rayca.evidence.reproduction import Replay
+from rayca.evidence.status_quo import completed_returns, possible_returns
+from rayca.methods.structural.settings import StructuralSettings
+from rayca.models.structural.model import Fitted, StructuralModel
+from rayca.models.structural.transitions import Transitions
+from rayca.policies.greedy import random_picks
+from rayca.policies.imitation import Imitation
+from rayca.policies.policy import Actor, Policy
+from rayca.protocols.findings import Check, Findings, Value
+from rayca.simulation.rollout import rollout
+from rayca.training.worlds import Wrapper
+
+_IMAGINED_EPISODES, _IMAGINED_STEPS, _REPLAYED_STEPS = 500, 200_000, 40_000
+_KNOWN_STEPS, _ASKED_STEPS = 20_000, 2000
+_USUAL = 0.99  # a step is unlike the data if it lies further from them than this share of their own steps do
+_WORTH_A_WARNING, _TOO_MANY = 0.1, 0.5  # shares of such steps
+
+
+class Hearing(NamedTuple):
+    """What one model says: of the policy, and of the episodes that it was not fitted to."""
+
+    played: Episodes
+    replayed: Episodes
+    twins: Array  # the block that each replayed episode began as
+
+
+class _From(Wrapper):
+    """A model that begins its episodes in given states."""
+
+    def __init__(self, model: StructuralModel, starts: Array, domains: Array) -> None:
+        super().__init__(model)
+        self.first = np.hstack([starts, model.dynamics.embeddings[domains]]), starts
+
+    def reset(self, count: int, rng: Rng) -> tuple[Array, Array]:
+        return self.first
+
+    def step(self, state: Array, action: Array, rng: Rng) -> Step:
+        return self.inner.step(state, action, rng)
+
+
+def in_blocks(episodes: Episodes) -> Episodes:
+    """Return the parts that a fit keeps together when it holds data out: episodes, or stretches of long ones."""
+    rows = Transitions.of(episodes)
+    _, first, lengths = np.unique(rows.block, return_index=True, return_counts=True)
+    last, count = first + lengths - 1, len(first)
+    observations = np.insert(rows.state, last + 1, rows.following[last], axis=0)
+    return Episodes(
+        episodes.schema,
+        lengths,
+        observations,
+        rows.action,
+        rows.reward,
+        rows.terminated[last],
+        np.zeros(count, bool),
+        rows.domain[first],
+    )
+
+
+def hearing(fitted: Fitted, pieces: Episodes, policy: Policy, behaviour: Behaviour, seed: int, number: int) -> Hearing:
+    model, _, held_out = fitted
+    played, rng = _played(model, policy, seed, number), stream(seed, "replay", number)
+    longest = int(pieces.lengths.max())
+    blocks = rng.permutation(held_out)[: max(20, _REPLAYED_STEPS // longest)]
+    twins = np.repeat(blocks, max(4, _REPLAYED_STEPS // longest // len(blocks)))
+    start = _From(model, pieces.observations[pieces.first_rows[twins]], pieces.domains[twins])
+    replayed = rollout(start, behaviour, len(twins), rng, longest)
+    return Hearing(played, cut_off(replayed, np.where(pieces.terminated, longest, pieces.lengths)[twins]), twins)
+
+
+def judged(
+    findings: Findings,
+    fits: Sequence[Fitted],
+    policy: Policy,
+    episodes: Episodes,
+    settings: StructuralSettings,
+    seed: int,
+) -> Findings:
+    """Add the policy's value and the checks. It was trained in the first of the fits."""
+    model, pieces, behaviour = fits[0].model, in_blocks(episodes), Imitation(episodes, stream(seed, "imitate"))
+    hearings = parallel_calls(
+        [partial(hearing, each, pieces, policy, behaviour, seed, at) for at, each in enumerate(fits)]
+    )
+    blocks, twins = np.unique(np.concatenate([each.twins for each in hearings]), return_inverse=True)
+    replay = Replay("the data", pieces.select(blocks), concatenate([each.replayed for each in hearings]), twins)
+    rng, played = stream(seed, "support"), concatenate([each.played for each in hearings])
+    support, at_random = _Support(model, pieces, rng), _at_random(model, seed)
+    unknown, unknown_at_random = support.share_unlike(played, rng), support.share_unlike(at_random, rng)
+    detail = f"In the model, the policy takes {unknown:.0%} of its steps in situations that the data hardly show."
+    checks = [
+        *replay.checks(),
+        replay.ranges(episodes),
+        Check(name="support", passed=unknown <= _TOO_MANY, detail=detail),
+    ]
+    notes = [*findings.warnings, *_warnings(model, hearings[0].played, settings)]
+    if _WORTH_A_WARNING < unknown <= _TOO_MANY:
+        notes.append(f"{detail} Its interval allows for those steps going as badly as the data's worst episode.")
+    if unknown_at_random > _WORTH_A_WARNING:
+        notes.append(
+            f"What random actions earn is a guess: {unknown_at_random:.0%} of their steps are unlike any in the data."
+        )
+    value = Value(estimate=hearings[0].played.returns.mean())
+    if hearings[1:]:
+        # An error in the held-out returns would grow with the length of the policy's episodes.
+        error = math.hypot(replay.gap.size, replay.gap.error) * played.lengths.mean() / replay.observed.lengths.mean()
+        value = _value([each.played.returns.mean() for each in hearings], error, settings.level)
+        value = _allowing_for(value, unknown, episodes, model.horizon, settings.sign)
+    return findings.but(
+        policy=value,
+        random_return=at_random.returns.mean(),
+        checks=checks,
+        reproduction=[*replay.drawn(), *replay.drawn_columns(2)],
+        source=f"The brackets hold a {settings.level:.0%} interval, from refits and held-out errors. "
+        * bool(hearings[1:])
+        + "These figures rest on the model, and are not measurements.",
+        warnings=tuple(dict.fromkeys(notes)),
+    )
+
+
+def retrained(
+    findings: Findings, model: StructuralModel, policy: Policy, settings: StructuralSettings, seed: int
+) -> Findings:
+    """Replace what was said of a fit's policy, with no data at hand to judge the new one by."""
+    played = _played(model, policy, seed)
+    value, today = Value(estimate=played.returns.mean()), findings.status_quo
+    return findings.but(
+        policy=value,
+        improvement=today and improvement(value, today, settings.sign),
+        advice=today and "test",
+        checks=findings.checks and [each for each in findings.checks if each.name not in ("support", "promise")],
+        source="These figures rest on the model of the first sites, and are not measurements.",
+        warnings=tuple(dict.fromkeys([*findings.warnings, *_warnings(model, played, settings)])),
+    )
+
+
+def _value(returns: list[float], error: float, level: float) -> Value:
+    """Return the policy's value in the models that it was not trained in, which are all but the first."""
+    others, tail = returns[1:], (1 + level) / 2
+    scatter = special.stdtrit(len(others), tail) * np.std(returns, ddof=1) * np.sqrt(1 + 1 / len(others))
+    mean, margin = float(np.mean(others)), math.hypot(scatter, special.ndtri(tail) * error)
+    return Value(estimate=mean, low=mean - margin, high=mean + margin, rests_on="the model")
+
+
+def _allowing_for(value: Value, unknown: float, episodes: Episodes, horizon: int, sign: int) -> Value:
+    """Let the steps that the data do not support go as its worst episode did, and keep to what the rewards allow."""
+    assert value.limits
+    worst = sign * (sign * completed_returns(episodes, horizon)[0]).min()
+    ends = [end + unknown * (worst - end) for end in value.limits]
+    return value.stretched(*[ends[sign < 0]] * 2).within(*possible_returns(episodes, horizon))
+
+
+class _Support:
+    """How near a state and an action are to the data's, each input in units of its own scatter."""
+
+    def __init__(self, model: StructuralModel, pieces: Episodes, rng: Rng) -> None:
+        self.inputs = model.dynamics.inputs
+        # Steps of one episode lie close together, so alternate episodes stand for the data and for new data.
+        known, fresh = (pieces.select(slice(first, None, 2)) for first in (0, 1))
+        self.tree = KDTree(self._points(known, _KNOWN_STEPS, rng))
+        self.usual = np.quantile(self.tree.query(self._points(fresh, _ASKED_STEPS, rng))[0], _USUAL)
+
+    def _points(self, episodes: Episodes, most: int, rng: Rng) -> Array:
+        steps = rng.permutation(len(episodes.actions))[:most]
+        return self.inputs(episodes.observations[episodes.row_of_step[steps]], episodes.actions[steps])
+
+    def share_unlike(self, episodes: Episodes, rng: Rng) -> float:
+        return float((self.tree.query(self._points(episodes, _ASKED_STEPS, rng))[0] > self.usual).mean())
+
+
+def _count(model: StructuralModel) -> int:
+    return max(10, min(_IMAGINED_EPISODES, _IMAGINED_STEPS // model.horizon))
+
+
+def _played(model: StructuralModel, policy: Policy, seed: int, number: int = 0) -> Episodes:
+    return rollout(model, Actor(policy), _count(model), stream(seed, "imagine", number))
+
+
+def _at_random(model: StructuralModel, seed: int) -> Episodes:
+    choices = model.world().choices
+
+    def act(state: Array, observation: Array, reward: Array, rng: Rng) -> Array:
+        return choices.actions(random_picks(choices, len(state), rng))
+
+    return rollout(model, act, _count(model), stream(seed, "at random"))
+
+
+def _warnings(model: StructuralModel, played: Episodes, settings: StructuralSettings) -> list[str]:
+    outside, notes = model.world().filter.unfamiliar(played.observations), []
+    if (share := outside.any(axis=1).mean()) > 0.05:
+        name = quoted(model.schema.observations[outside.mean(axis=0).argmax()].name)
+        notes.append(
+            f"In the model, the policy spends {share:.0%} of its steps outside the range of the data, mostly in "
+            f"{name}. The model is guessing there; collect data nearer to how the policy acts."
+        )
+    if any(column.labels is None for column in model.schema.actions):
+        notes.append(
+            f"The policy takes each continuous action from {settings.action_grid} evenly spaced values (action_grid)."
+        )
+    return notes

@@ -1,0 +1,56 @@
+"""Acting as the data do, by taking the action of a step like the present one."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from rayca.core.types import Array, Episodes, Rng
+from rayca.simulation.world import Observed
+
+_MAX_STEPS, _JUDGED = 20_000, 1000
+_NEIGHBOURS = 1, 4, 16, 64
+_JITTER = 1e-6  # so that steps with equal observations are all equally near
+
+
+class Imitation:
+    """A `Behaviour`. Held-out steps choose how many neighbours it draws from: all, for random actions."""
+
+    def __init__(self, episodes: Episodes, rng: Rng) -> None:
+        steps = np.sort(rng.permutation(len(episodes.actions))[:_MAX_STEPS])
+        self.schema, self.actions = episodes.schema, episodes.actions[steps]
+        seen = self._features(episodes.observations[episodes.row_of_step[steps]])
+        self.scale = np.where(np.ptp(seen, axis=0) > 0, seen.std(axis=0), 1)
+        points = self._jittered(seen, rng)
+        self.neighbours = self._best_count(points, steps, rng)
+        self.tree = KDTree(points) if self.neighbours else None
+
+    def __call__(self, state: Array, observation: Array, reward: Array, rng: Rng) -> Array:
+        if self.tree is None:
+            return self.actions[rng.integers(len(self.actions), size=len(observation))]
+        near = self.tree.query(self._jittered(self._features(observation), rng), range(1, self.neighbours + 1))[1]
+        return self.actions[near[np.arange(len(near)), rng.integers(self.neighbours, size=len(near))]]
+
+    def _features(self, observation: Array) -> Array:
+        if not self.schema.observations:
+            return np.zeros((len(observation), 1))
+        return Observed(self.schema).features(np.nan_to_num(observation))
+
+    def _jittered(self, features: Array, rng: Rng) -> Array:
+        return features / self.scale + _JITTER * rng.standard_normal(features.shape)
+
+    def _best_count(self, points: Array, steps: Array, rng: Rng) -> int:
+        """Predict some of the later half from the earlier one, since a step's own episode would give it away."""
+        half = len(steps) // 2
+        if half < 2 * _NEIGHBOURS[-1]:
+            return 0
+        parts = [
+            values[:, None] == np.arange(len(column.labels)) if column.labels else values[:, None] / (values.std() or 1)
+            for column, values in zip(self.schema.actions, self.actions.T, strict=True)
+        ]
+        earlier = (np.arange(len(steps)) * 20 // len(steps)) % 2 == 0
+        known, judged = np.hstack(parts).astype(float), rng.permutation(np.flatnonzero(~earlier))[:_JUDGED]
+        near = known[earlier][KDTree(points[earlier]).query(points[judged], _NEIGHBOURS[-1])[1]]
+        errors = {0: ((known[judged] - known[earlier].mean(axis=0)) ** 2).mean()}
+        errors |= {count: ((known[judged] - near[:, :count].mean(axis=1)) ** 2).mean() for count in _NEIGHBOURS}
+        return min(errors, key=lambda count: errors[count])
