@@ -27,7 +27,8 @@ class Fold(NamedTuple):
     observed: dict[str, Episodes]  # by regime
     imagined: dict[str, Episodes]
     value: float  # of the policy, in the refitted model
-    surprises: Array  # see `_surprises`
+    value_with_less_prior: float
+    surprises: Array  # a row for each: see `_surprises`
 
 
 def folds(member: Member, episodes: Episodes, policy: Policy, sign: int, seed: int) -> list[Fold]:
@@ -52,8 +53,8 @@ def replays(found: list[Fold]) -> list[Replay]:
 def _fold(sign: int, shared: tuple[Member, Episodes, Policy], job: tuple[Array, Rng]) -> Fold:
     (member, episodes, policy), (held_out, rng) = shared, job
     rest, longest = np.setdiff1d(np.arange(len(episodes)), held_out), int(episodes.lengths.max())
-    model = member.refitted(episodes.select(rest), rng) if len(rest) else member.model
-    observed, imagined, surprises = {}, {}, np.zeros(0)
+    unsettled, model = member.refitted(episodes.select(rest), rng) if len(rest) else (member.model, member.model)
+    observed, imagined, surprises = {}, {}, np.zeros((0, 2 + len(model.initial)))
     for name, confounded in _REGIMES.items():
         own = held_out[episodes.confounded[held_out] == confounded][: max(25, _HELD_OUT_STEPS // longest)]
         if not len(own):
@@ -65,8 +66,9 @@ def _fold(sign: int, shared: tuple[Member, Episodes, Policy], job: tuple[Array, 
         imagined[name] = cut_off(rollout(model, behaviour, count, rng, longest), limits)
         if not confounded:
             surprises = _surprises(model, policy, seen.select(slice(max(1, _SURPRISED_STEPS // longest))), sign, rng)
-    value = rollout(model, Actor(policy), max(20, _VALUED_STEPS // model.horizon), rng).returns.mean()
-    return Fold(observed, imagined, float(value), surprises)
+    count = max(20, _VALUED_STEPS // model.horizon)
+    value, lighter = (float(rollout(each, Actor(policy), count, rng).returns.mean()) for each in (model, unsettled))
+    return Fold(observed, imagined, value, lighter, surprises)
 
 
 def _as_logged(model: Pomdp) -> Behaviour:
@@ -77,8 +79,8 @@ def _as_logged(model: Pomdp) -> Behaviour:
 def _surprises(model: Pomdp, policy: Policy, trial: Episodes, sign: int, rng: Rng) -> Array:
     """Return how much better than expected each step went at which the trial did as the policy would.
 
-    That is the reward and the worth of what followed. Summed over the policy's own steps, their mean would be the
-    model's error in its value, and randomisation alone vouches for them.
+    That is the reward and the worth of what followed; the action and the belief come after it in the row. Summed over
+    the policy's own steps, surprises are the model's error in its value, and randomisation alone vouches for them.
     """
     worth, emission = plan(model, rng, beliefs=_BELIEFS, sign=sign).rule, joint_emission(model, rng)
     assert isinstance(worth, AlphaVectors)
@@ -98,5 +100,6 @@ def _surprises(model: Pomdp, policy: Policy, trial: Episodes, sign: int, rng: Rn
         goes_on = ~(trial.terminated & (trial.lengths == time + 1))[alive[same]]
         expected = ((model.predict(before, taken)[:, None] * emission) @ ahead.T).max(axis=2).sum(axis=1)
         later = goes_on * (beliefs[alive[same]] @ ahead.T).max(axis=1) - expected
-        found.append(outcome[2][same] - (before * model.reward[taken]).sum(axis=1) + sign * later)
+        surprise = outcome[2][same] - (before * model.reward[taken]).sum(axis=1) + sign * later
+        found.append(np.column_stack([surprise, taken, before]))
     return np.concatenate(found)

@@ -48,13 +48,13 @@ def judged(
     values = Values(draws[:, column], draws[:, :actions], np.delete(draws, column, axis=1), few=True)
     stated, second = (
         estimates(values, model.alphabet.action_names, level),
-        SecondOpinion.of(held_out, departures[column].sum()),
+        SecondOpinion.of(held_out, departures[column]),
     )
     assert stated.policy
     share = departures[column][member.visits < _FEW_VISITS].sum() / departures[column].sum()
     detail = f"In the model, the policy takes {share:.0%} of its steps where the data hardly show its action."
     return values, Findings(**dict(stated)).but(
-        policy=second.applied(stated.policy, level).within(*possible),
+        policy=second.applied(stated.policy, level, settings.sign * bool(episodes.confounded.any())).within(*possible),
         trial_value=second.by_the_trial(level),
         checks=[
             *(check for each in seen for check in each.checks()),
@@ -90,22 +90,27 @@ class SecondOpinion(NamedTuple):
     """The policy's value in the refits, and what the held-out trial says that they have wrong."""
 
     value: float
+    value_with_less_prior: float
     error: Gap | None  # None where the trial hardly ever did as the policy would
+    untried: float = 1.0  # the share of the policy's steps whose state and action the trial hardly shows
 
     @classmethod
-    def of(cls, folds: Sequence[Fold], steps: float) -> SecondOpinion:
-        """`steps` is the mean length of the policy's episodes."""
-        value, surprises = (
-            float(np.mean([each.value for each in folds])),
-            np.concatenate([each.surprises for each in folds]),
+    def of(cls, held_out: Sequence[Fold], departures: Array) -> SecondOpinion:
+        """Weigh the trial's steps so that they take each action in each state as often as the policy does."""
+        value, rows = (
+            float(np.mean([each.value for each in held_out])),
+            np.vstack([each.surprises for each in held_out]),
         )
-        if len(surprises) < _FEW_VISITS:
-            return cls(value, None)
-        # Each surprise is new, given the steps before it, so those of one episode count as independent.
-        return cls(
-            value,
-            Gap(steps * surprises.mean(), steps * surprises.std(ddof=1) / np.sqrt(len(surprises)), len(surprises) - 1),
-        )
+        lighter = float(np.mean([each.value_with_less_prior for each in held_out]))
+        if len(rows) < _FEW_VISITS:
+            return cls(value, lighter, None)
+        surprises, taken, beliefs = rows[:, 0], rows[:, 1].astype(int), rows[:, 2:]
+        seen = np.eye(len(departures))[taken].T @ beliefs
+        weights = (beliefs * (departures / np.maximum(seen, 1))[taken]).sum(axis=1)
+        untried = float(departures[seen < _FEW_VISITS].sum() / departures.sum())
+        # Each surprise is new, given the steps before it. One that happens to be small is still no surer than most.
+        error = np.sqrt(max(weights**2 @ surprises**2, (weights @ weights) * surprises.var()))
+        return cls(value, lighter, Gap(weights @ surprises, error, len(rows) - 1), untried)
 
     def by_the_trial(self, level: float) -> Value | None:
         if self.error is None:
@@ -113,17 +118,19 @@ class SecondOpinion(NamedTuple):
         estimate, margin = self.value + self.error.size, self.error.margin(level)
         return Value(estimate=estimate, low=estimate - margin, high=estimate + margin)
 
-    def applied(self, promise: Value, level: float) -> Value:
-        """Stretch an interval over the refits' value and, if the trial's interval leaves the promise out, over that.
+    def applied(self, promise: Value, level: float, better: int) -> Value:
+        """Stretch an interval over the refits' values and, where there is cause, towards the trial's own interval.
 
-        The trial's interval is several times as wide as a right model's, so it is not used without such a cause. The
-        trial's steps are not spread as the policy's are, so its correction is then taken as no surer than it is large.
+        That is several times as wide as a right model's, so a cause is needed. `better` is the sign of a gain, or 0
+        where there is no confounded log to flatter the model.
         """
-        stretched = promise.stretched(self.value, self.value)
+        stretched = promise.stretched(*sorted([self.value, self.value_with_less_prior]))
         if self.error is None:
             return stretched
-        estimate = self.value + self.error.size
-        if abs(estimate - promise.estimate) <= self.error.margin(_DOUBTING):
-            return stretched
-        margin = math.hypot(self.error.margin(level), estimate - promise.estimate)
-        return stretched.stretched(estimate - margin, estimate + margin)
+        estimate, margin = self.value + self.error.size, self.error.margin(level)
+        if abs(estimate - promise.estimate) > self.error.margin(_DOUBTING):
+            margin = math.hypot(margin, estimate - promise.estimate)  # a model that is shown wrong weighs steps wrongly
+            return stretched.stretched(estimate - margin, estimate + margin)
+        if better and self.untried > _WORTH_A_WARNING:  # what only the log shows may be its decision maker's doing
+            return stretched.stretched(*[estimate - better * margin] * 2)
+        return stretched
