@@ -52,4 +52,9 @@ def test_the_shipped_configs_are_valid_and_use_reporting_seeds(config, tmp_path,
     for name in ("log.csv", "trial.csv"):
         Path(name).write_text("action,reward\na,1\nb,0\n")
     Path("everyone.csv").write_text("preferred,training,passed\n" + "a,a,1\na,b,0\n" * 200)
+    Path("pomdp").mkdir()
+    for name in re.findall(r"pomdp/\S+POMDP", config.read_text()):
+        Path(name).write_text(
+            "discount: 0.9\nvalues: reward\nstates: 2\nactions: 2\nobservations: 2\nT: * uniform\nO: * uniform\n"
+        )
     assert min(run.config["seed"] for run in load_grid(config, {}).runs) >= 1000
