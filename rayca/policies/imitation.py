@@ -10,7 +10,7 @@ from rayca.simulation.world import Observed
 
 _MAX_STEPS, _JUDGED = 20_000, 1000
 _NEIGHBOURS = 1, 4, 16, 64
-_JITTER = 1e-6  # so that steps with equal observations are all equally near
+_JITTER = 1e-6
 
 
 class Imitation:
@@ -37,7 +37,8 @@ class Imitation:
         return Observed(self.schema).features(np.nan_to_num(observation))
 
     def _jittered(self, features: Array, rng: Rng) -> Array:
-        return features / self.scale + _JITTER * rng.standard_normal(features.shape)
+        """Ties are broken along one more axis. Noise on every axis would leave the tree nothing to split on."""
+        return np.column_stack([features / self.scale, _JITTER * rng.random(len(features))])
 
     def _best_count(self, points: Array, steps: Array, rng: Rng) -> int:
         """Predict some of the later half from the earlier one, since a step's own episode would give it away."""

@@ -27,7 +27,6 @@ class Fold(NamedTuple):
     observed: dict[str, Episodes]  # by regime
     imagined: dict[str, Episodes]
     value: float  # of the policy, in the refitted model
-    value_with_less_prior: float
     surprises: Array  # a row for each: see `_surprises`
 
 
@@ -53,7 +52,7 @@ def replays(found: list[Fold]) -> list[Replay]:
 def _fold(sign: int, shared: tuple[Member, Episodes, Policy], job: tuple[Array, Rng]) -> Fold:
     (member, episodes, policy), (held_out, rng) = shared, job
     rest, longest = np.setdiff1d(np.arange(len(episodes)), held_out), int(episodes.lengths.max())
-    unsettled, model = member.refitted(episodes.select(rest), rng) if len(rest) else (member.model, member.model)
+    model = member.refitted(episodes.select(rest), rng) if len(rest) else member.model
     observed, imagined, surprises = {}, {}, np.zeros((0, 2 + len(model.initial)))
     for name, confounded in _REGIMES.items():
         own = held_out[episodes.confounded[held_out] == confounded][: max(25, _HELD_OUT_STEPS // longest)]
@@ -67,8 +66,8 @@ def _fold(sign: int, shared: tuple[Member, Episodes, Policy], job: tuple[Array, 
         if not confounded:
             surprises = _surprises(model, policy, seen.select(slice(max(1, _SURPRISED_STEPS // longest))), sign, rng)
     count = max(20, _VALUED_STEPS // model.horizon)
-    value, lighter = (float(rollout(each, Actor(policy), count, rng).returns.mean()) for each in (model, unsettled))
-    return Fold(observed, imagined, value, lighter, surprises)
+    value = float(rollout(model, Actor(policy), count, rng).returns.mean())
+    return Fold(observed, imagined, value, surprises)
 
 
 def _as_logged(model: Pomdp) -> Behaviour:

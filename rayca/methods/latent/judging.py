@@ -90,7 +90,6 @@ class SecondOpinion(NamedTuple):
     """The policy's value in the refits, and what the held-out trial says that they have wrong."""
 
     value: float
-    value_with_less_prior: float
     error: Gap | None  # None where the trial hardly ever did as the policy would
     untried: float = 1.0  # the share of the policy's steps whose state and action the trial hardly shows
 
@@ -101,16 +100,15 @@ class SecondOpinion(NamedTuple):
             float(np.mean([each.value for each in held_out])),
             np.vstack([each.surprises for each in held_out]),
         )
-        lighter = float(np.mean([each.value_with_less_prior for each in held_out]))
         if len(rows) < _FEW_VISITS:
-            return cls(value, lighter, None)
+            return cls(value, None)
         surprises, taken, beliefs = rows[:, 0], rows[:, 1].astype(int), rows[:, 2:]
         seen = np.eye(len(departures))[taken].T @ beliefs
         weights = (beliefs * (departures / np.maximum(seen, 1))[taken]).sum(axis=1)
         untried = float(departures[seen < _FEW_VISITS].sum() / departures.sum())
         # Each surprise is new, given the steps before it. One that happens to be small is still no surer than most.
         error = np.sqrt(max(weights**2 @ surprises**2, (weights @ weights) * surprises.var()))
-        return cls(value, lighter, Gap(weights @ surprises, error, len(rows) - 1), untried)
+        return cls(value, Gap(weights @ surprises, error, len(rows) - 1), untried)
 
     def by_the_trial(self, level: float) -> Value | None:
         if self.error is None:
@@ -119,12 +117,12 @@ class SecondOpinion(NamedTuple):
         return Value(estimate=estimate, low=estimate - margin, high=estimate + margin)
 
     def applied(self, promise: Value, level: float, better: int) -> Value:
-        """Stretch an interval over the refits' values and, where there is cause, towards the trial's own interval.
+        """Stretch an interval to the refits' value and, where there is cause, towards the trial's own interval.
 
         That is several times as wide as a right model's, so a cause is needed. `better` is the sign of a gain, or 0
         where there is no confounded log to flatter the model.
         """
-        stretched = promise.stretched(*sorted([self.value, self.value_with_less_prior]))
+        stretched = promise.stretched(self.value, self.value)
         if self.error is None:
             return stretched
         estimate, margin = self.value + self.error.size, self.error.margin(level)

@@ -38,16 +38,14 @@ class Member:
         """How often the data take each action in each state, shape (actions, Z)."""
         return self.counts.transition.sum(axis=2)
 
-    def refitted(self, episodes: Episodes, rng: Rng) -> tuple[Pomdp, Pomdp]:
+    def refitted(self, episodes: Episodes, rng: Rng) -> Pomdp:
         """Go on fitting to these episodes alone, for long enough to forget any others that a spare state memorised.
 
-        Return the model with the prior added once, and then with EM settled under it, as the fit itself ended. The
-        prior feeds on itself there, and keeps open what a small trial has never seen happen.
+        EM then settles under the prior, as the fit itself ended.
         """
         corpus = Corpus.of(episodes, self.corpus.alphabet)
         fitter = Fitter(corpus, len(self.counts.initial), _BATCH_STEPS)
         tables = fitter.improve(fitter.layout.from_pomdp(self.model), _FORGETTING_UPDATES, rng, 1.0)
-        models = []
         for _ in range(_SETTLING_STEPS):
             counts = fitter.layout.zeros()
             forward_backward(
@@ -58,8 +56,7 @@ class Member:
             )
             found = self.prior.added_to(Tables(*(each / _SETTLING_BATCHES for each in fitter.layout.unpadded(counts))))
             tables = fitter.layout.from_counts(found)
-            models.append(normalised(corpus.alphabet, found, self.horizon))
-        return models[0], models[-1]
+        return normalised(corpus.alphabet, found, self.horizon)
 
     def draws(self, count: int, rng: Rng) -> list[Pomdp]:
         """Weigh the trial's episodes at random, take a few EM steps, and draw tables from the counts.
