@@ -35,7 +35,7 @@ from rayca.tasks import make_task
 from rayca.tasks.task import Task
 from rayca.training.worlds import Wrapper, task_world
 from rayca.workflows.config import resolve
-from rayca.workflows.evaluate import measure
+from rayca.workflows.evaluate import measure, score
 from rayca.workflows.fit import solve
 from rayca.workflows.fitted import Fit, load
 
@@ -118,6 +118,7 @@ def check_metric(name: str, task: str, method: str, **keys: Any) -> None:
         Case(solution, 0, make_task(task), episodes=_EPISODES),
         Case(solution, 0, held_out=held_out, true_effect=0),
     ]
+    cases = [replace(case, scores=score(case)) for case in cases]
     found = [measure(name, case) for case in cases]
     _require(any(found), "it gave nothing, in the task or on held-out episodes")
     _require(found == [measure(name, case) for case in cases], "one case gave two values: draw from case.seed")
