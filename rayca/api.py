@@ -130,6 +130,22 @@ def fit(
     return _saved(fitted, out)
 
 
+def predict(
+    fitted: Fit | Policy | Location, source: Source, *, out: Location | None = None, **columns: Any
+) -> pd.DataFrame:
+    """Return a table of single decisions with `recommended` and each action's value, and write it to any `out`."""
+    from rayca.data import writer
+    from rayca.workflows import predict as predicting
+    from rayca.workflows.fitted import model_and_policy
+
+    if out is not None:
+        writer.check_table_path(out)
+    frame = predicting.predict(model_and_policy(fitted)[1], source, columns)
+    if out is not None:
+        writer.write_table(frame, out)
+    return frame
+
+
 def discover(
     source: Source | Episodes,
     *,

@@ -19,9 +19,10 @@ _HEADER = """\
 
 
 def write_pomdp(model: Pomdp, discount: float, costs: bool = False) -> str:
-    """Where episodes end by themselves, one more state absorbs them, and is observed as `ended`."""
-    alphabet, ends = model.alphabet, int(model.alphabet.terminates)
-    columns = (*model.schema.observations, Column(model.schema.reward or "reward"))
+    """Where episodes end, by themselves or after their only decision, one more state absorbs them: `ended`."""
+    alphabet, once = model.alphabet, model.horizon == 1
+    ends = int(alphabet.terminates or once)
+    columns = (*model.schema.observations, Column(model.schema.reward or "reward"))[: 0 if once else None]
     channels = alphabet.channels[: len(columns)]
     if (count := np.prod([float(len(levels)) for levels in channels]) + ends) > MAX_NAMES:
         raise InputError(
@@ -34,10 +35,12 @@ def write_pomdp(model: Pomdp, discount: float, costs: bool = False) -> str:
             f"{column.name} = {column.decode(levels.values[at])}"
             for column, levels, at in zip(columns, channels, pick, strict=True)
         )
+        or "nothing"
         for pick in picks
     ]
-    sensor = np.pad(model.likelihoods(picks + alphabet.offsets[: len(columns)]).T, (0, ends))
-    transition = np.pad(model.transition * model.survival, ((0, 0), (0, ends), (0, ends)))
+    seen = np.ones((len(model.initial), 1)) if once else model.likelihoods(picks + alphabet.offsets[: len(columns)]).T
+    sensor = np.pad(seen, (0, ends))
+    transition = np.pad(model.transition * model.survival * (not once), ((0, 0), (0, ends), (0, ends)))
     if ends:
         sensor[-1, -1], transition[..., -1] = 1, np.maximum(0, 1 - transition.sum(axis=2))
     actions = [f"a{at}_{re.sub('[^A-Za-z0-9_-]', '_', name)[:40]}" for at, name in enumerate(alphabet.action_names)]

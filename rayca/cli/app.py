@@ -113,6 +113,10 @@ def fit(
     method: Annotated[str | None, Option(help=f"{', '.join(METHODS.built_in)}; or a plug-in as module:object.")] = None,
     minimise: Annotated[bool, Option("--minimise", help="A lower total reward is better, as with a cost.")] = False,
     level: Annotated[float | None, Option(help="How sure every interval is; 0.9 by default.")] = None,
+    cost: Annotated[list[str] | None, Option(metavar="ACTION=AMOUNT", help="What an action costs each time.")] = None,
+    allow: Annotated[
+        list[str] | None, Option(metavar="'ACTION: FORMULA'", help="Take an action only where a formula holds.")
+    ] = None,
     settings: Settings = None,
     seed: Seed = 0,
     workers: Workers = None,
@@ -123,7 +127,7 @@ def fit(
     """Fit a model and a policy to a log and a trial."""
     from rayca.cli import printing
 
-    flags = {"method": method, "minimise": minimise or None, "level": level}
+    flags = {"method": method, "minimise": minimise or None, "level": level, "cost": cost, "allow": allow}
     options = (
         columns | parse_settings(settings, api.fit) | {key: value for key, value in flags.items() if value is not None}
     )
@@ -142,6 +146,22 @@ def fit(
         printing.print_json(fitted.summary)
     else:
         printing.print_fit(fitted, out)
+
+
+@app.command()
+@with_column_flags
+def predict(
+    columns: dict[str, Any],
+    folder: Annotated[str, Argument(metavar="DIR", help="The --out folder of a fit of one decision.")],
+    file: Annotated[str, Argument(help="The cases to decide, with the columns that the fit had in --obs.")],
+    out: Annotated[str, Option(metavar="FILE", help="A .csv or .parquet file.")],
+    json: Json = False,
+) -> None:
+    """Add the recommended action, and each action's value, to a file."""
+    from rayca.cli import printing
+
+    frame = api.predict(folder, file, out=out, **columns)
+    printing.print_written(len(frame), len(frame), frame.attrs["warnings"], out, json)
 
 
 @app.command()
@@ -252,7 +272,7 @@ def solve(
 
 @app.command()
 def export(
-    folder: Annotated[str, Argument(metavar="DIR", help="The --out folder of a latent fit.")],
+    folder: Annotated[str, Argument(metavar="DIR", help="The --out folder of a latent or effects fit.")],
     out: Annotated[str, Option(metavar="FILE.pomdp", help="The file to write.")],
     discount: Annotated[float, Option(help="The discount that the file states.")] = 0.95,
 ) -> None:

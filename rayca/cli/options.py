@@ -32,6 +32,8 @@ _COLUMN_FLAGS = {
     "terminated": "Column that marks an episode's natural end.",
     "truncated": "Column that marks an episode being cut off.",
     "domain": "Column that names the site.",
+    "propensity": "Column of the known chance of the action taken.",
+    "cluster": "Column of the unit that was assigned, or whose rows move together.",
     "action_kind": "discrete or continuous, in place of the inferred kind.",
     "encoding": "Text encoding of the files, if not UTF-8.",
     "decimal": "Decimal mark of the files: . or ,",

@@ -79,9 +79,14 @@ def print_fit(fitted: Fit, out: str) -> None:
         _print_estimates(found)
     if found.bounds and not found.data.trial_episodes:
         _print_bounds(found.bounds)
-    if found.horizon == 1 and len(found.policy_table or ()) > 1:
+    if len(found.subgroups or ()) > 1:
+        print_table(*wording.subgroup_table(found), left=2)
+        say("")
+    elif found.horizon == 1 and len(found.policy_table or ()) > 1:
         print_table(["when", "do"], wording.policy_rows(found), left=2)
         say("")
+    for line in wording.who_benefits(found):
+        say(line)
     warn(wording.further_warnings(found))
     if answer := wording.answer(found):
         say(" ".join(answer))

@@ -51,6 +51,7 @@ METHODS = Registry(
     {
         "acamda-flow": "rayca.methods.structural.method:ACAMDA_FLOW",
         "acamda": "rayca.methods.structural.method:ACAMDA",
+        "effects": "rayca.methods.effects.method:Effects",
         "augmented": "rayca.methods.latent.method:AUGMENTED",
         "no-obs": "rayca.methods.latent.method:NO_OBS",
         "naive": "rayca.methods.latent.method:NAIVE",
@@ -63,7 +64,7 @@ METHODS = Registry(
         "v-dqn": "rayca.methods.reference:InTrueTask",
     },
 )
-DEFAULT_METHODS = ("acamda-flow", "augmented")  # the first that suits the data is taken
+DEFAULT_METHODS = ("acamda-flow", "effects", "augmented")  # the first that suits the data is taken
 TRIAL_ALONE = "no-obs"  # the baseline by which a report counts the trial episodes that a log saves
 
 LEARNERS = Registry(
@@ -126,6 +127,11 @@ _STORED_BY_MODULE = {
     "policies.point_based": "AlphaVectors",
     "tabular.alphabet": "Alphabet Levels",
     "tabular.pomdp": "Pomdp",
+    "methods.effects.rule": "AsRecorded BestAction Terms",
+    "models.effects.covariates": "Covariates",
+    "models.effects.forest": "Forest",
+    "models.effects.outcomes": "Chances Gap Potential",
+    "models.effects.surface": "Link Surface",
     "models.structural.domain_filter": "DomainFilter",
     "models.structural.dynamics": "Dynamics",
     "models.structural.graph": "Graph",

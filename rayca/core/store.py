@@ -33,6 +33,7 @@ Location = str | os.PathLike[str]
 
 ARCHIVE_VERSION = 1
 MAX_UNPACKED_BYTES = 2**31
+_BUCKETS = ("s3", "gcs")
 
 
 def is_uri(location: Location) -> bool:
@@ -118,11 +119,22 @@ def check_folder(location: Location) -> None:
     """Refuse, before any work is done, an output folder that could not be written."""
     system, path = locate(location)
     if not isinstance(system, fs.LocalFileSystem):
+        _check_bucket(location)
         with marked(location):
             return
     nearest = next(each for each in (Path(path), *Path(path).parents) if os.path.exists(each))
     if not nearest.is_dir() or not os.access(nearest, os.W_OK):
         raise InputError(f"{printable(str(nearest))}: this is not a folder that can be written.\nChoose another --out.")
+
+
+def _check_bucket(location: Location) -> None:
+    """Some servers create a mistyped bucket on the first upload. A key that may not ask is tried by writing."""
+    system, path = locate(location)
+    with suppress(OSError):
+        if system.type_name in _BUCKETS and system.get_file_info(path.split("/")[0]).type == fs.FileType.NotFound:
+            raise InputError(
+                f"{printable(str(location))}: it cannot be written, as there is no such bucket.\nCreate it first."
+            )
 
 
 @contextmanager
@@ -192,7 +204,7 @@ def write_atomically(location: Location, content: bytes) -> None:
     An object appears in a bucket whole, and needs no folder. Making one there would try to create a mistyped bucket.
     """
     system, path = locate(location)
-    folder, in_bucket = posixpath.dirname(path), system.type_name in ("s3", "gcs")
+    folder, in_bucket = posixpath.dirname(path), system.type_name in _BUCKETS
     first = path if in_bucket else posixpath.join(folder, f".{uuid.uuid4().hex}.part")
     if not in_bucket and is_folder(location):
         raise InputError(f"{printable(str(location))}: this is a folder.\nName a file.")

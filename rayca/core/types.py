@@ -93,6 +93,8 @@ class Episodes:
     confounded: Array  # (episodes,): the actions may rest on something unrecorded
     domains: Array  # (episodes,): position in the domain's labels
     warnings: tuple[str, ...] = ()
+    propensities: Array | None = None  # (steps,): the known chance of the action taken, or NaN
+    clusters: Array | None = None  # (episodes,): a number for the unit whose episodes move together, or -1
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -125,17 +127,22 @@ class Episodes:
 
     def select(self, which: Array | slice) -> Episodes:
         """Return the episodes picked by a mask, a slice or positions, in that order."""
-        lengths = self.lengths[which]
-        steps = ragged_range(self.first_steps[which], lengths)
+        lengths, starts = self.lengths[which], self.first_rows[which]
+        steps, rows = ragged_range(self.first_steps[which], lengths), ragged_range(starts, lengths + 1)
+        unbroken = len(rows) and (np.diff(rows) == 1).all()  # then a large table need not be copied
         return replace(
             self,
             lengths=lengths,
-            observations=self.observations.take(ragged_range(self.first_rows[which], lengths + 1), axis=0),
+            observations=self.observations[rows[0] : rows[-1] + 1]
+            if unbroken
+            else self.observations.take(rows, axis=0),
             actions=self.actions.take(steps, axis=0),
             rewards=self.rewards[steps],
             terminated=self.terminated[which],
             confounded=self.confounded[which],
             domains=self.domains[which],
+            propensities=_picked(self.propensities, steps),
+            clusters=_picked(self.clusters, which),
         )
 
     def marked(self, *, confounded: bool) -> Episodes:
@@ -144,12 +151,17 @@ class Episodes:
     def fingerprint(self) -> str:
         """Return a hash of the contents."""
         digest = hashlib.sha256(repr(self.schema).encode())
-        for name in _EPISODE_ARRAYS:
-            digest.update(np.ascontiguousarray(getattr(self, name), dtype=float).data)
+        for name in (*_EPISODE_ARRAYS, "propensities", "clusters"):
+            if (values := getattr(self, name)) is not None:
+                digest.update(np.ascontiguousarray(values, dtype=float).data)
         return digest.hexdigest()[:16]
 
 
 _EPISODE_ARRAYS = ("lengths", "observations", "actions", "rewards", "terminated", "confounded", "domains")
+
+
+def _picked(values: Array | None, which: Array | slice) -> Array | None:
+    return None if values is None else values[which]
 
 
 def concatenate(parts: Sequence[Episodes]) -> Episodes:
@@ -157,6 +169,10 @@ def concatenate(parts: Sequence[Episodes]) -> Episodes:
     if len(parts) == 1:
         return parts[0]
     arrays = {name: np.concatenate([getattr(part, name) for part in parts]) for name in _EPISODE_ARRAYS}
+    for name, like, unknown in (("propensities", "rewards", np.nan), ("clusters", "lengths", -1)):
+        if any(getattr(part, name) is not None for part in parts):
+            pairs = ((getattr(part, name), len(getattr(part, like))) for part in parts)
+            arrays[name] = np.concatenate([np.full(size, unknown) if own is None else own for own, size in pairs])
     return Episodes(parts[0].schema, warnings=sum((part.warnings for part in parts), ()), **arrays)
 
 
@@ -171,6 +187,7 @@ def in_stretches(data: Episodes, pieces: Array) -> Episodes:
         terminated=data.terminated[whole] & (end == data.lengths[whole]),
         confounded=data.confounded[whole],
         domains=data.domains[whole],
+        clusters=_picked(data.clusters, whole),
     )
 
 
@@ -184,6 +201,7 @@ def cut_off(episodes: Episodes, limits: Array) -> Episodes:
         observations=episodes.observations[ragged_range(episodes.first_rows, lengths + 1)],
         actions=episodes.actions[steps],
         rewards=episodes.rewards[steps],
+        propensities=_picked(episodes.propensities, steps),
         terminated=episodes.terminated & (lengths == episodes.lengths),
     )
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import ClassVar, Literal
 
 from pydantic import BaseModel, ConfigDict
 
@@ -20,6 +20,8 @@ _DEFAULT_NAMES = {
     "terminated": "terminated",
     "truncated": "truncated",
     "domain": "domain",
+    "propensity": "propensity",
+    "cluster": "(?!)",  # none
 }
 
 
@@ -39,15 +41,32 @@ class Columns(BaseModel):
     terminated: str | None = None
     truncated: str | None = None
     domain: str | None = None
+    propensity: str | None = None
+    cluster: str | None = None
     one_step: bool = False
     action_kind: Literal["discrete", "continuous"] | None = None
     encoding: str = "utf-8"
     decimal: Literal[".", ","] | None = None
 
-    def names_an_action(self, cells: Sequence[str]) -> bool:
+    optional: ClassVar[tuple[str, ...]] = ()  # roles whose named columns may be absent
+    keeps_all: ClassVar[bool] = False
+
+    def is_header(self, cells: Sequence[str]) -> bool:
         """Tell a header from a title above it."""
-        wanted = _wanted(self, "action", cells)
-        return any(_plain(name) in map(_plain, cells) for name in wanted)
+        wanted = _wanted(self, "obs" if self.keeps_all else "action", cells)
+        return not set(map(_plain, wanted)).isdisjoint(map(_plain, cells))
+
+
+class OneOfTwo(Columns):
+    """For a log and a trial, of which one may have columns that the other lacks."""
+
+    optional = ("obs", "propensity", "cluster")
+
+
+class ToScore(Columns):
+    """For a table of cases that are yet to be decided. Its other columns are kept as they are written."""
+
+    keeps_all = True
 
 
 @dataclass(frozen=True)
@@ -62,6 +81,8 @@ class Roles:
     terminated: tuple[str, ...]
     truncated: tuple[str, ...]
     domain: tuple[str, ...]
+    propensity: tuple[str, ...]
+    cluster: tuple[str, ...]
 
     @property
     def names(self) -> list[str]:
@@ -70,20 +91,33 @@ class Roles:
 
 def find_roles(columns: Columns, header: Sequence[str], file: str) -> Roles:
     """Match the roles to a header, ignoring letter case and spaces around names."""
+    present = set(map(_plain, header))
     named = {
-        role: tuple(_find(name, role, header, file) for name in _wanted(columns, role, header))
+        role: tuple(
+            _find(name, role, header, file)
+            for name in _wanted(columns, role, header)
+            if role not in columns.optional or _plain(name) in present
+        )
         for role in _DEFAULT_NAMES
         if getattr(columns, role) is not None
     }
-    taken = [name for role, names in named.items() if role not in ("domain", "time") for name in names]
+    taken = [name for role, names in named.items() if role not in ("domain", "time", "cluster") for name in names]
     if twice := [name for name in taken if taken.count(name) > 1]:
         raise InputError(f"{file}, column {quoted(twice[0])}: it is named twice.\nGive each column one role.")
     free = [name for name in header if name not in taken]
     for role in _DEFAULT_NAMES.keys() - named.keys():
         named[role] = tuple(_find(name, role, header, file) for name in _wanted(columns, role, free))
-    if not named["action"]:
+    if not (named["action"] or columns.keeps_all):
         raise InputError(f'{file}: there is no column "action".\nName one with --action. {choices("action", header)}')
     return Roles(**named)
+
+
+def check_named(columns: Columns, header: Sequence[str], file: str) -> None:
+    """Refuse a name that no file has. `header` has the columns of them all."""
+    for role in columns.optional:
+        for name in _wanted(columns, role, header):
+            if _plain(name) not in map(_plain, header):
+                _find(name, role, header, file)
 
 
 def _wanted(columns: Columns, role: str, header: Sequence[str]) -> list[str]:

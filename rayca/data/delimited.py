@@ -45,7 +45,7 @@ def read_delimited(
                 skiprows=header + 1,
                 names=range(width),
                 index_col=False,
-                dtype={names.index(name): _TEXT for name in as_text},
+                dtype={at: _TEXT for at, name in enumerate(names) if name in as_text},
                 keep_default_na=False,
                 na_values=[""],
                 skipinitialspace=spaced,
@@ -56,6 +56,7 @@ def read_delimited(
 
     # Keys and labels stay text, so that 1.10 and 007 are not retyped.
     labelled = [*roles.episode, *roles.domain, *(n for n in roles.action + roles.obs if len(set(sample[n])) < 100)]
+    labelled += [*roles.cluster, *(name for name in names if columns.keeps_all and name not in roles.obs)]
     frame = read(labelled)
     # pandas types a large file piece by piece. A column whose pieces disagree is read again, as it was written.
     mixed = [
@@ -81,9 +82,7 @@ def _layout(lines: list[str], columns: Columns) -> tuple[str, list[list[str]], i
         header = header_row(rows, columns)
         widths = [len(row) for row in rows[header:] if any(row)] or [0]
         regular = widths[0] > 1 and widths.count(widths[0]) > len(widths) / 2
-        candidates.append(
-            (columns.names_an_action(rows[header]), regular, separator != " ", widths[0], separator, header)
-        )
+        candidates.append((columns.is_header(rows[header]), regular, separator != " ", widths[0], separator, header))
     *_, separator, header = max(candidates)
     return separator, list(csv.reader(lines, delimiter=separator, skipinitialspace=True)), header
 
@@ -93,7 +92,7 @@ def header_row(rows: Sequence[Sequence[str]], columns: Columns) -> int:
     filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
     usual = Counter(count for count in filled if count).most_common(1)
     wide = [at for at, count in enumerate(filled) if usual and count >= usual[0][0]] or [0]
-    naming = [at for at, row in enumerate(rows) if columns.names_an_action(row)]
+    naming = [at for at, row in enumerate(rows) if columns.is_header(row)]
     return ([at for at in naming if at in wide] or naming or wide)[0]
 
 

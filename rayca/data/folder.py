@@ -14,7 +14,7 @@ from rayca.data.columns import Columns
 from rayca.data.parquet import Piece, pieces
 from rayca.data.reader import Reading, read
 from rayca.data.table import Source
-from rayca.data.writer import columns_of, to_frame
+from rayca.data.writer import columns_for, to_frame
 from rayca.errors import InputError, printable
 
 _FEW_VALUES = 64
@@ -43,7 +43,7 @@ def read_with_folder(
     folder = Folder(tuple(files), columns)
     samples = parallel_map(_sample, (folder, most_rows / rows), range(len(files)))
     _check_keys(files, [each.keys for each in samples])
-    names = columns_of(samples[0].episodes.schema)
+    names = columns_for(samples[0].episodes)
     frames = [to_frame(each.episodes) for each in samples]
     for frame, first in zip(frames, np.cumsum([0, *(len(each.episodes) for each in samples)]), strict=False):
         frame[names.episode] += first

@@ -8,12 +8,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from rayca.core.types import Array, Column, Episodes, Schema, concatenate
+from rayca.data import design
 from rayca.data.cells import Cells
-from rayca.data.columns import Columns
+from rayca.data.columns import Columns, OneOfTwo, check_named
 from rayca.data.labels import encode_labels
+from rayca.data.oddities import far_off
 from rayca.data.table import Source, Table, load_table
 from rayca.data.timeline import Timeline, find_timeline
-from rayca.data.writer import columns_of, to_frame
+from rayca.data.writer import columns_for, to_frame
 from rayca.errors import InputError, quoted
 
 _MAX_DISCRETE_NUMBERS = 20
@@ -52,9 +54,16 @@ def read(
     given = [(source, name) for source, name in ((log, "log"), (trial, "trial")) if source is not None]
     if not given:
         raise InputError("there is no data.\nPass --log, --trial or both.")
+    columns = OneOfTwo(**dict(columns)) if given[1:] else columns
     parts = [_load(source, columns, name, name == "log" and not unconfounded) for source, name in given]
-    _check_same_roles(parts)
     notes = [note for source, _ in given if isinstance(source, Episodes) for note in source.warnings]
+    if not all(isinstance(source, Episodes) for source, _ in given):
+        check_named(
+            columns, list(dict.fromkeys(name for part in parts for name in part.table.header)), parts[0].table.file
+        )
+    if all(part.timeline.lengths.max() == 1 for part in parts):
+        parts = _with_shared_covariates(parts, notes)
+    _check_same_roles(parts)
     roles = parts[0].table.roles
     kind = columns.action_kind or _declared_kind(given[0][0])
     observed = [_observation(_across(parts, "obs", at), notes) for at in range(len(roles.obs))]
@@ -69,12 +78,20 @@ def read(
         domain=sites[0][0] if sites else None,
     )
     episodes = [
-        _assemble(schema, part, *([values[at] for _, values in group] for group in (observed, taken, sites)))
+        _assemble(
+            schema,
+            part,
+            [each[at] for _, each in taken],
+            [each[at] for _, each in sites],
+            bool(columns.propensity),
+            notes,
+        )
         for at, part in enumerate(parts)
     ]
+    observations = _observations([part.timeline for part in parts], [values for _, values in observed])
     tables = tuple(part.table for part in parts)
     return Reading(
-        replace(concatenate(episodes), warnings=tuple(dict.fromkeys(notes))),
+        replace(concatenate(episodes), observations=observations, warnings=tuple(dict.fromkeys(notes))),
         tables,
         tuple(part.timeline for part in parts),
         one_series=not columns.one_step and any(table.roles.time and not table.roles.episode for table in tables),
@@ -84,7 +101,7 @@ def read(
 
 def _load(source: Source | Episodes, columns: Columns, name: str, confounded: bool) -> _Part:
     if isinstance(source, Episodes):
-        source, columns = to_frame(source), columns_of(source.schema)
+        source, columns = to_frame(source), columns_for(source)
     table = load_table(source, columns, f"the {name}")
     cells = {column: Cells(table, column) for column in table.roles.names}
     return _Part(table, cells, find_timeline(table, cells, columns.one_step), confounded)
@@ -96,6 +113,19 @@ def _declared_kind(source: Source | Episodes) -> str | None:
         return None
     kinds = {"continuous" if column.labels is None else "discrete" for column in source.schema.actions}
     return kinds.pop() if len(kinds) == 1 else None
+
+
+def _with_shared_covariates(parts: Sequence[_Part], notes: list[str]) -> list[_Part]:
+    """What one file alone records is, to the other, one more hidden thing."""
+    shared = set.intersection(*({name.casefold() for name in part.table.roles.obs} for part in parts))
+    kept = []
+    for part in parts:
+        table, names = part.table, part.table.roles.obs
+        if own := [quoted(name) for name in names if name.casefold() not in shared]:
+            notes.append(f"Only {table.file} records {', '.join(own)}, so the fit and its policy do without.")
+        roles = replace(table.roles, obs=tuple(name for name in names if name.casefold() in shared))
+        kept.append(replace(part, table=replace(table, roles=roles)))
+    return kept
 
 
 def _check_same_roles(parts: Sequence[_Part]) -> None:
@@ -123,7 +153,9 @@ def _observation(parts: Sequence[Cells], notes: list[str]) -> tuple[Column, list
     if not numeric:
         return encode_labels(parts, [~cells.empty for cells in parts])
     cure = "Correct it, or leave the cell empty if nothing was recorded."
-    return Column(parts[0].name), [cells.finite(~cells.gaps, cure) for cells in parts]
+    values = [cells.finite(~cells.gaps, cure) for cells in parts]
+    notes += [note for cells, numbers in zip(parts, values, strict=True) for note in far_off(cells, numbers)]
+    return Column(parts[0].name), values
 
 
 def _refuse_identifier(parts: Sequence[Cells]) -> None:
@@ -168,23 +200,38 @@ def _filled_labels(parts: Sequence[Cells], rows: Sequence[Array]) -> tuple[Colum
     return encode_labels(parts, rows)
 
 
-def _assemble(schema: Schema, part: _Part, observed: list[Array], taken: list[Array], sites: list[Array]) -> Episodes:
-    line, count = part.timeline, len(part.timeline.starts)
+def _observations(lines: Sequence[Timeline], columns: Sequence[Sequence[Array]]) -> Array:
+    """Fill one array for all the files, as it is the largest. Each episode gets a final row, recorded or not."""
+    ends = np.cumsum([line.lengths.sum() + len(line.lengths) for line in lines])
+    observations = np.full((ends[-1], len(columns)), np.nan)
+    for at, (line, own) in enumerate(zip(lines, np.split(observations, ends[:-1]), strict=True)):
+        listed = np.ones(len(own), dtype=bool)
+        listed[np.cumsum(line.lengths + 1) - 1] = np.diff(line.starts, append=len(line.acted)) > line.lengths
+        for column, values in enumerate(columns):
+            own[:, column][listed] = values[at][line.order]
+    return observations
+
+
+def _assemble(
+    schema: Schema, part: _Part, taken: list[Array], sites: list[Array], named: bool, notes: list[str]
+) -> Episodes:
+    """Return all of a file's episodes but their observations. `named` says that the user named the propensities."""
+    line, roles, count = part.timeline, part.table.roles, len(part.timeline.starts)
     steps, decided = line.decisions, int(line.lengths.sum())
-    # Every episode gets a row for its final observation, whether or not the table has one.
-    listed = np.ones(decided + count, dtype=bool)
-    listed[np.cumsum(line.lengths + 1) - 1] = np.diff(line.starts, append=len(line.acted)) > line.lengths
-    observations = np.full((len(listed), len(observed)), np.nan)
-    for column, values in enumerate(observed):
-        observations[:, column][listed] = values[line.order]
-    rewards = [part.cells[name].finite(line.acted, _FILL, words=True)[steps] for name in part.table.roles.reward]
+    rewards = [part.cells[name].finite(line.acted, _FILL, words=True) for name in roles.reward]
+    notes += far_off(part.cells[roles.reward[0]], rewards[0], alone=True) if rewards else []
+    chances = (
+        design.propensities(part.cells[roles.propensity[0]], line.acted, named, notes) if roles.propensity else None
+    )
     return Episodes(
         schema,
         line.lengths,
-        observations,
+        np.zeros((decided + count, 0)),
         np.column_stack([values[steps] for values in taken]) if taken[1:] else taken[0][steps, None],
-        rewards[0] if rewards else np.zeros(decided),
+        rewards[0][steps] if rewards else np.zeros(decided),
         line.terminated,
         np.full(count, part.confounded),
         sites[0][line.order][line.starts].astype(np.int64) if sites else np.zeros(count, dtype=np.int64),
+        propensities=None if chances is None else chances[steps],
+        clusters=design.clusters(part.cells[roles.cluster[0]])[line.order][line.starts] if roles.cluster else None,
     )

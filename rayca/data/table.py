@@ -96,7 +96,8 @@ def _load_parquet(source: store.Location | Piece, file: str, columns: Columns) -
     header = [name.strip() for name in data.schema.names]
     roles = find_roles(columns, header, file)
     _check_rows(file, data.count_rows())
-    frame = read_columns(source, [data.schema.names[header.index(name)] for name in roles.names])
+    needed = [data.schema.names[header.index(name)] for name in roles.names]
+    frame = read_columns(source, data.schema.names if columns.keeps_all else needed)
     return replace(_table(file, frame, columns, first_row=1), header=header)
 
 
@@ -154,8 +155,9 @@ def _table(
         frame = frame.set_axis(pd.RangeIndex(first_row, first_row + len(frame)))
     numbers_first = sorted((column for _, column in frame.items()), key=lambda column: column.dtype == object)
     may_be_blank = all(column.hasnans for column in numbers_first)
-    frame = (frame.dropna(how="all") if may_be_blank else frame)[roles.names]
-    if frame.empty:
+    if not columns.keeps_all:
+        frame = (frame.dropna(how="all") if may_be_blank else frame)[roles.names]
+    if not len(frame):
         raise InputError(f"{file}: there are no rows under the header.\nExport the table again.")
     return Table(file, frame, roles, header, decimal or columns.decimal)
 

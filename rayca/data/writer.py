@@ -31,7 +31,19 @@ def columns_of(schema: Schema) -> Columns:
         terminated=terminated,
         truncated=truncated,
         domain=domain,
+        propensity="",
     )
+
+
+def columns_for(episodes: Episodes) -> Columns:
+    """Return those roles, with any for how the actions were assigned."""
+    names, schema = columns_of(episodes.schema), episodes.schema
+    taken = {
+        schema.reward or "",
+        *(column.name for column in (*schema.observations, *schema.actions, schema.domain) if column),
+    }
+    known = {"propensity": episodes.propensities, "cluster": episodes.clusters}
+    return names.model_copy(update={role: unused_name(role, taken) for role in known if known[role] is not None})
 
 
 def unused_name(name: str, taken: set[str]) -> str:
@@ -40,7 +52,7 @@ def unused_name(name: str, taken: set[str]) -> str:
 
 def to_frame(episodes: Episodes) -> pd.DataFrame:
     """Return a row for each decision, and one for each final observation that was recorded."""
-    schema, names = episodes.schema, columns_of(episodes.schema)
+    schema, names = episodes.schema, columns_for(episodes)
     episode = np.repeat(np.arange(len(episodes)), episodes.lengths + 1)
     time = np.arange(len(episode)) - episodes.first_rows[episode]
     steps = np.full((len(episode), len(schema.actions) + 1), np.nan)
@@ -53,6 +65,13 @@ def to_frame(episodes: Episodes) -> pd.DataFrame:
         table[column.name] = decoded(column, values)
     if schema.reward:
         table[schema.reward] = steps[:, -1]
+    if episodes.propensities is not None:
+        table[names.propensity] = np.full(len(episode), np.nan)
+        table[names.propensity][episodes.row_of_step] = episodes.propensities
+    if episodes.clusters is not None:
+        table[names.cluster] = np.where(episodes.clusters < 0, -1 - np.arange(len(episodes)), episodes.clusters)[
+            episode
+        ]
     table[names.terminated] = last & episodes.terminated[episode]
     table[names.truncated] = last & ~episodes.terminated[episode]
     recorded = (time < episodes.lengths[episode]) | ~np.isnan(episodes.observations).all(axis=1)

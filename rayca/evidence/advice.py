@@ -24,11 +24,14 @@ def advised(findings: Findings, episodes: Episodes, today: Episodes, settings: M
         return findings.but(status_quo=current, advice="test", checks=checks, warnings=(*findings.warnings, *notes))
     if value.limits and not findings.checks:
         checks.append(Check(name="model", passed=False, detail="The method did not check its model against the data."))
-    value, promise = _possible(value, *possible_returns(episodes, horizon))
-    checks.append(promise)
-    gain = improvement(value, current, settings.sign)
-    if findings.trial_value and episodes.confounded.any() and gain.limits and gain.limits[0] > 0:
-        checks.append(_confirmed(improvement(findings.trial_value, current, settings.sign)))
+    if findings.status_quo and findings.improvement and not findings.advice:  # the method compared the two case by case
+        current, gain = findings.status_quo, findings.improvement
+    else:
+        value, promise = possible(value, *possible_returns(episodes, horizon))
+        checks.append(promise)
+        gain = improvement(value, current, settings.sign)
+        if findings.trial_value and episodes.confounded.any() and gain.limits and gain.limits[0] > 0:
+            checks.append(_confirmed(improvement(findings.trial_value, current, settings.sign)))
     sound = all(check.passed for check in checks)
     advice: Advice = "test"
     if gain.limits:
@@ -77,7 +80,7 @@ def reward_varied(episodes: Episodes) -> Check:
     return Check(name="reward", passed=False, detail=detail)
 
 
-def _possible(value: Value, low: float, high: float) -> tuple[Value, Check]:
+def possible(value: Value, low: float, high: float) -> tuple[Value, Check]:
     """A promise that the rewards do not allow leaves nothing known but what they do allow."""
     slack = 1e-9 * max(abs(low), abs(high))
     allowed = f"the {low:,.6g} to {high:,.6g} that the rewards in the data allow"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,9 @@ from scipy import stats
 
 from rayca.core.types import Array, Episodes
 from rayca.errors import quoted
+from rayca.protocols.findings import Check
 from rayca.tabular.alphabet import Alphabet
+from rayca.tabular.contexts import described
 from rayca.tabular.first_decisions import FirstDecisions, halves
 
 ALPHA = 0.01  # of each family of tests, after Bonferroni's correction
@@ -18,15 +20,24 @@ ALPHA = 0.01  # of each family of tests, after Bonferroni's correction
 _Finding = tuple[float, int, str]  # the least p-value among some tests, their number, and what it found
 
 
-def mismatches(episodes: Episodes, alphabet: Alphabet) -> list[str]:
-    """Return the reasons why the log and the trial cannot come from one system. Only first decisions are tested."""
+def mismatches(episodes: Episodes, alphabet: Alphabet, starts: bool = True) -> list[str]:
+    """Return the reasons why the log and the trial cannot come from one system. Only first decisions are tested.
+
+    Without `starts`, the two may have other kinds of cases.
+    """
     if episodes.confounded.all() or not episodes.confounded.any():
         return []
     data, reasons = FirstDecisions.of(episodes, alphabet), []
-    for family in (list(_other_starts(data)), list(_outside_bounds(data))):
+    for family in (list(_other_starts(data)) if starts else [], list(_outside_bounds(data))):
         tests = sum(count for _, count, _ in family)
         reasons += [text for p, _, text in sorted(family)[:3] if p * tests < ALPHA]
     return reasons
+
+
+def as_check(reasons: Sequence[str]) -> Check:
+    if reasons:
+        return Check(name="log", passed=False, detail="The log and the trial cannot come from one system.")
+    return Check(name="log", passed=True, detail="Nothing sets the log's system apart from the trial's.")
 
 
 def _events(alphabet: Alphabet, channel: int) -> tuple[Array, list[str]]:
@@ -95,12 +106,24 @@ def _cells(data: FirstDecisions, context_of: Array) -> Iterator[tuple[int, int, 
 def confounding(episodes: Episodes, alphabet: Alphabet) -> dict[str, Any] | None:
     """Test whether an action's first reward differs between log and trial. None means that there is too little data."""
     data, rewards, tests = FirstDecisions.of(episodes, alphabet), episodes.rewards[episodes.first_steps], []
-    for _, action, trial, log in _cells(data, data.contexts()[1]):
+    contexts, context_of = data.contexts()
+    for context, action, trial, log in _cells(data, context_of):
         if min(len(trial), len(log)) >= 5:
             varies = np.ptp(rewards[np.append(trial, log)])
             p = float(stats.mannwhitneyu(rewards[trial], rewards[log], method="asymptotic").pvalue) if varies else 1.0
-            tests.append((p, alphabet.action_names[action], float(rewards[log].mean()), float(rewards[trial].mean())))
+            tests.append((p, context, action))
     if not tests:
         return None
-    p, name, in_log, in_trial = min(tests)
-    return {"p_value": min(1.0, p * len(tests)), "action": name, "log_reward": in_log, "trial_reward": in_trial}
+    p, context, action = min(tests)
+
+    def means(rows: Array) -> dict[str, float]:
+        log, trial = (float(rewards[rows & (data.confounded == flag)].mean()) for flag in (True, False))
+        return {"log_reward": log, "trial_reward": trial}
+
+    found = {
+        "p_value": min(1.0, p * len(tests)),
+        "action": alphabet.action_names[action],
+        **means(data.action == action),
+    }
+    group = {"when": described(alphabet, contexts[context]), **means((data.action == action) & (context_of == context))}
+    return found | ({"group": group} if len(contexts) > 1 else {})

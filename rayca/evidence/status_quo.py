@@ -30,8 +30,17 @@ def status_quo(episodes: Episodes, horizon: int, level: float) -> tuple[Value, C
     if count < 2:  # one episode says nothing of the next, so only the rewards' range is left
         low, high = possible_returns(episodes, horizon)
         return Value(estimate=mean, low=min(low, mean), high=max(high, mean)), check
-    margin = special.stdtrit(count - 1, (1 + level) / 2) * returns.std(ddof=1) / np.sqrt(count * seen)
-    return Value(estimate=mean, low=mean - margin, high=mean + margin), check
+    error = returns.std(ddof=1) / np.sqrt(count * seen)
+    if episodes.clusters is not None and len(returns) == len(episodes) and episodes.clusters.min() >= 0:
+        totals = np.bincount(np.unique(episodes.clusters, return_inverse=True)[1], returns - mean) / count
+        if len(totals) > 1:
+            error, count = max(error, totals.std(ddof=1) * np.sqrt(len(totals))), len(totals)
+    margin = special.stdtrit(count - 1, (1 + level) / 2) * error
+    value = Value(estimate=mean, low=mean - margin, high=mean + margin)
+    if horizon == 1 and not np.ptp(returns):  # what never happened in so many episodes may yet have this chance
+        unseen, (low, high) = 1 - ((1 - level) / 2) ** (1 / count), possible_returns(episodes, horizon)
+        value = value.stretched(mean + unseen * (low - mean), mean + unseen * (high - mean))
+    return value, check
 
 
 def completed_returns(episodes: Episodes, horizon: int) -> tuple[Array, float, float]:

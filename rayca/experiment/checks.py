@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from functools import lru_cache
 
+from rayca.core.types import Episodes
 from rayca.errors import InputError
 from rayca.experiment.data import Files, collected, data_of
 from rayca.experiment.run import RunSettings
@@ -11,7 +12,7 @@ from rayca.protocols.method import Transferable
 from rayca.tasks import make_task
 from rayca.workflows.collect import collect
 from rayca.workflows.config import Config
-from rayca.workflows.fit import default_method
+from rayca.workflows.fit import checked, default_method
 
 _SAMPLE = 64
 
@@ -19,12 +20,12 @@ _SAMPLE = 64
 def with_method(config: Config, files: Files | None) -> Config:
     if config["method"] is not None:
         return config
-    return config.but(method=default_method(files.episodes) if files else _default_in(config["task"]))
+    return config.but(method=default_method(files.episodes if files else _sample_of(config["task"]), config))
 
 
 @lru_cache
-def _default_in(task: str) -> str:
-    return default_method(collect(make_task(task), episodes=_SAMPLE))
+def _sample_of(task: str) -> Episodes:
+    return collect(make_task(task), episodes=_SAMPLE)
 
 
 def check(config: Config, files: Files | None) -> None:
@@ -36,7 +37,7 @@ def check(config: Config, files: Files | None) -> None:
             raise InputError(
                 "expert, unconfounded, steps, episode_steps and domain belong to a task.\nRemove them here."
             )
-        method.check(data_of(run, files, None).training, config.settings)
+        checked(data_of(run, files, None).training, config)
         return
     if run.preference:
         raise InputError("preference names a column of a file.\nRemove it from a sweep over a task.")
@@ -55,9 +56,9 @@ def check(config: Config, files: Files | None) -> None:
             f"{config['method']} would have no episodes.\nSet trial_episodes or steps, and log_episodes for a log."
         )
     try:
-        method.check(collected(run, config["horizon"], _SAMPLE), config.settings)
+        checked(collected(run, config["horizon"], _SAMPLE), config)
     except InputError:  # perhaps only because the sample is small
-        method.check(collected(run, config["horizon"]), config.settings)
+        checked(collected(run, config["horizon"]), config)
 
 
 def keys_in_use(config: Config, files: Files | None, searching: bool) -> set[str]:

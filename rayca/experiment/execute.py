@@ -25,7 +25,7 @@ from rayca.workflows import transfer
 from rayca.workflows.collect import collect
 from rayca.workflows.config import Config
 from rayca.workflows.evaluate import score
-from rayca.workflows.fit import solve, todays_practice
+from rayca.workflows.fit import solve
 
 _stages, _fits = Recent(), Recent(4)
 
@@ -45,9 +45,8 @@ def execute(run: Run, files: Files | None) -> tuple[dict[str, Any], Solution]:
         if task and own.transfer:
             solution = _transferred(solution, task, config)
         case = Case(solution, own.seed, task, own.domain, own.test_episodes, horizon, data.held_out, data.true_effect)
-        case = replace(
-            case, expert=own.expert if own.log_episodes else None, today=todays_practice(data.training, data.from_log)
-        )
+        practice = Context(own.seed, None, from_log=data.from_log).practice(data.training)
+        case = replace(case, expert=own.expert if own.log_episodes else None, today=data.training.select(practice))
         scores = score(case, run.metrics)
     identity = {"run_id": run.id, "data": run.data, "algorithm_version": run.version, "code": run.code}
     identity["device_used"] = ", ".join(sorted((used | by_fit) - {"cpu"})) or "cpu"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -17,6 +17,24 @@ from rayca.simulation.rollout import rollout
 class Rule(Protocol):
     def choose(self, features: Array, steps_left: int) -> Array:
         """Return an action for each row of features, shape (N, action columns)."""
+
+
+class Scores(NamedTuple):
+    """What a rule makes of some single decisions. The arrays after `chosen` have the shape (N, actions)."""
+
+    actions: Array  # (actions, action columns)
+    chosen: Array
+    values: Array
+    low: Array
+    high: Array
+    given_intention: Array | None  # what to do if the decision maker intends each action
+
+
+@runtime_checkable
+class Scoring(Protocol):
+    """A rule that knows what each action is worth."""
+
+    def score(self, features: Array) -> Scores: ...
 
 
 @dataclass(frozen=True, eq=False)

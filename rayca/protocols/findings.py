@@ -90,6 +90,38 @@ class TableRow(Part):
     action: str
 
 
+class Subgroup(Part):
+    when: str
+    share: float
+    cases: int
+    trial_cases: int
+    action: str  # what the policy mostly does there
+    action_share: float
+    effect: Effect
+
+
+class Benefit(Part):
+    """The effect that a model predicted for some cases that it had not seen, and what the trial shows there."""
+
+    predicted: float
+    observed: Effect
+
+
+class Overruling(Part):
+    """The rule that keeps the decision maker's intended action, but where the other is surely better."""
+
+    shares: dict[str, float]  # of all cases, those in which each intention is overruled
+    value: Value
+    improvement: Value
+
+
+class Outside(Part):
+    """The part of the log that the trial did not enrol."""
+
+    share: float
+    who: tuple[str, ...]
+
+
 class DataRead(Part):
     log_episodes: int
     trial_episodes: int
@@ -139,6 +171,11 @@ class Findings(Estimates):
     baselines: dict[str, Estimates] | None = None
     bounds: dict[str, Bounds] | None = None
     policy_table: tuple[TableRow, ...] | None = None
+    subgroups: tuple[Subgroup, ...] | None = None
+    modifiers: dict[str, float] | None = None  # how far the effect typically moves with each column that matters
+    by_benefit: tuple[Benefit, ...] | None = None
+    overruling: Overruling | None = None
+    outside_trial: Outside | None = None
     edges: tuple[tuple[str, str], ...] | None = None
     edge_details: tuple[Edge, ...] | None = None
     heldout_error: dict[str, Errors] | None = None

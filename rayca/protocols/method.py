@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
 from dataclasses import dataclass, field
 from threading import Lock
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar, runtime_checkable
@@ -55,6 +55,11 @@ class Context:
     from_log: Array | None = None  # which episodes are the log's, where that is not confounded
     task: Task | None = None  # only for a method that `needs_task`
 
+    def practice(self, episodes: Episodes) -> Array:
+        """Return which episodes show what is done today: the log, or the trial where there is no log."""
+        log = episodes.confounded if self.from_log is None else episodes.confounded | self.from_log
+        return log if log.any() else ~log
+
 
 @dataclass(frozen=True, eq=False)
 class Solution:
@@ -75,6 +80,7 @@ class Method(Protocol):
     refused_learners: tuple[str, ...] = ("planner",)
     needs_reward: bool = True
     takes_series: bool = True  # whether one long series will do in place of episodes
+    takes_clusters: bool = False  # whether it uses the episodes' clusters and propensities
     needs_task: bool = False  # it learns in the true task, and gets no episodes
     needs_torch: bool = False
 
@@ -101,7 +107,8 @@ class Method(Protocol):
 class Default(Protocol):
     """A method that `fit` may choose by itself."""
 
-    def suits(self, episodes: Episodes) -> bool: ...
+    def suits(self, episodes: Episodes, given: Collection[str]) -> bool:
+        """`given` are the keys that the user set."""
 
     def look_over(self, episodes: Episodes, settings: Any) -> dict[str, Any]:
         """Return further keys for `rayca check`, any `warnings` among them."""

@@ -11,6 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from rayca.models.structural.graph import Graph
 from rayca.protocols.findings import Findings
 from rayca.report import heatmaps, tables, wording
+from rayca.report.benefit_figure import benefit_figure
 from rayca.report.curves import learning_curves
 from rayca.report.drawing import as_pdf, as_png
 from rayca.report.graph_figure import graph_figure
@@ -91,6 +92,7 @@ def _page(found: Findings, graph: bytes | None) -> bytes:
         "graph": graph,
         "intervals": found.actions and found.policy and found.policy.limits and interval_figure(found),
         "reproduction": found.reproduction and reproduction_figure(found.reproduction),
+        "benefit": found.by_benefit and benefit_figure(found.by_benefit),
         "curves": found.curves and fit_curves(found.curves),
     }
     return render("fit.html", found=found, figures=figures, wording=wording)

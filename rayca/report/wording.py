@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from rayca.protocols.findings import Bounds, DataRead, Estimates, Findings, Value, WarmStart
+from rayca.protocols.findings import Bounds, DataRead, Estimates, Findings, Outside, Value, WarmStart
 
 _MAX_EFFECTS = 15
 
@@ -113,6 +113,52 @@ def policy_rows(found: Findings) -> list[list[str]]:
     return [[row.when, row.action] for row in found.policy_table or ()]
 
 
+def subgroup_table(found: Findings) -> tuple[list[str], list[list[str]]]:
+    groups = found.subgroups or ()
+    pairs = {f"{group.effect.action} minus {group.effect.versus}" for group in groups}
+    rows = [
+        [
+            group.when,
+            group.action + (f" (for {group.action_share:.0%})" if group.action_share < 0.995 else ""),
+            f"{group.cases:,} ({group.share:.0%})",
+            f"{group.trial_cases:,}",
+            stated(group.effect) + f" against {group.effect.versus}" * (len(pairs) > 1),
+        ]
+        for group in groups
+    ]
+    return ["who", "the policy chooses", "cases", "in the trial", min(pairs) if len(pairs) == 1 else "effect"], rows
+
+
+def who_benefits(found: Findings) -> list[str]:
+    """Say which columns change the effect, who the trial left out, and where to overrule."""
+    lines = []
+    if found.modifiers:
+        moves = ", ".join(f"{name} (by about {number(move)})" for name, move in found.modifiers.items())
+        lines.append(f"The effect changes with {moves}.")
+    elif found.modifiers is not None and found.data and found.data.observations:
+        lines.append("No column was found to change the effect.")
+    if found.outside_trial:
+        lines.append(outside(found.outside_trial))
+    if (rule := found.overruling) and any(rule.shares.values()):
+        where = " and ".join(
+            f'"{name}" in {100 * share:.2g}% of all cases' for name, share in rule.shares.items() if share
+        )
+        lines.append(
+            "Whoever decides today could state a choice first, and be overruled only where the other is surely better: "
+            f"{where}. That should give {stated(rule.value)}, an improvement of {stated(rule.improvement)}."
+        )
+    elif rule:
+        lines.append("Nowhere are the data sure enough to overrule whoever decides today.")
+    return lines
+
+
+def outside(part: Outside) -> str:
+    return (
+        f"The trial has no case like {part.share:.0%} of the log: those where {', or '.join(part.who)}. "
+        "What is said of them is carried over from the others, with wider intervals."
+    )
+
+
 def agreement(result: Mapping[str, Any]) -> list[str]:
     """Say what `check` found about the log and the trial together."""
     if "compatible" not in result:
@@ -120,6 +166,13 @@ def agreement(result: Mapping[str, Any]) -> list[str]:
     found, lines = result["confounding"], []
     if found is None:
         lines.append("Confounding: the trial is too small to show any.")
+    elif found["p_value"] < 0.05 and (group := found.get("group")):
+        lines.append(
+            f'Confounding: yes. Where {group["when"]}, the first reward of "{found["action"]}" is '
+            f"{number(group['log_reward'])} in the log and {number(group['trial_reward'])} in the trial "
+            f"(p = {found['p_value']:.1g}), so pooling them would mislead. Over the whole files it is "
+            f"{number(found['log_reward'])} and {number(found['trial_reward'])}."
+        )
     elif found["p_value"] < 0.05:
         lines.append(
             f'Confounding: yes. The first reward of "{found["action"]}" is {number(found["log_reward"])} in the log '
@@ -130,6 +183,7 @@ def agreement(result: Mapping[str, Any]) -> list[str]:
         lines.append(
             f"Confounding: none in the first decisions (p = {found['p_value']:.1g}), which does not rule it out."
         )
+    lines += [outside(Outside(**result["outside_trial"]))] if "outside_trial" in result else []
     fits = "nothing contradicts it" if result["compatible"] else "no, as the warnings say"
     return [*lines, f"One system behind both files: {fits}."]
 

@@ -160,7 +160,7 @@ def _find_actions(episodes: Episodes, bins: int) -> Array:
     if len(actions) > MAX_ACTIONS:
         names = ", ".join(quoted(column.name) for column in columns)
         raise InputError(
-            f"{names}: there are {len(actions)} different actions, and the latent model takes {MAX_ACTIONS}.\n"
+            f"{names}: there are {len(actions)} different actions, and the limit is {MAX_ACTIONS}.\n"
             "Group the actions, or name fewer columns in --action."
         )
     return actions

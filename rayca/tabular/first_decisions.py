@@ -9,13 +9,11 @@ from scipy.special import gammaln
 
 from rayca.core.types import Array, Episodes
 from rayca.tabular.alphabet import Alphabet
+from rayca.tabular.contexts import Context, Tree
 
 MAX_CONTEXTS = 64
 _TRIAL_ROWS_PER_ACTION = 5  # in a smaller context the prior would speak, and not the data
 _REWARD_GROUPS = 4
-
-Context = tuple[Array, ...]
-"""For each observation column, a mask of the levels that belong."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,23 +49,14 @@ class FirstDecisions:
 
         A split must raise the marginal likelihood of actions and rewards by more than its share of luck.
         """
-        boxes = [tuple(np.ones(len(levels), dtype=bool) for levels in self.alphabet.observations)]
-        leaf, cells, at = np.zeros(len(self.action), dtype=np.int64), self._cells(), 0
-        while at < len(boxes) < MAX_CONTEXTS:
+        tree, leaf, cells, at = Tree(self.alphabet), np.zeros(len(self.action), dtype=np.int64), self._cells(), 0
+        while at < len(tree.contexts) < MAX_CONTEXTS:
             rows = np.flatnonzero(leaf == at)
-            split = self._best_split(rows, cells[rows])
-            if split is None:
+            if split := self._best_split(rows, cells[rows]):
+                tree.split(at, *split, leaf, self.seen[:, split[0]])
+            else:
                 at += 1
-                continue
-            column, side = split
-            goes = side[self.seen[rows, column]] & (self.seen[rows, column] >= 0)  # the unrecorded stay
-            leaf[rows[goes]] = len(boxes)
-            stays, leaves = (
-                tuple(mask & half if c == column else mask for c, mask in enumerate(boxes[at]))
-                for half in (~side, side)
-            )
-            boxes[at : at + 1], boxes[len(boxes) :] = [stays], [leaves]
-        return boxes, leaf
+        return tree.contexts, leaf
 
     def _cells(self) -> Array:
         """Number the combinations of regime, action and coarse reward."""

@@ -11,13 +11,13 @@ from rayca.data.reader import Reading
 from rayca.errors import InputError, quoted
 from rayca.evidence.advice import reward_varied
 from rayca.protocols.method import Default
-from rayca.workflows.config import resolve
+from rayca.workflows.config import Config, resolve
 from rayca.workflows.fit import check_reading, default_method, describe
 
 
 def check(reading: Reading) -> dict[str, Any]:
     episodes = reading.episodes
-    config, coverage = resolve({"method": default_method(episodes)}, "the settings"), _coverage(episodes)
+    config, coverage = resolve({"method": default_method(episodes, Config())}, "the settings"), _coverage(episodes)
     result = {
         "rows": sum(len(table.frame) for table in reading.tables),
         "episodes": len(episodes),

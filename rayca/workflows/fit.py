@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from rayca.core.registry import DEFAULT_METHODS
-from rayca.core.types import Array, Episodes
+from rayca.core.types import Episodes
 from rayca.core.workers import overlapped
 from rayca.data.folder import Folder
 from rayca.data.reader import Reading
@@ -22,9 +22,12 @@ from rayca.workflows.config import Config, unused_warnings
 from rayca.workflows.fitted import Fit
 
 
-def default_method(episodes: Episodes) -> str:
+def default_method(episodes: Episodes, config: Config) -> str:
+    given = {key for key, value in config.changed if (key, value) != ("horizon", 1)}
     methods = {name: parts.method(name) for name in DEFAULT_METHODS}
-    return next(name for name, method in methods.items() if isinstance(method, Default) and method.suits(episodes))
+    return next(
+        name for name, method in methods.items() if isinstance(method, Default) and method.suits(episodes, given)
+    )
 
 
 def check_reading(reading: Reading, method: Method) -> None:
@@ -45,9 +48,19 @@ def check_reading(reading: Reading, method: Method) -> None:
         )
 
 
+def checked(episodes: Episodes, config: Config) -> list[str]:
+    """Return the method's warnings. A cost or a restriction that it would pass over is an error."""
+    if ignored := [key for key in ("cost", "allow") if config[key] and key not in config.used]:
+        raise InputError(f"{config['method']} cannot take --{ignored[0]}.\nThe default fit of one decision can.")
+    notes = config.method.check(episodes, config.settings)
+    if episodes.clusters is not None and not config.method.takes_clusters:
+        notes.append(f"{config['method']} does not use --cluster, so its intervals may be too narrow.")
+    return notes
+
+
 def solve(episodes: Episodes, config: Config, context: Context) -> Solution:
     """Fit by the config's method, and add what every method's findings have."""
-    notes = config.method.check(episodes, config.settings)
+    notes = checked(episodes, config)
     solution = config.method.fit(episodes, config.settings, context)
     if not isinstance(solution, Solution):
         raise InputError(f"{config['method']} returned {quoted(type(solution).__name__)}.\nReturn a Solution.")
@@ -68,19 +81,13 @@ def completed(findings: Findings, episodes: Episodes, config: Config, context: C
         curves=curves and {name: signed(curve, settings.sign) for name, curve in curves.items()},
         warnings=(*episodes.warnings, *findings.warnings),
     )
-    return advised(findings, episodes, todays_practice(episodes, context.from_log), settings)
-
-
-def todays_practice(episodes: Episodes, from_log: Array | None) -> Episodes:
-    """Return the log, or the trial where there is no log."""
-    log = episodes.confounded if from_log is None else episodes.confounded | from_log
-    return episodes.select(log) if log.any() and not log.all() else episodes
+    return advised(findings, episodes, episodes.select(context.practice(episodes)), settings)
 
 
 def fit(reading: Reading, given: Config, seed: int, device: str, folder: Folder | None = None) -> Fit:
     """Fit users' data, with the baselines beside the chosen method."""
     episodes = reading.episodes
-    config = given.but(method=given["method"] or default_method(episodes), device=device)
+    config = given.but(method=given["method"] or default_method(episodes, given), device=device)
     check_reading(reading, config.method)
     context = Context(seed, config.learner, folder=folder, from_log=np.arange(len(episodes)) < reading.log_episodes)
     others = [partial(_baseline, episodes, config.but(method=name), context) for name in config.method.baselines]
@@ -94,7 +101,7 @@ def fit(reading: Reading, given: Config, seed: int, device: str, folder: Folder 
         notes.append(
             f"The log has {folder.episodes:,} episodes. {used} used a sample of {folder.sampled:,} (sample_rows)."
         )
-    baselines = {each.findings.method: each.findings.estimates for each in beside if each} if others else None
+    baselines = {each.findings.method: each.findings.estimates for each in beside if each} or findings.baselines
     findings = findings.but(baselines=baselines, warnings=(*findings.warnings, *notes))
     return Fit.of(replace(solution, findings=findings), given.values | {"seed": seed}, episodes.fingerprint())
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass
 from importlib.metadata import version
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -18,6 +18,11 @@ from rayca.protocols.findings import Findings
 from rayca.protocols.method import Solution
 from rayca.protocols.model import Model
 from rayca.simulation.world import Batch
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from rayca.data.table import Source
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -50,6 +55,12 @@ class Fit:
         if self.policy is None:
             raise InputError("this fit has no policy.\nFit again with a --reward, and a learner.")
         return self.policy.session()
+
+    def predict(self, source: Source, **columns: Any) -> pd.DataFrame:
+        """Return a table of single decisions, with `recommended` and each action's value."""
+        from rayca.workflows.predict import predict  # a stored fit opens without the reader
+
+        return predict(self.policy, source, columns)
 
     def save(self, folder: store.Location) -> None:
         """Write `policy.zip`, and then `model.zip`."""

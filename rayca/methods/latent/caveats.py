@@ -6,6 +6,7 @@ import numpy as np
 
 from rayca.core.types import Episodes
 from rayca.errors import quoted
+from rayca.evidence.one_decision import trial_warnings
 from rayca.methods.latent.settings import LatentSettings
 from rayca.tabular.alphabet import Alphabet
 
@@ -35,15 +36,7 @@ def warnings_for(episodes: Episodes, alphabet: Alphabet, settings: LatentSetting
         for column, values in zip(schema.actions, alphabet.actions.T, strict=True)
         if column.labels is None
     ]
-    tried = np.unique(alphabet.action_indices(episodes.actions[~episodes.confounded[episodes.episode_of_step]]))
-    if not len(tried):
-        notes.append(
-            "There is no trial. A confounded log alone gives bounds, and cannot say which action is better. They take "
-            f"every reward to lie between {alphabet.reward.values[0]:.4g} and {alphabet.reward.values[-1]:.4g}, as the "
-            "log's do."
-        )
-    elif untried := [quoted(name) for at, name in enumerate(alphabet.action_names) if at not in tried]:
-        notes.append(f"The trial never takes {', '.join(untried[:5])}, so the data do not settle what it does.")
+    notes += trial_warnings(episodes, alphabet)
     if np.ptp(episodes.lengths) and not alphabet.terminates:
         notes.append("Episodes differ in length and none is marked --terminated, so all count as cut off.")
     if (settings.horizon or 0) > episodes.lengths.max():

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import Any
 
@@ -30,7 +30,7 @@ class Latent(Method):
     def __init__(self, meaning: str, view: Callable[[Episodes], Episodes], baselines: tuple[str, ...]) -> None:
         self.meaning, self.view, self.baselines = meaning, view, baselines
 
-    def suits(self, episodes: Episodes) -> bool:
+    def suits(self, episodes: Episodes, given: Collection[str]) -> bool:
         return True
 
     def default_learner(self, settings: LatentSettings) -> str:
@@ -91,12 +91,7 @@ class Latent(Method):
             return [Check(name="log", passed=False, detail="naive takes the log for a trial, which it is not.")]
         if self is NO_OBS:  # the status quo is still the log's
             mismatches = tuple(compatibility.mismatches(episodes, Alphabet.of(episodes, settings.bins)))
-        detail = (
-            "The log and the trial cannot come from one system."
-            if mismatches
-            else "Nothing sets the log's system apart from the trial's."
-        )
-        return [Check(name="log", passed=not mismatches, detail=detail)]
+        return [compatibility.as_check(mismatches)]
 
     def reports_early(self, settings: LatentSettings) -> bool:
         return settings.preset == "single"

@@ -11,7 +11,7 @@ from rayca.policies.policy import Actor, Policy
 from rayca.protocols.findings import TableRow
 from rayca.simulation.rollout import rollout
 from rayca.tabular.alphabet import Alphabet
-from rayca.tabular.first_decisions import Context
+from rayca.tabular.contexts import Context, described
 from rayca.tabular.pomdp import Pomdp
 
 _MAX_ROWS, _DEPTH, _EPISODES = 20, 3, 2000
@@ -23,24 +23,10 @@ def by_context(alphabet: Alphabet, contexts: list[Context], actions: Array) -> R
     if len(set(actions)) == 1:
         return [TableRow(when="always", action=alphabet.action_names[actions[0]])]
     rows = [
-        TableRow(when=" and ".join(_conditions(alphabet, context)), action=alphabet.action_names[action])
+        TableRow(when=described(alphabet, context), action=alphabet.action_names[action])
         for context, action in zip(contexts, actions, strict=True)
     ]
     return rows if len(rows) <= _MAX_ROWS else []
-
-
-def _conditions(alphabet: Alphabet, context: Context) -> list[str]:
-    conditions = []
-    for column, levels, mask in zip(alphabet.schema.observations, alphabet.observations, context, strict=True):
-        members = np.flatnonzero(mask)
-        if column.labels is None:
-            limits = [f"above {levels.cuts[members[0] - 1]:.4g}"] if members[0] else []
-            limits += [f"up to {levels.cuts[members[-1]]:.4g}"] if not mask[-1] else []
-            conditions += [f"{column.name} is {' and '.join(limits)}"] if limits else []
-        elif not mask.all():
-            verb, listed = ("is", members) if mask.mean() <= 0.5 else ("is not", np.flatnonzero(~mask))
-            conditions.append(f"{column.name} {verb} {' or '.join(str(column.labels[at]) for at in listed)}")
-    return conditions
 
 
 def by_history(model: Pomdp, policy: Policy, seed: int) -> Rows:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import fields, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -38,7 +38,7 @@ class Structural(Method):
         self.parts, self.printed = parts, printed or parts
         self.settings = AdversarialSettings if parts.get("mechanism") in ("gan", "bigan") else StructuralSettings
 
-    def suits(self, episodes: Episodes) -> bool:
+    def suits(self, episodes: Episodes, given: Collection[str]) -> bool:
         """Whether the data is unconfounded, sequential and continuous."""
         columns = episodes.schema.observations
         if episodes.confounded.any() or not columns or any(column.labels is not None for column in columns):

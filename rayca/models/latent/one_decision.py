@@ -11,11 +11,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from rayca.core.types import Array, Rng
-from rayca.tabular.first_decisions import Context, FirstDecisions
+from rayca.tabular.contexts import Context, as_pomdp
+from rayca.tabular.first_decisions import FirstDecisions
 from rayca.tabular.pomdp import Pomdp
 
 _DRAWS, _BURN_IN, _CELLS_AT_ONCE = 4000, 100, 20_000
-_PRIOR_COUNT = 2.0  # over a reward's levels: flat where there are two
+_PRIOR_COUNT = 2.0  # over a reward's levels, shared out as all the data have them
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,13 +34,14 @@ def infer(data: FirstDecisions, rng: Rng) -> Posterior:
     np.add.at(counts, (data.confounded.astype(int), context_of, data.action, data.reward), 1)
     values, outcomes = _sample(counts[1], counts[0], data.alphabet.reward.values, rng)
     sizes = counts.sum(axis=(0, 2, 3))
-    model = _as_pomdp(data, contexts, context_of, outcomes, counts[int(data.confounded.any())].sum(axis=2) + 1.0)
+    model = as_pomdp(data, contexts, context_of, outcomes, counts[int(data.confounded.any())].sum(axis=2) + 1.0)
     return Posterior(model, contexts, context_of, rng.dirichlet(sizes, len(values)), values)
 
 
 def _sample(log: Array, trial: Array, rewards: Array, rng: Rng) -> tuple[Array, Array]:
     """Gibbs-sample what each trial subject would have chosen. Return value draws, and the mean P(y | do a)."""
-    (contexts, actions, levels), prior = log.shape, _PRIOR_COUNT / log.shape[2]
+    (contexts, actions, levels), seen = log.shape, (log + trial).sum(axis=(0, 1))
+    prior = _PRIOR_COUNT * (seen + 2 / levels) / (seen.sum() + 2)
     chains = int(np.clip(_CELLS_AT_ONCE // (contexts * actions * (actions + levels)), 4, 100))
     burn_in, kept = _BURN_IN * bool(log.any()), min(_DRAWS // chains, 200)
     willing, elsewhere = np.zeros((chains, *log.shape), dtype=np.int64), np.zeros((chains, contexts, actions))
@@ -63,25 +65,3 @@ def _sample(log: Array, trial: Array, rewards: Array, rng: Rng) -> tuple[Array, 
 def _dirichlet(concentration: Array, rng: Rng) -> Array:
     weights = rng.gamma(concentration) + 1e-100
     return weights / weights.sum(axis=-1, keepdims=True)
-
-
-def _as_pomdp(
-    data: FirstDecisions, contexts: list[Context], context_of: Array, outcomes: Array, choices: Array
-) -> Pomdp:
-    alphabet, count = data.alphabet, len(contexts)
-    states, width = count + len(alphabet.reward), len(alphabet.observations)
-    transition = np.tile(np.eye(states), (len(alphabet.actions), 1, 1))
-    transition[:, :count] = np.pad(outcomes.swapaxes(0, 1), ((0, 0), (0, 0), (count, 0)))
-    channels = []
-    for channel, levels in enumerate(alphabet.channels):
-        table = np.full((len(levels) + 1, states), 0.0 if channel == width else 0.5)  # the last row: not recorded
-        np.add.at(table, (data.outcome[:, channel], count + data.reward), 1)
-        if channel < width:
-            np.add.at(table, (data.seen[:, channel], context_of), 1)
-            table[:-1, :count] *= np.transpose([context[channel] for context in contexts])
-        elif channel == width:
-            table[:-1] = np.hstack([np.ones((len(levels), count)), np.eye(len(levels))])
-        channels.append(table[:-1] / table[:-1].sum(axis=0))
-    logging = np.hstack([choices.T, np.ones((len(alphabet.actions), len(alphabet.reward)))])
-    initial = np.bincount(context_of, minlength=states) / len(context_of)
-    return Pomdp(alphabet, initial, transition, np.vstack(channels), logging / logging.sum(axis=0), 1)

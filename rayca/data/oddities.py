@@ -1,0 +1,28 @@
+"""Numbers that read well, and are probably not measurements."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from rayca.core.types import Array
+from rayca.data.cells import Cells
+
+_FEWEST_VALUES = 8  # a column with fewer is a set of codes or prizes, among which any gap is natural
+_APART, _ALONE_APART = 3, 100  # times the range of all the other values
+
+
+def far_off(cells: Cells, values: Array, alone: bool = False) -> list[str]:
+    """Warn of a repeated value far from the rest, as a code for "missing" is, or with `alone` of one huge one."""
+    notes = []
+    for extreme, nearest in ((np.fmin, np.fmax), (np.fmax, np.fmin)):
+        odd = values == (value := extreme.reduce(values))
+        rest = np.where(odd, np.nan, values)
+        inner, outer = extreme.reduce(rest), nearest.reduce(rest)
+        apart = _APART if odd.sum() > 1 else _ALONE_APART if alone else np.inf
+        if abs(value - inner) / apart > abs(outer - inner) and len(np.unique(rest[~odd][:1000])) >= _FEWEST_VALUES:
+            notes.append(
+                f"{cells.table.where(int(odd.argmax()), cells.name)}: {value:g} is in {odd.sum():,} of the cells, "
+                f"and all the others lie between {min(inner, outer):.4g} and {max(inner, outer):.4g}. If it is a code "
+                "for a missing value, name it with --missing."
+            )
+    return notes

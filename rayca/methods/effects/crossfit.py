@@ -1,0 +1,70 @@
+"""Fitting the outcomes to all the data, and again without each fold of the trial."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from rayca.core.types import Array
+from rayca.core.workers import parallel_map
+from rayca.methods.effects.cases import Cases, in_blocks
+from rayca.models.effects.outcomes import Chances, Gap, Potential, Usual
+from rayca.models.effects.regression import regress
+from rayca.models.effects.surface import Link
+
+_FOLDS_UP_TO = {2000: 5, 50_000: 3}  # rows of the trial: a large one loses little by leaving half out
+
+
+@dataclass(frozen=True, eq=False)
+class CrossFit:
+    """The arrays have the shape (cases, actions), and include each action's cost."""
+
+    outcomes: Potential
+    usual: Usual
+    values: Array
+    held_out: Array  # each row's, by a fit that did not see its fold of the trial
+
+
+def cross_fit(cases: Cases, log: Array, trial: Array) -> CrossFit:
+    """`log` marks the confounded rows that are used, and `trial` the unconfounded ones."""
+    units = len(np.unique(cases.clusters[trial]))
+    count = min(units, next((folds for most, folds in _FOLDS_UP_TO.items() if trial.sum() <= most), 2))
+    folds, actions, everyone = cases.folds(max(count, 1)), len(cases.names), np.arange(len(cases))
+    of_log = None
+    if log.any():
+        base = replace(_plain(cases, log), choice=Chances.of(cases.sample(log, of_actions=True), actions))
+        of_log = base, _usual(cases, base, everyone), log
+    jobs = [(trial, everyone)]
+    jobs += [(trial & (folds != fold), np.flatnonzero(folds == fold)) for fold in range(count) if count > 1]
+    jobs = [(rows if rows.any() else trial, predicted) for rows, predicted in jobs]
+    (outcomes, usual, values), *others = parallel_map(_fit, (cases, of_log), jobs, compiled=True)
+    held_out = values.copy()
+    for (_, rows), (*_, predicted) in zip(jobs[1:], others, strict=True):
+        held_out[rows] = predicted
+    return CrossFit(outcomes, usual, values, held_out)
+
+
+def _fit(
+    shared: tuple[Cases, tuple[Potential, Usual, Array] | None], job: tuple[Array, Array]
+) -> tuple[Potential, Usual, Array]:
+    (cases, of_log), (trial, rows) = shared, job
+    if of_log is None:
+        outcomes = _plain(cases, trial)
+        usual = _usual(cases, outcomes, rows)
+    else:
+        outcomes, usual, log = of_log
+        gap = Gap.of(cases.sample(trial), usual.select(cases.fitted(trial)), usual.select(log), cases.spread or 1.0)
+        outcomes, usual = replace(outcomes, gap=gap), usual.select(rows)
+    means = in_blocks(lambda block: outcomes.means(cases.features[rows[block]], usual.select(block)), len(rows))
+    return outcomes, usual, means + cases.terms.charges
+
+
+def _plain(cases: Cases, rows: Array) -> Potential:
+    sample = cases.sample(rows)
+    return Potential(regress(sample, len(cases.names), Link.of(sample.target, *cases.limits)), *cases.limits)
+
+
+def _usual(cases: Cases, outcomes: Potential, rows: Array) -> Usual:
+    both = in_blocks(lambda block: np.stack(outcomes.usual(cases.features[rows[block]]), axis=1), len(rows))
+    return Usual(both[:, 0], both[:, 1])

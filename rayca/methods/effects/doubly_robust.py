@@ -1,0 +1,119 @@
+"""Values that rest on randomisation alone: the model's mean, corrected by its held-out errors in the trial."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy import special
+
+from rayca.core.types import Array
+from rayca.methods.effects.cases import Cases
+from rayca.protocols.findings import Value
+
+Aim = Sequence[tuple[Array | int, Array | float]]
+"""What to estimate: the mean over today's cases of a sum of terms, each an action's value times a weight."""
+
+
+@dataclass(frozen=True)
+class Estimate:
+    mean: float
+    error: float
+    freedom: float
+    skew: float
+    correction: float  # what the trial added to the model's mean
+
+    def value(self, level: float, chosen_among: int = 1, sign: int = 1) -> Value:
+        """The best of several looks better than it is, so its interval reaches further to the worse side."""
+        tails = np.array([chosen_among, 1][::sign])
+        critical = special.stdtrit(self.freedom, 1 - (1 - level) / 2 / tails)
+        # A sample that lacks the rare large values has a low mean and a small error together: Hall (1992).
+        normal = special.ndtri(1 - (1 - level) / 2 / tails)
+        critical += np.clip([-self.skew, self.skew], 0, 1) * (2 * normal**2 + 1) / 6
+        return Value(
+            estimate=self.mean, low=self.mean - critical[0] * self.error, high=self.mean + critical[1] * self.error
+        )
+
+    def wider(self, times: float) -> Estimate:
+        return replace(self, error=self.error * times)
+
+
+@dataclass(frozen=True, eq=False)
+class Judge:
+    cases: Cases
+    today: Array  # the rows that values are averaged over
+    trial: Array  # the rows whose actions rest on nothing unrecorded
+    predicted: Array  # (cases, actions)
+    importance: Array  # of each row: one over the chance of its action, times how many of today's cases it stands for
+    doubt: Array  # (cases, actions): the size of an error that no row of the trial could show
+    noise: Array  # more residuals, which show how the outcome scatters
+
+    def mean_of(self, values: Array, aim: Aim) -> float:
+        return float(self._each(values, aim)[self.today].mean())
+
+    def __call__(self, aim: Aim, less_today: Array | float = 0.0) -> Estimate:
+        """`less_today` weighs each case's own reward, which is then taken off."""
+        action, count = self.cases.action, self.today.sum()
+        each = self._each(self.predicted, aim) - less_today * self.cases.net.rewards
+        weights = self._weights * sum(weight * (action == taken) for taken, weight in aim)
+        mean, correction = each[self.today].mean(), weights @ self._residuals
+        of_cases, of_trial = self.today * (each - mean) / count, weights * self._centred
+        own = (np.bincount(self.cases.clusters, of_cases + of_trial) ** 2).sum()
+        # Few rows may happen to agree, so their scatter is pulled towards all the data's, the more if outliers rule.
+        variance, skew, kurtosis = self._moments
+        expected = sum(
+            np.mean((weight**2 / self._sizes[taken] * self.today) * len(action) / count) for taken, weight in _net(aim)
+        )
+        shares = np.bincount(self.cases.clusters, np.abs(weights))
+        units, squares = shares.sum() ** 2 / max(shares @ shares, 1e-300), max(weights @ weights, 1e-300)
+        lacking = max(variance * max(squares, expected) - of_trial @ of_trial, 0) * kurtosis / (kurtosis + units)
+        unseen = self.mean_of(self.doubt, [(taken, np.abs(weight)) for taken, weight in _net(aim)])
+        error = np.sqrt(own + lacking + unseen**2)
+        lopsided = skew * ((weights / np.sqrt(squares)) ** 3).sum()
+        return Estimate(mean + correction, error, max(units - len(aim), 2), lopsided, correction)
+
+    def _each(self, values: Array, aim: Aim) -> Array:
+        rows = np.arange(len(values))
+        return np.sum([weight * values[rows, taken] for taken, weight in aim], axis=0)
+
+    @cached_property
+    def _weights(self) -> Array:
+        """They add up to one within each action."""
+        weights, action = self.trial * self.importance, self.cases.action
+        return weights / np.maximum(np.bincount(action, weights)[action], 1e-300)
+
+    @cached_property
+    def _sizes(self) -> Array:
+        return np.maximum(np.bincount(self.cases.action, self.trial, len(self.cases.names)), 0.5)
+
+    @cached_property
+    def _residuals(self) -> Array:
+        return self.trial * (self.cases.net.rewards - self._each(self.predicted, [(self.cases.action, 1.0)]))
+
+    @cached_property
+    def _centred(self) -> Array:
+        """About each action's own mean, with Bessel's correction for its number of clusters."""
+        action, count = self.cases.action, len(self.cases.names)
+        units = np.bincount(np.unique((self.cases.clusters * count + action)[self.trial]) % count, minlength=count)
+        centred = self._residuals - np.bincount(action, self._weights * self._residuals)[action]
+        return self.trial * centred * np.sqrt(units / np.maximum(units - 1, 1))[action]
+
+    @cached_property
+    def _moments(self) -> tuple[float, float, float]:
+        """The variance, the skewness and the kurtosis of one row's residual."""
+        own = self._centred[self.trial]
+        pooled = np.concatenate([own, self.noise])
+        if not (spread := pooled.std()) > 1e-6 * self.cases.spread:
+            return self.cases.spread**2, 0.0, 3.0
+        return max(own.var(), spread**2), ((pooled / spread) ** 3).mean(), ((pooled / spread) ** 4).mean()
+
+
+def _net(aim: Aim) -> Aim:
+    """Two terms cancel where they take one action with opposite weights."""
+    if len(aim) != 2:
+        return aim
+    (one, weight), (other, counterweight) = aim
+    same = np.equal(one, other)
+    return [(one, weight + same * counterweight), (other, ~same * counterweight)]

@@ -1,0 +1,263 @@
+"""From a cross-fitted model to the policy, its values and the checks on them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from rayca.core.types import Array, Episodes, stream
+from rayca.errors import quoted
+from rayca.evidence.advice import improvement
+from rayca.evidence.one_decision import FEW_ROWS, supported
+from rayca.evidence.reproduction import Gap
+from rayca.evidence.verdict import Values, verdict
+from rayca.methods.effects.cases import Cases, in_blocks, without_covariates
+from rayca.methods.effects.crossfit import CrossFit
+from rayca.methods.effects.doubly_robust import Aim, Estimate, Judge
+from rayca.methods.effects.population import Population
+from rayca.methods.effects.rule import BestAction
+from rayca.models.effects.outcomes import Chances
+from rayca.protocols.findings import Check, Effect, Estimates, Findings, Overruling, Value
+
+_RARE_CHANCE = 0.02
+_PAIRS_ONE_BY_ONE = 6  # actions. Beyond that, an effect's interval is put together from its two actions'.
+_NEGLIGIBLE = 0.1  # standard deviations of the outcome
+_DRAWS = 4000
+
+
+@dataclass(frozen=True, eq=False)
+class Judged:
+    cases: Cases
+    fitted: CrossFit
+    population: Population
+    log: Array  # the confounded rows that are used
+    trial: Array  # the unconfounded ones
+    today: Array
+
+    # What the data show
+
+    @cached_property
+    def _assignment(self) -> Chances:
+        choice = self.fitted.outcomes.choice
+        if choice and not self.trial.any():
+            return choice
+        return Chances.of(self.cases.sample(self.trial, of_actions=True), len(self.cases.names))
+
+    @cached_property
+    def _chances(self) -> Array:
+        return in_blocks(lambda rows: self._assignment(self.cases.features[rows]), len(self.cases))
+
+    @cached_property
+    def _floors(self) -> Array:
+        return np.minimum(_RARE_CHANCE, self._assignment.shares / 10).clip(min=1e-9)
+
+    @cached_property
+    def _least_chances(self) -> Array:
+        """An action with a handful of rows, where others have many, counts as shown nowhere."""
+        counts = np.bincount(self.cases.action, self.trial if self.trial.any() else self.log, len(self.cases.names))
+        return np.where(counts >= min(FEW_ROWS, counts.max() / 4), self._floors, 2.0)
+
+    @cached_property
+    def _shown(self) -> Array:
+        return self._chances >= self._least_chances
+
+    @cached_property
+    def _allowed(self) -> Array:
+        return self.cases.terms.allowed(self.cases.recorded)
+
+    @cached_property
+    def judge(self) -> Judge:
+        cases, usual = self.cases, self.fitted.usual
+        taken = np.arange(len(cases)), cases.action
+        chances = np.maximum(self._chances, self._floors)[taken]
+        if (known := cases.episodes.propensities) is not None:
+            chances = np.where(np.isnan(known), chances, known)
+        doubt = cases.spread * (self._chances < self._floors)
+        noise = (cases.episodes.rewards - usual.outcome[taken])[self.log]
+        judge = Judge(
+            cases, self.today, self.trial, self.fitted.held_out, self.population.weights / chances, doubt, noise
+        )
+        if not self.population.outside.any():
+            return judge
+        # Beyond the trial, the log's bias may be off by as much as it is found to be within.
+        bias = np.sqrt(((self.fitted.values - cases.terms.charges - usual.outcome)[self.trial] ** 2).mean(axis=0))
+        errors = [judge([(action, 1.0)]).error for action in range(len(cases.names))]
+        return replace(judge, doubt=np.maximum(doubt, np.outer(self.population.outside, np.hypot(bias, errors))))
+
+    # The policy
+
+    @cached_property
+    def chosen(self) -> Array:
+        return self.cases.terms.best(self.fitted.values, self._allowed, self._shown)
+
+    @cached_property
+    def _held_out_choice(self) -> Array:
+        """What the policy does when it is found again without each row's fold."""
+        if not np.ptp(self.chosen[self.today]):
+            return self.chosen
+        return self.cases.terms.best(self.fitted.held_out, self._allowed, self._shown)
+
+    @cached_property
+    def rule(self) -> BestAction:
+        cases, errors = self.cases, np.array([each.error if self.trial.any() else np.inf for each in self._fixed])
+        parts = cases.covariates, self.fitted.outcomes, cases.terms, cases.outline.actions, self._assignment
+        return BestAction(*parts, self._least_chances, errors, float(special.ndtri((1 + cases.settings.level) / 2)))
+
+    # Values
+
+    @cached_property
+    def _fixed(self) -> list[Estimate]:
+        return [self.judge([(action, 1.0)]) for action in range(len(self.cases.names))]
+
+    def _of_policy(self, *others: tuple[int, float], less_today: float = 0.0) -> Estimate:
+        """Folds that choose differently were each steered by the others' luck, which their residuals do not show."""
+        unsettled = (self._held_out_choice != self.chosen)[self.today].mean()
+        return self.judge([(self._held_out_choice, 1.0), *others], less_today).wider(np.sqrt(1 + unsettled))
+
+    def stated(self, aim: Aim, estimate: Estimate | None = None, rivals: int = 1, less: float = 0.0) -> Value:
+        """Return the model's value, in the doubly robust interval."""
+        settings, said = self.cases.settings, self.judge.mean_of(self.fitted.values, aim) - less
+        if not self.trial.any():
+            return Value(estimate=said, low=said, high=said)
+        return (
+            (estimate or self.judge(aim))
+            .value(settings.level, rivals, settings.sign)
+            .stretched(said, said)
+            .but(estimate=said)
+        )
+
+    @cached_property
+    def _logged(self) -> Episodes:
+        return without_covariates(self.cases.net).select(self.log)
+
+    def _possible(self, value: Value, taken: Array) -> Value:
+        """Cut an interval to what the rewards and the log allow. With no trial, those are all that is known."""
+        charges = self.cases.terms.charges[taken[self.today]].mean()
+        least, most = (limit + charges for limit in self.cases.limits)
+        if self.log.any():
+            agrees, own = (self.cases.action == taken)[self.log], self.cases.terms.charges[taken[self.log]]
+            ends = [np.where(agrees, self._logged.rewards, limit + own) for limit in self.cases.limits]
+            slack = 3 * (most - least) / 2 / np.sqrt(len(np.unique(self.cases.clusters[self.log]))) * self.trial.any()
+            least, most = max(least, ends[0].mean() - slack), min(most, ends[1].mean() + slack)
+        value = value if self.trial.any() else value.stretched(least, most)
+        return value.within(min(least, value.estimate), max(most, value.estimate))
+
+    @cached_property
+    def _rivals(self) -> int:
+        return max(1, int((self._least_chances < 1).sum()))
+
+    @cached_property
+    def estimates(self) -> Estimates:
+        names, everyone = self.cases.names, np.ones(len(self.cases), dtype=int)
+        values = [self._possible(self.stated([(at, 1.0)], each), at * everyone) for at, each in enumerate(self._fixed)]
+
+        def effect(one: int, other: int) -> Effect:
+            if not self.trial.any():
+                (low, high), (least, most) = (values[at].limits or (0, 0) for at in (one, other))
+                value = Value(estimate=values[one].estimate - values[other].estimate, low=low - most, high=high - least)
+            elif len(names) > _PAIRS_ONE_BY_ONE:
+                value = improvement(values[one], values[other], 1)
+            else:
+                value = self.stated([(one, 1.0), (other, -1.0)])
+            return Effect(action=names[one], versus=names[other], **dict(value))
+
+        return Estimates(
+            policy=self._possible(self.stated([(self.chosen, 1.0)], self._of_policy(), self._rivals), self.chosen),
+            actions=dict(zip(names, values, strict=True)),
+            effects=tuple(effect(*pair) for pair in combinations(range(len(names)), 2)),
+        )
+
+    def findings(self, status_quo: Value) -> Findings:
+        cases, policy = self.cases, self.estimates.policy
+        assert policy
+        sign, level = cases.settings.sign, cases.settings.level
+        found = Findings(**dict(self.estimates), status_quo=status_quo, checks=self._checks(), **self._verdict())
+        found = found.but(improvement=improvement(policy, status_quo, sign))
+        if not self.trial.any():
+            return found
+        found = found.but(trial_value=self._of_policy().value(level), overruling=self._overruling(status_quo))
+        if self.population.mismatches:
+            return found
+        gain = self.stated([(self.chosen, 1.0)], self._of_policy(less_today=1.0), self._rivals, status_quo.estimate)
+        return found.but(improvement=_signed(gain, sign))
+
+    def _verdict(self) -> dict[str, Any]:
+        """A fixed action that is not allowed everywhere, or that the data hardly show, is no rival."""
+        open_ = self._allowed[self.today].all(axis=0) & (self._least_chances < 1)
+        rivals = [at for at in np.flatnonzero(open_).tolist() if (self.chosen[self.today] != at).any()]
+        noise = stream(self.cases.seed, "verdict").standard_normal((1 + len(rivals), _DRAWS))
+        gains = np.zeros((len(rivals), _DRAWS))
+        for at, rival in enumerate(rivals):
+            gain = self._of_policy((rival, -1.0))
+            spread = gain.error * special.stdtrit(gain.freedom, 0.95) / special.ndtri(0.95)
+            gains[at] = gain.mean + spread * (noise[0] + noise[1 + at]) / np.sqrt(2)
+        values = Values(np.zeros(_DRAWS), np.zeros((_DRAWS, len(open_))), -gains.T)
+        return verdict(values, self.cases.net, self.cases.settings.sign)
+
+    def _overruling(self, status_quo: Value) -> Overruling | None:
+        rule, cases, usual = self.rule, self.cases, self.fitted.usual
+        if not rule.can_overrule:
+            return None
+        margins = in_blocks(lambda rows: rule.margins(cases.features[rows], usual.select(rows)), len(cases))
+        own, held_out = (
+            rule.overruled(values, margins, usual, self._allowed, self._shown)
+            for values in (self.fitted.values, self.fitted.held_out)
+        )
+        aim, judged = ([(1 - meant, 1.0 * where[:, meant]) for meant in (0, 1)] for where in (own, held_out))
+        gain = Value(estimate=0, low=0, high=0)
+        if own[self.today].any():
+            less = (own.sum(axis=1) * cases.net.rewards)[self.today].mean()
+            gain = self.stated(aim, self.judge(judged, held_out.sum(axis=1)), self._rivals, less)
+        shares = {name: (own[:, at] & (cases.action == at))[self.today].mean() for at, name in enumerate(cases.names)}
+        value = improvement(status_quo, _signed(gain, -1), 1)
+        return Overruling(shares=shares, value=value, improvement=_signed(gain, cases.settings.sign))
+
+    # Checks
+
+    def _checks(self) -> list[Check]:
+        cases = self.cases
+        support = supported(
+            cases.names, self.chosen[self.today], cases.action[self.trial & (cases.action == self.chosen)]
+        )
+        if not self.trial.any():
+            return [support.but(detail="There is no trial to hold the model against.")]
+        return [self._agreement(), self._overlap(), support]
+
+    def _agreement(self) -> Check:
+        estimate = self._of_policy()
+        passed = Gap(estimate.correction, estimate.error, int(estimate.freedom)).by_chance
+        detail = (
+            f"Found again without each part of the trial, the policy is worth "
+            f"{estimate.mean - estimate.correction:,.4g} by the model, and {estimate.mean:,.4g} by the rows left out."
+        )
+        small = abs(estimate.correction) <= _NEGLIGIBLE * self.cases.spread
+        return Check(name="agreement", passed=passed or small, detail=detail)
+
+    def _overlap(self) -> Check:
+        """It fails where most cases have nothing to compare, or too many get an action that their like never had."""
+        tried = self._chances >= self._floors
+        alone = (tried.sum(axis=1) < min(2, self._rivals))[self.today].mean()
+        untried = ~tried[np.arange(len(tried)), self.chosen][self.today]
+        outside = self.population.outside[self.today].mean()
+        if outside > 0.5:
+            detail = f"The trial has no overlap with {outside:.0%} of the log's cases."
+        elif untried.mean() > 0.1:
+            action = quoted(self.cases.names[np.bincount(self.chosen[self.today][untried]).argmax()])
+            detail = f"There is no overlap for {untried.mean():.0%} of the cases: their like hardly ever got {action}."
+        else:
+            detail = (
+                f"For {alone:.0%} of the cases there is no overlap: their like nearly always got one action, "
+                "so the data cannot say what another would do."
+            )
+            detail = detail if alone >= 0.005 else "Every kind of case was tried with more than one action."
+        return Check(name="overlap", passed=max(alone, outside) <= 0.5 and untried.mean() <= 0.1, detail=detail)
+
+
+def _signed(value: Value, sign: int) -> Value:
+    low, high = sorted(sign * limit + 0.0 for limit in value.limits or (value.estimate,) * 2)
+    return Value(estimate=sign * value.estimate + 0.0, low=low, high=high)

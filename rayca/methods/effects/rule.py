@@ -1,0 +1,108 @@
+"""The stored policy of an effects fit."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from rayca.core.formula import Formula
+from rayca.core.types import Array, Column, Schema
+from rayca.models.effects.covariates import Covariates
+from rayca.models.effects.outcomes import Chances, Potential, Usual
+from rayca.policies.policy import Scores
+
+
+@dataclass(frozen=True, eq=False)
+class AsRecorded:
+    """The filter of a single decision: the features are the observation itself, with its gaps."""
+
+    schema: Schema
+    low: Array
+    high: Array
+
+    def start(self, observation: Array) -> Array:
+        return observation
+
+    def update(self, memory: Array, action: Array, observation: Array, reward: Array) -> Array:
+        return observation
+
+    def features(self, memory: Array) -> Array:
+        return memory
+
+    def unfamiliar(self, observation: Array) -> Array:
+        return (observation < self.low) | (observation > self.high)
+
+
+@dataclass(frozen=True, eq=False)
+class Terms:
+    """What each action costs, and where it may be taken."""
+
+    columns: tuple[Column, ...]
+    charges: Array
+    conditions: tuple[str | None, ...]
+    sign: int
+
+    @cached_property
+    def formulas(self) -> dict[int, Formula]:
+        return {at: Formula(text, self.columns) for at, text in enumerate(self.conditions) if text is not None}
+
+    def allowed(self, rows: Array) -> Array:
+        allowed = np.ones((len(rows), len(self.charges)), dtype=bool)
+        for action, formula in self.formulas.items():
+            allowed[:, action] = np.nan_to_num(formula(rows)) != 0
+        return allowed
+
+    def best(self, values: Array, allowed: Array, shown: Array) -> Array:
+        """Return the best allowed action among those that the data show, or failing that the best allowed one."""
+        open_ = np.where((allowed & shown).any(axis=1, keepdims=True), allowed & shown, allowed)
+        return np.where(open_, self.sign * values, -np.inf).argmax(axis=1)
+
+
+@dataclass(frozen=True, eq=False)
+class BestAction:
+    covariates: Covariates
+    outcomes: Potential
+    terms: Terms
+    actions: Array  # (actions, action columns)
+    assignment: Chances  # in the data that the values rest on
+    least_chances: Array  # below these, that data does not show an action
+    errors: Array  # the standard error of each action's mean value
+    critical: float  # an interval's half-width, in standard errors
+
+    def choose(self, features: Array, steps_left: int) -> Array:
+        encoded = self.covariates(features)
+        values = self.outcomes.means(encoded, self.outcomes.usual(encoded)) + self.terms.charges
+        return self.actions[self.terms.best(values, self.terms.allowed(features), self._shown(encoded))]
+
+    def score(self, features: Array) -> Scores:
+        encoded, allowed, outcomes = self.covariates(features), self.terms.allowed(features), self.outcomes
+        usual, shown = outcomes.usual(encoded), self._shown(encoded)
+        means, margins = outcomes.means(encoded, usual), self.margins(encoded, usual)
+        low, high = np.where(shown, means - margins, -np.inf), np.where(shown, means + margins, np.inf)
+        values, low, high = (each.clip(outcomes.low, outcomes.high) + self.terms.charges for each in (means, low, high))
+        overruled = self.overruled(values, margins, usual, allowed, shown) if self.can_overrule else None
+        chosen = self.terms.best(values, allowed, shown)
+        return Scores(self.actions, chosen, values, low, high, None if overruled is None else overruled ^ np.arange(2))
+
+    def margins(self, encoded: Array, usual: Usual) -> Array:
+        """No case's value is known better than the mean over all of them."""
+        return self.critical * np.sqrt(np.maximum(self.outcomes.variances(encoded, usual), self.errors**2))
+
+    @property
+    def can_overrule(self) -> bool:
+        return len(self.actions) == 2 and self.outcomes.gap is not None and bool(np.isfinite(self.errors).all())
+
+    def overruled(self, values: Array, margins: Array, usual: Usual, allowed: Array, shown: Array) -> Array:
+        """Return, for each intended action, whether to take the other.
+
+        Giving everyone an action changes nothing for those who chose it. So it beats today's practice just where it
+        is better for those who meant to do otherwise.
+        """
+        today = usual.overall + usual.chance @ self.terms.charges[:, None]
+        surely_better = self.terms.sign * (values - today) > margins
+        return (allowed & ((surely_better & shown) | ~allowed[:, ::-1]))[:, ::-1]
+
+    def _shown(self, encoded: Array) -> Array:
+        return self.assignment(encoded) >= self.least_chances

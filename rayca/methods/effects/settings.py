@@ -1,0 +1,72 @@
+"""The keys of the effects method, and what they mean for each action."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from pydantic import field_validator
+
+from rayca.core.settings import MethodSettings
+from rayca.core.types import Array, label_key
+from rayca.errors import InputError, choices, quoted
+
+
+class EffectsSettings(MethodSettings):
+    """Each key is given as a dict by action, or as one or more texts, and is held as JSON."""
+
+    cost: str | None = None
+    allow: str | None = None
+
+    @field_validator("cost", mode="before")
+    @classmethod
+    def _amounts(cls, given: Any) -> str | None:
+        pairs = _pairs(given, "=", "mail=0.04")
+        try:
+            amounts = {action: float(amount) for action, amount in pairs.items()}
+        except (TypeError, ValueError):
+            amounts = {"": math.nan}
+        if not all(map(math.isfinite, amounts.values())):
+            raise ValueError("give each action a number, as in mail=0.04")
+        return json.dumps(amounts, sort_keys=True) if amounts else None
+
+    @field_validator("allow", mode="before")
+    @classmethod
+    def _formulas(cls, given: Any) -> str | None:
+        formulas = {action: str(text).strip() for action, text in _pairs(given, ":", "drug: age >= 18").items()}
+        return json.dumps(formulas, sort_keys=True) if formulas else None
+
+    def charges(self, names: Sequence[str]) -> Array:
+        """Return what is added to each action's outcome. A cost makes it worse, whichever way that is."""
+        return -self.sign * np.array([each or 0.0 for each in _by_action(self.cost, names, "--cost")])
+
+    def conditions(self, names: Sequence[str]) -> tuple[str | None, ...]:
+        formulas = _by_action(self.allow, names, "--allow")
+        if None not in formulas:
+            raise InputError(
+                "--allow: every action is restricted.\nLeave one open, for the cases that meet no formula."
+            )
+        return tuple(formulas)
+
+
+def _pairs(given: Any, mark: str, example: str) -> dict[str, Any]:
+    if isinstance(given, str) and given.startswith('{"'):
+        given = json.loads(given)
+    if isinstance(given, Mapping):
+        return {str(action): value for action, value in given.items()}
+    texts = [str(each) for each in (given if isinstance(given, list | tuple) else [] if given is None else [given])]
+    parts = [text.rpartition(mark) if mark == "=" else text.partition(mark) for text in texts]
+    pairs = {action.strip(): value for action, found, value in parts if found}
+    if len(pairs) < len(texts):
+        raise ValueError(f"name each action once, as in {example}")
+    return pairs
+
+
+def _by_action(stored: str | None, names: Sequence[str], flag: str) -> list[Any]:
+    given = {label_key(action): value for action, value in json.loads(stored or "{}").items()}
+    if unknown := given.keys() - map(label_key, names):
+        raise InputError(f"{flag}: there is no action {quoted(min(unknown))}.\n{choices(min(unknown), names)}")
+    return [given.get(label_key(name)) for name in names]

@@ -1,0 +1,1 @@
+"""What each action does to each case, in a single decision."""

@@ -1,0 +1,88 @@
+"""Scoring a whole file of single decisions."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rayca.core.settings import validated
+from rayca.core.types import Array, Column, Schema
+from rayca.data.cells import Cells
+from rayca.data.columns import ToScore
+from rayca.data.table import Source, Table, load_table
+from rayca.data.writer import decoded
+from rayca.errors import InputError, quoted
+from rayca.policies.policy import Actor, Policy, Scores, Scoring
+
+_ROWS_AT_ONCE = 2**13
+
+
+def predict(policy: Policy | None, source: Source, columns: Mapping[str, Any]) -> pd.DataFrame:
+    if policy is None or policy.horizon > 1:
+        raise InputError("predict takes the fit of a single decision.\nFor episodes, use session().act in Python.")
+    known = policy.schema.observations
+    table = load_table(source, validated(ToScore, {"obs": [each.name for each in known], **columns}, "the columns"))
+    if len(table.roles.obs) != len(known):
+        raise InputError(f"--obs: the policy has {len(known)} columns.\nName them in the order of the fit.")
+    values = [_encoded(Cells(table, name), column) for name, column in zip(table.roles.obs, known, strict=True)]
+    blocks, unfamiliar = [], []
+    for first in range(0, len(table.frame), _ROWS_AT_ONCE):
+        rows = np.zeros((min(_ROWS_AT_ONCE, len(table.frame) - first), len(known)), order="F")
+        for at, each in enumerate(values):
+            rows[:, at] = each[first : first + _ROWS_AT_ONCE]
+        blocks.append(_scored(policy, rows))
+        unfamiliar.append(policy.filter.unfamiliar(rows))
+    added = pd.concat(blocks, ignore_index=True)
+    if taken := [name for name in added if name in table.header]:
+        raise InputError(f"{table.file}: it already has a column {quoted(taken[0])}.\nRename or remove it.")
+    scored = pd.concat([table.frame.reset_index(drop=True), added], axis=1)
+    if isinstance(source, pd.DataFrame):
+        scored = pd.concat([source, added.set_axis(source.index)], axis=1)
+    scored.attrs["warnings"] = _guesses(table, np.concatenate(unfamiliar))
+    return scored
+
+
+def _encoded(cells: Cells, column: Column) -> Array:
+    if column.labels is None:
+        return cells.finite(~cells.gaps, "The fit took this column as numbers. Correct the cell, or leave it empty.")
+    codes = np.array([*map(column.encode, cells.labels()), np.nan])[cells.factorised[0]]
+    return np.where(cells.empty | (cells.gaps & (codes < 0)), np.nan, codes)
+
+
+def _scored(policy: Policy, rows: Array) -> pd.DataFrame:
+    schema = policy.schema
+    if not isinstance(policy.rule, Scoring):
+        return pd.DataFrame(_actions("recommended", schema, Actor(policy).act(rows, np.zeros(len(rows)))))
+    scores: Scores = policy.rule.score(rows)
+    table = _actions("recommended", schema, scores.actions[scores.chosen])
+    names = [
+        ",".join(str(column.decode(it)) for column, it in zip(schema.actions, row, strict=True))
+        for row in scores.actions
+    ]
+    for at, name in enumerate(names):
+        table |= {
+            f"value_{name}": scores.values[:, at],
+            f"low_{name}": scores.low[:, at],
+            f"high_{name}": scores.high[:, at],
+        }
+    if scores.given_intention is not None:
+        for name, taken in zip(names, scores.given_intention.T, strict=True):
+            table |= _actions(f"if_intended_{name}", schema, scores.actions[taken])
+    return pd.DataFrame(table)
+
+
+def _actions(title: str, schema: Schema, actions: Array) -> dict[str, Any]:
+    titles = [f"{title}_{column.name}" for column in schema.actions] if schema.actions[1:] else [title]
+    return dict(zip(titles, map(decoded, schema.actions, actions.T), strict=True))
+
+
+def _guesses(table: Table, unfamiliar: Array) -> list[str]:
+    return [
+        f"{table.where(int(cells.argmax()), name)}: {cells.sum():,} cells of the column, from here on, are unlike "
+        "any in the fit. Their recommendations are guesses."
+        for name, cells in zip(table.roles.obs, unfamiliar.T, strict=True)
+        if cells.any()
+    ]
