@@ -105,8 +105,7 @@ class Formula:
             case ast.Compare(left, tests, others) if len(tests) > 1:
                 pairs = zip(tests, pairwise([left, *others]), strict=True)
                 return applied(np.logical_and, *(ast.Compare(one, [test], [other]) for test, (one, other) in pairs))
-            case _:
-                self._refuse(f"{quoted(ast.unparse(node))} is not allowed")
+        return self._refuse(f"{quoted(ast.unparse(node))} is not allowed")
 
     def _position(self, name: str) -> int:
         name = {f"_column_{at}": each for at, each in enumerate(self._quoted)}.get(name, name)

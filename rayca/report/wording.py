@@ -190,7 +190,9 @@ def agreement(result: Mapping[str, Any]) -> list[str]:
 
 def side_by_side(found: Findings) -> tuple[dict[str, Estimates], list[list[str]]]:
     """Return the methods, and a row for each estimate: its name, then its value by each method."""
-    methods = {found.method: found.estimates, **(found.baselines or {})}
+    own = found.estimates  # a baseline that saw the same data would only repeat it
+    others = {name: it for name, it in (found.baselines or {}).items() if it.but(meaning=own.meaning) != own}
+    methods = {found.method: own, **others}
     columns = []
     for each in methods.values():
         effects = each.effects if each.effects and len(each.effects) <= _MAX_EFFECTS else ()

@@ -51,28 +51,34 @@ class Judge:
     noise: Array  # more residuals, which show how the outcome scatters
 
     def mean_of(self, values: Array, aim: Aim) -> float:
-        return float(self._each(values, aim)[self.today].mean())
+        return self._mean(self._each(values, aim))
 
     def __call__(self, aim: Aim, less_today: Array | float = 0.0) -> Estimate:
         """`less_today` weighs each case's own reward, which is then taken off."""
-        action, count = self.cases.action, self.today.sum()
-        each = self._each(self.predicted, aim) - less_today * self.cases.net.rewards
-        weights = self._weights * sum(weight * (action == taken) for taken, weight in aim)
-        mean, correction = each[self.today].mean(), weights @ self._residuals
-        of_cases, of_trial = self.today * (each - mean) / count, weights * self._centred
-        own = (np.bincount(self.cases.clusters, of_cases + of_trial) ** 2).sum()
+        cases, terms = self.cases, _net(aim)
+        each = self._each(self.predicted, aim) - less_today * cases.net.rewards
+        parts = [self._weights * weight * (cases.action == taken) for taken, weight in terms]
+        mean, weights = each[self.today].mean(), np.sum(parts, axis=0)
+        of_cases, of_trial = self.today * (each - mean) / self.today.sum(), weights * self._centred
+        own = (np.bincount(cases.clusters, of_cases + of_trial) ** 2).sum()
+        # Each term's variance in units of one row's, and how many independent units it rests on.
+        sizes = np.array(
+            [
+                max(part @ part, self._mean(weight**2 / self._sizes[taken]), 1e-100)
+                for part, (taken, weight) in zip(parts, terms, strict=True)
+            ]
+        )
+        units = np.array([_effective_count(np.bincount(cases.clusters, np.abs(part))) for part in parts])
+        freedom = sizes.sum() ** 2 / (sizes**2 / np.maximum(units - 1, 2)).sum()  # Welch and Satterthwaite
         # Few rows may happen to agree, so their scatter is pulled towards all the data's, the more if outliers rule.
         variance, skew, kurtosis = self._moments
-        expected = sum(
-            np.mean((weight**2 / self._sizes[taken] * self.today) * len(action) / count) for taken, weight in _net(aim)
-        )
-        shares = np.bincount(self.cases.clusters, np.abs(weights))
-        units, squares = shares.sum() ** 2 / max(shares @ shares, 1e-300), max(weights @ weights, 1e-300)
-        lacking = max(variance * max(squares, expected) - of_trial @ of_trial, 0) * kurtosis / (kurtosis + units)
-        unseen = self.mean_of(self.doubt, [(taken, np.abs(weight)) for taken, weight in _net(aim)])
-        error = np.sqrt(own + lacking + unseen**2)
-        lopsided = skew * ((weights / np.sqrt(squares)) ** 3).sum()
-        return Estimate(mean + correction, error, max(units - len(aim), 2), lopsided, correction)
+        lacking = max(variance * sizes.sum() - of_trial @ of_trial, 0) * kurtosis / (kurtosis + freedom)
+        unseen = self.mean_of(self.doubt, [(taken, np.abs(weight)) for taken, weight in terms])
+        lopsided, correction = skew * ((weights / np.sqrt(sizes.sum())) ** 3).sum(), weights @ self._residuals
+        return Estimate(mean + correction, np.sqrt(own + lacking + unseen**2), freedom, lopsided, correction)
+
+    def _mean(self, values: Array | float) -> float:
+        return float((values * self.today).sum() / self.today.sum())
 
     def _each(self, values: Array, aim: Aim) -> Array:
         rows = np.arange(len(values))
@@ -108,6 +114,10 @@ class Judge:
         if not (spread := pooled.std()) > 1e-6 * self.cases.spread:
             return self.cases.spread**2, 0.0, 3.0
         return max(own.var(), spread**2), ((pooled / spread) ** 3).mean(), ((pooled / spread) ** 4).mean()
+
+
+def _effective_count(weights: Array) -> float:
+    return float(weights.sum() ** 2 / max(weights @ weights, 1e-300))
 
 
 def _net(aim: Aim) -> Aim:

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from rayca.core.types import Array, Episodes, stream
+from rayca.core.types import Array, stream
 from rayca.errors import quoted
 from rayca.evidence.advice import improvement
 from rayca.evidence.one_decision import FEW_ROWS, supported
 from rayca.evidence.reproduction import Gap
 from rayca.evidence.verdict import Values, verdict
-from rayca.methods.effects.cases import Cases, in_blocks, without_covariates
+from rayca.methods.effects.cases import Cases, in_blocks
 from rayca.methods.effects.crossfit import CrossFit
 from rayca.methods.effects.doubly_robust import Aim, Estimate, Judge
 from rayca.methods.effects.population import Population
@@ -120,54 +120,62 @@ class Judged:
         return self.judge([(self._held_out_choice, 1.0), *others], less_today).wider(np.sqrt(1 + unsettled))
 
     def stated(self, aim: Aim, estimate: Estimate | None = None, rivals: int = 1, less: float = 0.0) -> Value:
-        """Return the model's value, in the doubly robust interval."""
+        """The interval is the doubly robust one. So is the estimate, unless the model knows more from a log."""
         settings, said = self.cases.settings, self.judge.mean_of(self.fitted.values, aim) - less
         if not self.trial.any():
             return Value(estimate=said, low=said, high=said)
-        return (
-            (estimate or self.judge(aim))
-            .value(settings.level, rivals, settings.sign)
-            .stretched(said, said)
-            .but(estimate=said)
+        value = (estimate or self.judge(aim)).value(settings.level, rivals, settings.sign)
+        return value.stretched(said, said).but(estimate=said) if self.log.any() else value
+
+    def _range(self, taken: Array | int) -> tuple[float, float]:
+        """Return the least and the greatest value that the rewards and the log allow a rule."""
+        cases = self.cases
+        charges = np.broadcast_to(cases.terms.charges[taken], len(cases))
+        least, most = (limit + charges[self.today].mean() for limit in cases.limits)
+        if not self.log.any():
+            return least, most
+        low, high = (
+            np.where(cases.action == taken, cases.net.rewards, limit + charges)[self.log].mean()
+            for limit in cases.limits
         )
+        # Three times the largest standard error that a mean of the log can have.
+        slack = (
+            1.5 * (most - least) / np.sqrt(np.count_nonzero(np.bincount(cases.clusters, self.log))) * self.trial.any()
+        )
+        return max(least, low - slack), min(most, high + slack)
+
+    def _within(self, value: Value, least: float, most: float) -> Value:
+        """With no trial, the range is all that is known."""
+        value = value.but(estimate=np.clip(value.estimate, least, most))
+        return (
+            value.stretched(value.estimate, value.estimate) if self.trial.any() else value.stretched(least, most)
+        ).within(least, most)
 
     @cached_property
-    def _logged(self) -> Episodes:
-        return without_covariates(self.cases.net).select(self.log)
+    def _usable(self) -> Array:
+        return self._least_chances < 1
 
-    def _possible(self, value: Value, taken: Array) -> Value:
-        """Cut an interval to what the rewards and the log allow. With no trial, those are all that is known."""
-        charges = self.cases.terms.charges[taken[self.today]].mean()
-        least, most = (limit + charges for limit in self.cases.limits)
-        if self.log.any():
-            agrees, own = (self.cases.action == taken)[self.log], self.cases.terms.charges[taken[self.log]]
-            ends = [np.where(agrees, self._logged.rewards, limit + own) for limit in self.cases.limits]
-            slack = 3 * (most - least) / 2 / np.sqrt(len(np.unique(self.cases.clusters[self.log]))) * self.trial.any()
-            least, most = max(least, ends[0].mean() - slack), min(most, ends[1].mean() + slack)
-        value = value if self.trial.any() else value.stretched(least, most)
-        return value.within(min(least, value.estimate), max(most, value.estimate))
-
-    @cached_property
+    @property
     def _rivals(self) -> int:
-        return max(1, int((self._least_chances < 1).sum()))
+        """How many ways luck has to make a policy look good: each action, for everyone or for some."""
+        return 2 * int(self._usable.sum())
 
     @cached_property
     def estimates(self) -> Estimates:
-        names, everyone = self.cases.names, np.ones(len(self.cases), dtype=int)
-        values = [self._possible(self.stated([(at, 1.0)], each), at * everyone) for at, each in enumerate(self._fixed)]
+        names = self.cases.names
+        ranges = [self._range(at) for at in range(len(names))]
+        values = [self._within(self.stated([(at, 1.0)], each), *ranges[at]) for at, each in enumerate(self._fixed)]
 
         def effect(one: int, other: int) -> Effect:
-            if not self.trial.any():
-                (low, high), (least, most) = (values[at].limits or (0, 0) for at in (one, other))
-                value = Value(estimate=values[one].estimate - values[other].estimate, low=low - most, high=high - least)
-            elif len(names) > _PAIRS_ONE_BY_ONE:
-                value = improvement(values[one], values[other], 1)
-            else:
-                value = self.stated([(one, 1.0), (other, -1.0)])
+            apart = len(names) > _PAIRS_ONE_BY_ONE
+            value = improvement(values[one], values[other], 1) if apart else self.stated([(one, 1.0), (other, -1.0)])
+            value = self._within(value, ranges[one][0] - ranges[other][1], ranges[one][1] - ranges[other][0])
             return Effect(action=names[one], versus=names[other], **dict(value))
 
         return Estimates(
-            policy=self._possible(self.stated([(self.chosen, 1.0)], self._of_policy(), self._rivals), self.chosen),
+            policy=self._within(
+                self.stated([(self.chosen, 1.0)], self._of_policy(), self._rivals), *self._range(self.chosen)
+            ),
             actions=dict(zip(names, values, strict=True)),
             effects=tuple(effect(*pair) for pair in combinations(range(len(names)), 2)),
         )
@@ -176,7 +184,7 @@ class Judged:
         cases, policy = self.cases, self.estimates.policy
         assert policy
         sign, level = cases.settings.sign, cases.settings.level
-        found = Findings(**dict(self.estimates), status_quo=status_quo, checks=self._checks(), **self._verdict())
+        found = Findings(**dict(self.estimates), status_quo=status_quo, checks=tuple(self._checks()), **self._verdict())
         found = found.but(improvement=improvement(policy, status_quo, sign))
         if not self.trial.any():
             return found
@@ -188,13 +196,14 @@ class Judged:
 
     def _verdict(self) -> dict[str, Any]:
         """A fixed action that is not allowed everywhere, or that the data hardly show, is no rival."""
-        open_ = self._allowed[self.today].all(axis=0) & (self._least_chances < 1)
+        open_ = self._allowed[self.today].all(axis=0) & self._usable
         rivals = [at for at in np.flatnonzero(open_).tolist() if (self.chosen[self.today] != at).any()]
         noise = stream(self.cases.seed, "verdict").standard_normal((1 + len(rivals), _DRAWS))
         gains = np.zeros((len(rivals), _DRAWS))
         for at, rival in enumerate(rivals):
             gain = self._of_policy((rival, -1.0))
-            spread = gain.error * special.stdtrit(gain.freedom, 0.95) / special.ndtri(0.95)
+            worst = (gain.value(0.9).limits or (0, 0))[self.cases.settings.minimise]
+            spread = abs(gain.mean - worst) / special.ndtri(0.95)
             gains[at] = gain.mean + spread * (noise[0] + noise[1 + at]) / np.sqrt(2)
         values = Values(np.zeros(_DRAWS), np.zeros((_DRAWS, len(open_))), -gains.T)
         return verdict(values, self.cases.net, self.cases.settings.sign)
@@ -241,7 +250,7 @@ class Judged:
     def _overlap(self) -> Check:
         """It fails where most cases have nothing to compare, or too many get an action that their like never had."""
         tried = self._chances >= self._floors
-        alone = (tried.sum(axis=1) < min(2, self._rivals))[self.today].mean()
+        alone = (tried.sum(axis=1) < min(2, self._usable.sum()))[self.today].mean()
         untried = ~tried[np.arange(len(tried)), self.chosen][self.today]
         outside = self.population.outside[self.today].mean()
         if outside > 0.5:

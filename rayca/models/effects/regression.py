@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rayca.core.types import Array
-from rayca.models.effects.forest import boost
+from rayca.models.effects.forest import FEWEST_ROWS, boost
 from rayca.models.effects.shrinkage import NORMAL, Horseshoe
 from rayca.models.effects.surface import Link, Surface, terms_of
 
@@ -122,6 +122,8 @@ def _strongest(sample: Sample, target: Array, slopes: Array, codes: Array) -> Ar
 
 def _with_trees(line: Surface, sample: Sample, target: Array, index: Array, exposure: Array) -> Surface:
     """The trees fit the working residuals of one more scoring step, first for all actions and then for each."""
+    if len(target) < FEWEST_ROWS:
+        return line
 
     def working(index: Array) -> tuple[Array, Array]:
         fitted, slope = line.link.inverse(index)

@@ -100,5 +100,5 @@ class Surface:
                 np.einsum("nt,nt->n", design @ (merge @ self.covariance @ merge.T).astype(np.float32), design)
             )
         unit = (means - self.link.shift) / self.link.stretch
-        slope = {"logit": unit * (1 - unit), "log": unit, "identity": 1.0}[self.link.kind]
+        slope = {"logit": unit * (1 - unit), "log": unit, "identity": np.ones(1)}[self.link.kind]
         return np.column_stack(variances).clip(min=0) * (self.link.stretch * slope) ** 2

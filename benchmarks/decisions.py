@@ -1,0 +1,146 @@
+"""The default fit of one decision: its policies beside the peers', its intervals, two real trials, and its speed."""
+
+import tempfile
+import time
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+import rayca
+from benchmarks.decision_problems import PROBLEMS, Array, Drawn
+from benchmarks.measuring import Figures, peak_megabytes, timed
+
+DATA = Path(__file__).parents[2] / "shared" / "data"
+FIRST_SEED = 1000
+
+
+def _seeds(count: int) -> range:
+    return range(FIRST_SEED, FIRST_SEED + count)
+
+
+def _treats(fitted: object, data: Drawn) -> Array:
+    return rayca.predict(fitted, data.fresh)["recommended"].to_numpy(int)
+
+
+def peers() -> Figures:
+    """The share of the attainable gain, and Wilcoxon's test against the best of the others."""
+    from benchmarks.decision_peers import econml, kallus
+
+    found = {}
+    for name, problem in PROBLEMS.items():
+        if name.startswith("no effect"):
+            continue
+        shares = defaultdict(list)
+        for seed in _seeds(20):
+            data = problem.draw(seed)
+            policies = {
+                "rayca": _treats(rayca.fit(data.log, data.trial), data),
+                "trial alone": _treats(rayca.fit(trial=data.trial), data),
+                "log alone": _treats(rayca.fit(data.log, unconfounded=True), data),
+                "Kallus": kallus(data) > 0,
+            } | {peer: effect > 0 for peer, effect in econml(data).items()}
+            for method, treated in policies.items():
+                shares[method].append(data.share_of_the_gain(treated))
+        means = {method: np.mean(each) for method, each in shares.items()}
+        best = max(means.keys() - {"rayca"}, key=means.get)
+        found[name] = means | {"best other": best, "p": stats.wilcoxon(shares["rayca"], shares[best]).pvalue}
+    return found
+
+
+def trial_saved() -> Figures:
+    """The share of the gain that a trial alone reaches, by its size, where the effect is smooth."""
+    problem, shares = PROBLEMS["smooth effect"], defaultdict(list)
+    for seed in _seeds(40):
+        data = problem.draw(seed)
+        shares["200 and the log"].append(data.share_of_the_gain(_treats(rayca.fit(data.log, data.trial), data)))
+        for size in (200, 400, 600, 800, 1200, 1600):
+            shares[size].append(data.share_of_the_gain(_treats(rayca.fit(trial=problem.draw(seed, 0, size).trial), data)))
+    return {name: np.mean(each) for name, each in shares.items()}
+
+
+def coverage() -> Figures:
+    """How often each kind of 90% interval holds the truth, and how often the advice is to adopt."""
+    found = {}
+    for name, problem in PROBLEMS.items():
+        rows = []
+        for seed in _seeds(60):
+            data = problem.draw(seed)
+            fitted = rayca.fit(data.log, data.trial)
+            scored, said = fitted.predict(data.fresh), fitted.findings
+            truth, effect, treated = data.value(scored["recommended"].to_numpy(int)), said.effects[0], data.values[:, 1]
+            rows.append(
+                {
+                    "policy": said.policy.low <= truth <= said.policy.high,
+                    "effect": effect.low <= -np.diff(data.values).mean() <= effect.high,
+                    "one case": ((scored["low_1"] <= treated) & (treated <= scored["high_1"])).mean(),
+                    "adopted": said.advice == "adopt",
+                    "wrongly adopted": said.advice == "adopt" and truth <= data.today + 1e-9,
+                }
+            )
+        found[name] = pd.DataFrame(rows).mean().to_dict()
+    return found
+
+
+def wsc() -> Figures:
+    """The RMSE of the effect, over splits of one randomised study into a log of free choices and a trial."""
+    study, found = pd.read_csv(DATA / "wsc" / "df2200_cleaned.csv"), {}
+    study["passed"] = 1 * (study["mathPost"] >= 10)
+    for reward, width, size in [*(("passed", 0, size) for size in (20, 50, 200)), *(("mathPost", 0, 50), ("mathPost", 25, 50), ("mathPost", 25, 200))]:
+        columns = {"obs": list(study.columns[:width]), "action": "mathGrp", "reward": reward}
+        truth, errors, covered = -np.diff(study.groupby("mathGrp")[reward].mean())[0], defaultdict(list), []
+        for seed in _seeds(100):
+            trial = study.sample(size, random_state=seed)
+            log = study.drop(trial.index).query("mathGrp == mathSel")
+            ours = rayca.fit(log, trial, **columns).findings
+            tabular = rayca.fit(log, trial, method="augmented", **columns).findings
+            for name, said in (("effects", ours), ("augmented", tabular), ("trial alone", ours.baselines["no-obs"])):
+                errors[name].append(said.effects[0].estimate - truth)
+            covered.append(ours.effects[0].low <= truth <= ours.effects[0].high)
+        rmse = {name: np.sqrt(np.mean(np.square(each))) for name, each in errors.items()}
+        found[f"{reward}, {width} covariates, trial of {size}"] = rmse | {"coverage": np.mean(covered)}
+    return found
+
+
+def hillstrom() -> Figures:
+    """Whom the policy mails at a cost of 0.04, and what that earns among customers held out.
+
+    The log keeps those who got the arm that a marketer preferred, who went by `recency` and `history`. The fit sees neither.
+    """
+    everyone = pd.read_csv(DATA / "hillstrom" / "emails.csv.gz").query("segment != 'Mens E-Mail'")
+    everyone = everyone.assign(action=np.where(everyone["segment"] == "No E-Mail", "none", "mail"))
+    keen = np.log(everyone["history"]) - everyone["recency"] / 3.5
+    columns, rows = {"obs": "mens,womens,zip_code,newbie,channel", "reward": "visit", "cost": {"mail": 0.04}}, []
+    for seed in _seeds(20):
+        rng = np.random.default_rng(seed)
+        prefers = np.where(keen - keen.median() > rng.logistic(size=len(keen)), "mail", "none")
+        shuffled = everyone.assign(prefers=prefers).iloc[rng.permutation(len(everyone))]
+        trial, held_out, log = shuffled[:1000], shuffled[1000:16_000], shuffled[16_000:].query("action == prefers")
+        mailed, women = (held_out["action"] == "mail").to_numpy(), (held_out["womens"] == 1).to_numpy()
+        gain = (4 * mailed - 2) * (held_out["visit"] - held_out["visit"].mean()).to_numpy() - 0.04
+        fits = {"rayca": rayca.fit(log, trial, **columns), "trial alone": rayca.fit(trial=trial, **columns)}
+        fits["log alone"] = rayca.fit(log, unconfounded=True, **columns)
+        policies = {name: (it.predict(held_out)["recommended"] == "mail").to_numpy(bool) for name, it in fits.items()}
+        for name, mails in (policies | {"womens == 1": women, "everyone": women | True}).items():
+            shares = {"mailed where it pays": mails[women].mean(), "mailed elsewhere": mails[~women].mean()}
+            rows.append({"policy": name, "gain per 1,000": 1000 * (gain * mails).mean(), **shares})
+    return pd.DataFrame(rows).groupby("policy", sort=False).mean().to_dict("index")
+
+
+def speed() -> Figures:
+    """From files to a stored fit with its report. The first fit loads the libraries."""
+    from dataclasses import replace
+
+    found = {}
+    with tempfile.TemporaryDirectory() as folder:
+        log, trial, out = (f"{folder}/{name}" for name in ("log.parquet", "trial.parquet", "out"))
+        for name, rows, width, size in (("first", 10_000, 20, 200), ("10,000 rows", 10_000, 20, 200), ("a million", 10**6, 50, 1000)):
+            problem, rng = replace(PROBLEMS["smooth effect"], width=width), np.random.default_rng(FIRST_SEED)
+            problem.rows(rows, True, rng).to_parquet(log)
+            problem.rows(size, False, rng).to_parquet(trial)
+            found[f"fit, {name}"], fitted = timed(lambda: rayca.fit(log, trial, out=out))
+        found["megabytes by then"], cases = peak_megabytes(), pd.read_parquet(log)
+        found["predict, a million"] = timed(lambda: fitted.predict(cases), time.perf_counter)[0]
+    return found
