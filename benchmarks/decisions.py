@@ -1,7 +1,7 @@
 """The default fit of one decision: its policies beside the peers', its intervals, two real trials, and its speed."""
 
+import sys
 import tempfile
-import time
 from collections import defaultdict
 from pathlib import Path
 
@@ -10,11 +10,20 @@ import pandas as pd
 from scipy import stats
 
 import rayca
+from benchmarks.commands import RAYCA, cost
 from benchmarks.decision_problems import PROBLEMS, Array, Drawn
-from benchmarks.measuring import Figures, peak_megabytes, timed
+from benchmarks.measuring import Figures, fastest, timed
 
 DATA = Path(__file__).parents[2] / "shared" / "data"
 FIRST_SEED = 1000
+_WRITE = """
+import dataclasses, sys, numpy
+from benchmarks.decision_problems import PROBLEMS
+width, rows, size, log, trial = sys.argv[1:]
+problem, rng = dataclasses.replace(PROBLEMS["smooth effect"], width=int(width)), numpy.random.default_rng(1000)
+problem.rows(int(rows), True, rng).to_parquet(log)
+problem.rows(int(size), False, rng).to_parquet(trial)
+"""
 
 
 def _seeds(count: int) -> range:
@@ -130,17 +139,15 @@ def hillstrom() -> Figures:
 
 
 def speed() -> Figures:
-    """From files to a stored fit with its report. The first fit loads the libraries."""
-    from dataclasses import replace
-
+    """The whole command, from files to a stored fit with its report, and `Fit.predict` on a DataFrame."""
     found = {}
     with tempfile.TemporaryDirectory() as folder:
         log, trial, out = (f"{folder}/{name}" for name in ("log.parquet", "trial.parquet", "out"))
-        for name, rows, width, size in (("first", 10_000, 20, 200), ("10,000 rows", 10_000, 20, 200), ("a million", 10**6, 50, 1000)):
-            problem, rng = replace(PROBLEMS["smooth effect"], width=width), np.random.default_rng(FIRST_SEED)
-            problem.rows(rows, True, rng).to_parquet(log)
-            problem.rows(size, False, rng).to_parquet(trial)
-            found[f"fit, {name}"], fitted = timed(lambda: rayca.fit(log, trial, out=out))
-        found["megabytes by then"], cases = peak_megabytes(), pd.read_parquet(log)
-        found["predict, a million"] = timed(lambda: fitted.predict(cases), time.perf_counter)[0]
-    return found
+        for rows, width, size in ((10_000, 20, 200), (10**6, 50, 1000)):
+            cost(sys.executable, "-c", _WRITE, width, rows, size, log, trial)  # a child inherits our peak memory
+            used = cost(RAYCA, "fit", "--log", log, "--trial", trial, "--out", out)
+            found[f"{rows:,} rows"] = {key: used[key] for key in ("cpu_seconds", "peak_megabytes")}
+            if rows < 10**6:
+                found["10,000 rows"]["in a running process"] = fastest(lambda: rayca.fit(log, trial), 3)[0]
+        cases, fitted = pd.read_parquet(log), rayca.load(out)
+        return found | {"predicting a million": timed(lambda: fitted.predict(cases))[0]}

@@ -86,8 +86,8 @@ class Gap:
         if_inert, overall = (log.overall - log.outcome).mean(axis=0) / log.others.mean(axis=0), log.overall.mean()
         taken = np.arange(len(trial.action)), trial.action
         level, shape, risk = (each[taken] for each in _extras(usual, if_inert, overall, spread))
-        # Before the trial, the log's mean difference is as likely to be all bias as all effect.
-        extras = [Extra(level, 0.5, mean=0.5), Extra(shape, 0.25), Extra(risk, 0.25)]
+        # Before the trial, any share of the log's mean difference may be bias: these are the moments of a uniform one.
+        extras = [Extra(level, 12**-0.5, mean=0.5), Extra(shape, 0.25), Extra(risk, 0.25)]
         left, link = (
             replace(trial, target=trial.target - usual.outcome[taken]),
             Link("identity", 0, spread, -1e300, 1e300),

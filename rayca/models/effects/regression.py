@@ -16,6 +16,7 @@ from rayca.models.effects.surface import Link, Surface, terms_of
 _MOST_SLOPES = 300
 _ROUNDS, _ROWS_AT_ONCE = 12, 8192
 _STEP = 0.5  # the typical size of a difference between actions, in standard deviations of the outcome
+_CORRECTION = 1 / 3  # the typical size of a correction, beside what it corrects
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,6 +103,8 @@ def _coefficients(
     typical = _STEP / np.where(terms > 0, np.bincount(groups)[groups], 1) * (1 + (link.kind == "logit"))
     if free_level:
         groups[0], typical[0] = NORMAL, 10.0
+    else:
+        typical *= _CORRECTION
     further = [NORMAL if extra.mean is not None else groups.max() + 2 + at for at, extra in enumerate(extras)]
     sizes = np.append(typical, [extra.typical for extra in extras])
     return terms, codes[:, code], Horseshoe(sizes, np.array([*groups, *further]))
