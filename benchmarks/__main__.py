@@ -29,7 +29,14 @@ PEERS = (
 )
 OTHERS = (
     *("graphs.accuracy", "graphs.growth", "dqn.environment", "commands.fits", "commands.reading"),
-    *("decisions.peers", "decisions.trial_saved", "decisions.coverage", "decisions.wsc", "decisions.hillstrom", "decisions.speed"),
+    *(
+        "decisions.peers",
+        "decisions.trial_saved",
+        "decisions.coverage",
+        "decisions.wsc",
+        "decisions.hillstrom",
+        "decisions.speed",
+    ),
     *("on_ray.sweep", "on_ray.tiny_runs", "on_ray.passes", "on_ray.large_log", "on_ray.fits_on_actors"),
 )
 RESULTS = Path(__file__).with_name("results.json")

@@ -17,7 +17,9 @@ def _parts(frame: pd.DataFrame) -> tuple[Array, Array, Array]:
 
 def _regression(x: Array, y: Array) -> Callable[[Array], Array]:
     line = RidgeCV(np.geomspace(0.1, 1e5, 13)).fit(x, y)
-    trees = LGBMRegressor(n_estimators=100, learning_rate=0.05, num_leaves=8, min_child_samples=50, n_jobs=1, verbose=-1)
+    trees = LGBMRegressor(
+        n_estimators=100, learning_rate=0.05, num_leaves=8, min_child_samples=50, n_jobs=1, verbose=-1
+    )
     trees.fit(x, y - line.predict(x))
     return lambda new: line.predict(new) + trees.booster_.predict(new)
 
@@ -46,11 +48,15 @@ def econml(data: Drawn) -> dict[str, Array]:
         trees = LGBMRegressor(n_estimators=100, num_leaves=8, n_jobs=1, verbose=-1)
         outcome = LassoCV(cv=3) if name == "trial" else trees
         learners = {
-            "DRLearner": DRLearner(model_propensity=chances, model_regression=outcome, model_final=LassoCV(cv=5), random_state=0),
+            "DRLearner": DRLearner(
+                model_propensity=chances, model_regression=outcome, model_final=LassoCV(cv=5), random_state=0
+            ),
             "CausalForestDML": CausalForestDML(
                 model_y=outcome, model_t=chances, discrete_treatment=True, min_samples_leaf=10, n_jobs=1, random_state=0
             ),
         }
         with warnings.catch_warnings(action="ignore"):
-            found |= {f"{kind}, {name}": it.fit(y, action, X=x).effect(data.fresh.to_numpy()) for kind, it in learners.items()}
+            found |= {
+                f"{kind}, {name}": it.fit(y, action, X=x).effect(data.fresh.to_numpy()) for kind, it in learners.items()
+            }
     return found

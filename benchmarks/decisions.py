@@ -3,6 +3,7 @@
 import sys
 import tempfile
 from collections import defaultdict
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -66,7 +67,9 @@ def trial_saved() -> Figures:
         data = problem.draw(seed)
         shares["200 and the log"].append(data.share_of_the_gain(_treats(rayca.fit(data.log, data.trial), data)))
         for size in (200, 400, 600, 800, 1200, 1600):
-            shares[size].append(data.share_of_the_gain(_treats(rayca.fit(trial=problem.draw(seed, 0, size).trial), data)))
+            shares[size].append(
+                data.share_of_the_gain(_treats(rayca.fit(trial=problem.draw(seed, 0, size).trial), data))
+            )
     return {name: np.mean(each) for name, each in shares.items()}
 
 
@@ -96,8 +99,8 @@ def coverage() -> Figures:
 def wsc() -> Figures:
     """The RMSE of the effect, over splits of one randomised study into a log of free choices and a trial."""
     study, found = pd.read_csv(DATA / "wsc" / "df2200_cleaned.csv"), {}
-    study["passed"] = 1 * (study["mathPost"] >= 10)
-    for reward, width, size in [*(("passed", 0, size) for size in (20, 50, 200)), *(("mathPost", 0, 50), ("mathPost", 25, 50), ("mathPost", 25, 200))]:
+    reward = "mathPost"
+    for width, size in product((0, 25), (50, 200)):
         columns = {"obs": list(study.columns[:width]), "action": "mathGrp", "reward": reward}
         truth, errors, covered = -np.diff(study.groupby("mathGrp")[reward].mean())[0], defaultdict(list), []
         for seed in _seeds(100):
@@ -116,7 +119,8 @@ def wsc() -> Figures:
 def hillstrom() -> Figures:
     """Whom the policy mails at a cost of 0.04, and what that earns among customers held out.
 
-    The log keeps those who got the arm that a marketer preferred, who went by `recency` and `history`. The fit sees neither.
+    The log keeps those who got the arm that a marketer preferred, who went by `recency` and `history`.
+    The fit sees neither.
     """
     everyone = pd.read_csv(DATA / "hillstrom" / "emails.csv.gz").query("segment != 'Mens E-Mail'")
     everyone = everyone.assign(action=np.where(everyone["segment"] == "No E-Mail", "none", "mail"))

@@ -117,6 +117,7 @@ def fit(
     from rayca.core import store
     from rayca.core.settings import check_ranges
     from rayca.data.folder import read_with_folder
+    from rayca.data.parquet import release_memory
     from rayca.workflows import fit as fitting
 
     check_ranges(seed=seed, workers=workers, wait=wait)
@@ -125,6 +126,8 @@ def fit(
         store.check_folder(out)
     with _workers(workers, address, wait, "fit", config["device"], config.ray_cpus is not None) as device:
         reading, folder = read_with_folder(log, trial, columns, unconfounded, config["sample_rows"])
+        reading = reading.without_cells()
+        release_memory()
         with _ray_for([config]):
             fitted = fitting.fit(reading, config, seed, device, folder)
     return _saved(fitted, out)

@@ -17,7 +17,7 @@ def door_files(cli):
 @pytest.mark.usefixtures("door_files")
 def test_collect_fit_and_evaluate_find_the_better_button(cli):
     summary = cli(*FIT, "--json").json
-    assert (summary["method"], list(summary["baselines"])) == ("augmented", ["no-obs", "naive"])
+    assert (summary["method"], list(summary["baselines"])) == ("effects", ["no-obs", "naive"])
     assert summary["effects"][0]["estimate"] == pytest.approx(0.2, abs=0.12)
     assert sorted(path.name for path in Path("out").iterdir()) == ["model.zip", "policy.zip", "report.html"]
     assert cli("evaluate", "out", "--task", "door", "--json").json["return"] == pytest.approx(0.6)

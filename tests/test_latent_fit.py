@@ -44,17 +44,18 @@ def test_real_data_gives_an_effect_near_the_truth_where_pooling_does_not(public_
     assert summary["baselines"]["naive"]["effects"][0]["estimate"] == pytest.approx(pooled, rel=0.03)
 
 
-def test_a_policy_uses_several_columns_and_reports_binned_rewards_in_their_units():
+@pytest.mark.parametrize("method", ["effects", "augmented"])
+def test_a_policy_uses_several_columns_and_reports_rewards_in_their_units(method):
     rng = np.random.default_rng(0)
     trial = pd.DataFrame(
         {"age": rng.uniform(20, 80, 3000), "ward": rng.choice(["east", "west"], 3000), "dose": rng.choice([0, 5], 3000)}
     )
     suits = (trial["age"] > 50) == (trial["dose"] == 5)
     trial["gain"] = 1000 + 200 * suits + rng.normal(0, 30, 3000)
-    fitted = rayca.fit(trial=trial, obs=["age", "ward"], action="dose", reward="gain")
+    fitted = rayca.fit(trial=trial, obs=["age", "ward"], action="dose", reward="gain", method=method)
     assert [fitted.session().act({"age": age, "ward": "east"}) for age in (30, 70)] == [0, 5]
     assert fitted.summary["policy"]["estimate"] == pytest.approx(1200, abs=20)
-    assert any("bins" in warning for warning in fitted.summary["warnings"])
+    assert any("bins" in warning for warning in fitted.summary["warnings"]) == (method == "augmented")
 
 
 def stop_or_go(ending):

@@ -16,21 +16,24 @@ def limits(value):
     return value["low"], value["high"]
 
 
-def test_a_trial_alone_gives_the_beta_posterior():
-    actions = rayca.fit(trial=presses(7, 3, 1, 9)).summary["actions"]
-    assert limits(actions["A"]) == pytest.approx(stats.beta(8, 4).interval(0.9), abs=0.015)
-    assert limits(actions["B"]) == pytest.approx(stats.beta(2, 10).interval(0.9), abs=0.015)
+def test_a_trial_alone_gives_the_beta_posterior_with_a_prior_at_the_datas_own_rate():
+    actions, prior = rayca.fit(trial=presses(7, 3, 1, 9), method="augmented").summary["actions"], 2 * 9 / 22
+    assert limits(actions["A"]) == pytest.approx(stats.beta(7 + prior, 5 - prior).interval(0.9), abs=0.015)
+    assert limits(actions["B"]) == pytest.approx(stats.beta(1 + prior, 11 - prior).interval(0.9), abs=0.015)
 
 
 def test_with_a_large_log_the_posterior_is_the_trials_cut_to_the_bounds():
     chance = np.linspace(0.24, 0.94, 10_000)
-    cumulative = np.cumsum(chance**2 * (1 - chance) ** 8)
+    prior = stats.beta(2 * 0.78, 2 * 0.22).pdf((chance - 0.24) / 0.7 * 0.9998 + 0.0001)
+    cumulative = np.cumsum(prior * chance**2 * (1 - chance) ** 8)
     expected = chance[np.searchsorted(cumulative / cumulative[-1], [0.05, 0.95])]
-    assert limits(rayca.fit(LOG, presses(5, 5, 2, 8)).summary["actions"]["B"]) == pytest.approx(expected, abs=0.015)
+    found = rayca.fit(LOG, presses(5, 5, 2, 8), method="augmented").summary["actions"]["B"]
+    assert limits(found) == pytest.approx(expected, abs=0.015)
 
 
-def test_a_log_alone_gives_the_bounds_of_appendix_b_and_decides_nothing():
-    summary = rayca.fit(LOG).summary
+@pytest.mark.parametrize("method", ["effects", "augmented"])
+def test_a_log_alone_gives_the_bounds_of_appendix_b_and_decides_nothing(method):
+    summary = rayca.fit(LOG, method=method).summary
     assert limits(summary["bounds"]["A"]) == pytest.approx((0.54, 0.84))
     assert limits(summary["bounds"]["B"]) == pytest.approx((0.24, 0.94))
     assert limits(summary["effects"][0]) == pytest.approx((-0.4, 0.6))
@@ -39,8 +42,10 @@ def test_a_log_alone_gives_the_bounds_of_appendix_b_and_decides_nothing():
 
 def test_nothing_but_successes_does_not_rule_failure_out():
     assert limits(rayca.check(presses(60, 0, 40, 0))["bounds"]["A"]) == pytest.approx((0.6, 1))
-    found = rayca.fit(trial=presses(2, 0, 2, 0)).summary["actions"]["A"]
-    assert limits(found) == pytest.approx(stats.beta(3, 1).interval(0.9), abs=0.02)
+    found = rayca.fit(trial=presses(2, 0, 2, 0), method="augmented").summary["actions"]["A"]
+    assert limits(found) == pytest.approx(stats.beta(2 + 5 / 3, 1 / 3).interval(0.9), abs=0.02)
+    exact = stats.binomtest(2, 2).proportion_ci(0.9)
+    assert limits(rayca.fit(trial=presses(2, 0, 2, 0)).summary["actions"]["A"]) == pytest.approx(exact, abs=0.03)
 
 
 def test_bounds_over_many_steps_hold_the_true_values():
@@ -71,9 +76,9 @@ def test_a_trial_outside_the_bounds_is_a_mismatch_and_is_answered_alone(cli):
     assert "Confounding: yes" in cli("check", *files).out
 
 
-def test_other_first_observations_are_a_mismatch():
+def test_to_the_tabular_model_other_first_observations_are_a_mismatch():
     log, trial = LOG.assign(obs=np.resize(["old", "young"], len(LOG))), presses(30, 20, 20, 30).assign(obs="young")
-    assert rayca.fit(log, trial).summary["mismatches"][0].startswith('At the start, "obs" is')
+    assert rayca.fit(log, trial, method="augmented").summary["mismatches"][0].startswith('At the start, "obs" is')
 
 
 def test_intervals_cover_a_truth_that_lies_inside_the_bounds(tmp_path):

@@ -5,5 +5,5 @@ data: {trial: everyone.csv, obs: preferred, action: training, reward: passed}
 settings: {preference: preferred}
 grid:
   trial_episodes: [20, 50, 200]
-  method: [augmented, no-obs, naive]
+  method: [effects, augmented, no-obs, naive]
 seeds: {first: 1000, count: 300}

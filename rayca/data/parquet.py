@@ -35,7 +35,14 @@ def open_parquet(source: store.Location | Piece, coded: Sequence[str] = ()) -> d
 
 def read_columns(source: store.Location | Piece, names: Sequence[str]) -> pd.DataFrame:
     table = open_parquet(source, names).to_table(columns=names)
-    return table.to_pandas(ignore_metadata=True, split_blocks=True)
+    frame = table.to_pandas(ignore_metadata=True, split_blocks=True, self_destruct=True)
+    release_memory()
+    return frame
+
+
+def release_memory() -> None:
+    """Arrow keeps what it has freed, which after reading is twice the table's size."""
+    pa.default_memory_pool().release_unused()
 
 
 def pieces(folder: store.Location) -> list[Piece]:

@@ -40,6 +40,10 @@ class Reading:
     one_series: bool  # some table has times but no episodes
     log_episodes: int = 0  # so many come first, from the log, whether or not it is confounded
 
+    def without_cells(self) -> Reading:
+        """Let go of the tables' cells, which the episodes now hold."""
+        return replace(self, tables=tuple(replace(each, frame=each.frame[[]].copy()) for each in self.tables))
+
     @property
     def step_rows(self) -> Array:
         """The row of its file that each decision stands on."""
@@ -54,7 +58,7 @@ def read(
     given = [(source, name) for source, name in ((log, "log"), (trial, "trial")) if source is not None]
     if not given:
         raise InputError("there is no data.\nPass --log, --trial or both.")
-    columns = OneOfTwo(**dict(columns)) if given[1:] else columns
+    columns = OneOfTwo.model_validate(dict(columns), extra="ignore") if given[1:] else columns
     parts = [_load(source, columns, name, name == "log" and not unconfounded) for source, name in given]
     notes = [note for source, _ in given if isinstance(source, Episodes) for note in source.warnings]
     if not all(isinstance(source, Episodes) for source, _ in given):

@@ -16,7 +16,11 @@ def number(value: float) -> str:
 
 def what_was_read(data: DataRead) -> str:
     observed, acted = (
-        ", ".join(f"{name} ({kind})" for name, kind in columns.items()) for columns in (data.observations, data.actions)
+        "; ".join(
+            f"{', '.join(name for name in columns if columns[name] == kind)} ({kind})"
+            for kind in dict.fromkeys(columns.values())
+        )
+        for columns in (data.observations, data.actions)
     )
     return (
         f"Read {data.log_episodes:,} confounded and {data.trial_episodes:,} unconfounded episodes "

@@ -76,7 +76,9 @@ def _scored(policy: Policy, rows: Array) -> pd.DataFrame:
 
 def _actions(title: str, schema: Schema, actions: Array) -> dict[str, Any]:
     titles = [f"{title}_{column.name}" for column in schema.actions] if schema.actions[1:] else [title]
-    return dict(zip(titles, map(decoded, schema.actions, actions.T), strict=True))
+    return {
+        title: np.asarray(labels) for title, labels in zip(titles, map(decoded, schema.actions, actions.T), strict=True)
+    }
 
 
 def _guesses(table: Table, unfamiliar: Array) -> list[str]:

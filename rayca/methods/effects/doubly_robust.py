@@ -72,7 +72,7 @@ class Judge:
         freedom = sizes.sum() ** 2 / (sizes**2 / np.maximum(units - 1, 2)).sum()  # Welch and Satterthwaite
         # Few rows may happen to agree, so their scatter is pulled towards all the data's, the more if outliers rule.
         variance, skew, kurtosis = self._moments
-        lacking = max(variance * sizes.sum() - of_trial @ of_trial, 0) * kurtosis / (kurtosis + freedom)
+        lacking = max(variance * sizes.sum() - of_trial @ of_trial, 0) * kurtosis**2 / (kurtosis**2 + freedom)
         unseen = self.mean_of(self.doubt, [(taken, np.abs(weight)) for taken, weight in terms])
         lopsided, correction = skew * ((weights / np.sqrt(sizes.sum())) ** 3).sum(), weights @ self._residuals
         return Estimate(mean + correction, np.sqrt(own + lacking + unseen**2), freedom, lopsided, correction)
@@ -113,7 +113,11 @@ class Judge:
         pooled = np.concatenate([own, self.noise])
         if not (spread := pooled.std()) > 1e-6 * self.cases.spread:
             return self.cases.spread**2, 0.0, 3.0
-        return max(own.var(), spread**2), ((pooled / spread) ** 3).mean(), ((pooled / spread) ** 4).mean()
+        return (
+            max(own @ own / max(len(own), 1), spread**2),
+            ((pooled / spread) ** 3).mean(),
+            ((pooled / spread) ** 4).mean(),
+        )
 
 
 def _effective_count(weights: Array) -> float:

@@ -32,7 +32,17 @@ if TYPE_CHECKING:
     from rayca.protocols.findings import Value
 
 MAX_CELLS = 2**25
-_KEYS_OF_A_TABULAR_FIT = {"preset", "states", "updates", "passes", "bins", "learner", "learner_steps", "horizon"}
+_KEYS_OF_A_TABULAR_FIT = {
+    "preset",
+    "states",
+    "updates",
+    "passes",
+    "bins",
+    "learner",
+    "learner_steps",
+    "beliefs",
+    "horizon",
+}
 _ASSUMPTIONS = (
     "The log, the trial and the place where the policy will be used are one system: like cases fare alike in each.",
     "In the trial, actions were chosen by chance, or from the recorded columns alone.",
