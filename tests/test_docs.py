@@ -19,12 +19,14 @@ def blocks(page, language):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
 def test_the_examples_run_as_written(page, cli):
-    commands = "".join(blocks(page, "sh")).splitlines() if page.name.startswith("tutorial") else []
-    for command in commands:
-        if command.startswith("rayca "):
-            outcome = cli(*shlex.split(command)[1:])
-            assert outcome.status == 0, outcome.err
-    exec("\n".join(blocks(page, "python")), {})
+    names = {}
+    for language, block in re.findall(r"```(python|sh)\n(.*?)```", page.read_text(), re.DOTALL):
+        if language == "python":
+            exec(block, names)
+        elif page.name.startswith("tutorial"):
+            for command in re.findall(r"^rayca (.*)", block, re.MULTILINE):
+                outcome = cli(*shlex.split(command))
+                assert outcome.status == 0, outcome.err
 
 
 def test_the_reference_gives_each_functions_own_arguments():
