@@ -10,8 +10,9 @@ from scipy import stats
 import rayca
 from rayca.core.settings import MethodSettings
 from rayca.evidence.advice import advised
-from rayca.evidence.reproduction import Replay
+from rayca.evidence.reproduction import Gap, Replay
 from rayca.evidence.status_quo import status_quo
+from rayca.methods.latent.judging import SecondOpinion
 from rayca.protocols.findings import Check, Findings, Value
 from tests.test_latent_fit import presses
 from tests.test_sweep import rows
@@ -160,3 +161,10 @@ def test_a_sweep_judges_the_advice_by_the_true_task(tmp_path):
     assert (set(bad["advice"]), set(bad["status_quo_return"]), set(bad["gain_adopted"])) == ({"adopt"}, {0}, {1})
     assert not rows(tmp_path)["wrongly_adopted"].any()
     assert list(bad["best_return"]) == pytest.approx([0.6, 0.6], abs=0.02)
+
+
+@pytest.mark.parametrize(("error", "limits"), [(1, (7.355, 11)), (2, (9, 11))])
+def test_a_trial_that_is_nearly_as_precise_as_the_model_gets_its_say(error, limits):
+    opinion = SecondOpinion(10, Gap(-1, error, 10**6), untried=0)
+    stated = opinion.applied(Value(estimate=10, low=9, high=11), 0.9, 1, confounded=True)
+    assert stated.limits == pytest.approx(limits, abs=1e-3)

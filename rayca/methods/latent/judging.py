@@ -54,7 +54,7 @@ def judged(
     share = departures[column][member.visits < _FEW_VISITS].sum() / departures[column].sum()
     detail = f"In the model, the policy takes {share:.0%} of its steps where the data hardly show its action."
     return values, Findings(**dict(stated)).but(
-        policy=second.applied(stated.policy, level, settings.sign * bool(episodes.confounded.any())).within(*possible),
+        policy=second.applied(stated.policy, level, settings.sign, bool(episodes.confounded.any())).within(*possible),
         trial_value=second.by_the_trial(level),
         checks=[
             *(check for each in seen for check in each.checks()),
@@ -116,19 +116,23 @@ class SecondOpinion(NamedTuple):
         estimate, margin = self.value + self.error.size, self.error.margin(level)
         return Value(estimate=estimate, low=estimate - margin, high=estimate + margin)
 
-    def applied(self, promise: Value, level: float, better: int) -> Value:
+    def applied(self, promise: Value, level: float, sign: int, confounded: bool) -> Value:
         """Stretch an interval to the refits' value and, where there is cause, towards the trial's own interval.
 
-        That is several times as wide as a right model's, so a cause is needed. `better` is the sign of a gain, or 0
-        where there is no confounded log to flatter the model.
+        That is usually several times as wide as a right model's, so a cause is needed. Where it is not, the model has
+        no claim to know better.
         """
         stretched = promise.stretched(self.value, self.value)
         if self.error is None:
             return stretched
         estimate, margin = self.value + self.error.size, self.error.margin(level)
+        worse, better = estimate - sign * margin, estimate + sign * margin
         if abs(estimate - promise.estimate) > self.error.margin(_DOUBTING):
-            margin = math.hypot(margin, estimate - promise.estimate)  # a model that is shown wrong weighs steps wrongly
+            # A model that is shown wrong weighs steps wrongly.
+            worse = estimate - sign * math.hypot(margin, estimate - promise.estimate)
+            return stretched.stretched(*sorted((worse, better)))
+        if margin < np.ptp(promise.limits or 0):  # under twice as wide
             return stretched.stretched(estimate - margin, estimate + margin)
-        if better and self.untried > _WORTH_A_WARNING:  # what only the log shows may be its decision maker's doing
-            return stretched.stretched(*[estimate - better * margin] * 2)
+        if confounded and self.untried > _WORTH_A_WARNING:  # what only the log shows may be its decision maker's doing
+            return stretched.stretched(worse, worse)
         return stretched
