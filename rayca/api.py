@@ -169,6 +169,7 @@ def discover(
     from rayca.core import store
     from rayca.core.settings import check_ranges
     from rayca.data import reader
+    from rayca.data.columns import ToDiscover
     from rayca.methods.structural import method as structural
     from rayca.methods.structural.findings import graph_findings
     from rayca.methods.structural.settings import DiscoverySettings
@@ -178,16 +179,16 @@ def discover(
     columns, config = _columns_and_config(options)
     if out is not None:
         store.check_folder(out)
-    episodes = reader.read(None, source, columns).episodes
+    episodes = reader.read(None, source, ToDiscover.model_validate(dict(columns))).episodes
     settings = config.of(DiscoverySettings)
     graph = structural.discover(episodes, settings, seed, lags=lags, stride=stride, forbid=forbid, require=require)
     unused = unused_warnings(dict(config.changed), ("lasso_strength", "device"), "discover")
     graph = replace(graph, warnings=(*episodes.warnings, *graph.warnings, *unused))
     if out is not None:
+        from rayca.core.together import write_together
         from rayca.report.pages import graph_files
 
-        for name, content in graph_files(graph, graph_findings(graph)).items():
-            store.write_atomically(store.join(out, name), content)
+        write_together(out, graph_files(graph, graph_findings(graph)))
     return graph
 
 
@@ -431,12 +432,10 @@ def _ray_for(configs: Iterable[Config]) -> AbstractContextManager[Any]:
 
 def _saved(fitted: Fit, out: Location | None) -> Fit:
     if out is not None:
-        from rayca.core import store
+        from rayca.core.together import write_together
         from rayca.report.pages import fit_page
 
-        page = fit_page(fitted)
-        fitted.save(out)
-        store.write_atomically(store.join(out, "report.html"), page)
+        write_together(out, fitted.files() | {"report.html": fit_page(fitted)})
     return fitted
 
 

@@ -76,7 +76,7 @@ def test_every_usual_form_gives_the_clean_result(reading, form):
     assert [episodes.schema.actions[0].decode(code) for code in episodes.actions[:, 0]] == ["wait", "treat", "treat"]
     assert list(episodes.rewards) == [1.5, -2, 0]
     assert (list(episodes.lengths), list(episodes.terminated)) == ([2, 1], [True, False])
-    assert not episodes.warnings
+    assert ['"note" is not used' in each for each in episodes.warnings] == [True] * (form == "extra column")
 
 
 @pytest.mark.parametrize(
@@ -129,7 +129,7 @@ def test_another_encoding_is_read_when_named(reading):
     [
         (["3", "0", "2"], (0, 2, 3)),
         (["007", "7"], (7, "007")),
-        (["None", "NA", "x"], ("NA", "None", "x")),
+        (["None", "null", "x"], ("None", "null", "x")),
         (["5", "none"], (5, "none")),
     ],
 )

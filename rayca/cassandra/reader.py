@@ -100,8 +100,8 @@ class _Reader:
             self.discount = float(self.tokens.numbers(()))
             if not 0 <= self.discount <= 1:
                 self.tokens.refuse("the discount is not between 0 and 1", "Correct it.", self.tokens.position - 1)
-        elif self.tokens.peek() in ("reward", "cost"):
-            self.costs = self.tokens.take() == "cost"
+        elif self.tokens.peek() in ("reward", "rewards", "cost", "costs"):
+            self.costs = self.tokens.take().startswith("cost")
         else:
             self.tokens.refuse(f"{quoted(self.tokens.peek())} is no kind of value", "Write reward or cost.")
 

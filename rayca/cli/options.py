@@ -37,6 +37,13 @@ _COLUMN_FLAGS = {
     "action_kind": "discrete or continuous, in place of the inferred kind.",
     "encoding": "Text encoding of the files, if not UTF-8.",
     "decimal": "Decimal mark of the files: . or ,",
+    "missing": "Codes for a missing value, besides NA and the full stop, as -999,age=99.",
+    "time_format": "How times are written, as '%d/%m/%Y %H:%M'.",
+}
+_SWITCHES = {
+    "one_step": "Take each row as an episode.",
+    "drop_incomplete": "Leave out the episodes that lack an outcome, and count them by arm.",
+    "keep_gaps": "The times only put the rows in order, so a long step is no gap.",
 }
 
 
@@ -45,7 +52,8 @@ def with_column_flags(command: Callable[..., None]) -> Callable[..., None]:
     flags: dict[str, tuple[Any, Any]] = {
         name: (Annotated[str | None, Option(help=text)], None) for name, text in _COLUMN_FLAGS.items()
     }
-    flags["one_step"] = Annotated[bool, Option("--one-step", help="Take each row as an episode.")], False
+    for name, text in _SWITCHES.items():
+        flags[name] = Annotated[bool, Option(f"--{name.replace('_', '-')}", help=text)], False
 
     @functools.wraps(command)
     def wrapper(**arguments: Any) -> None:

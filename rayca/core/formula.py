@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import operator
 import re
+import warnings
 from collections.abc import Callable, Sequence
 from functools import reduce
 from itertools import pairwise
@@ -54,7 +55,8 @@ class Formula:
         self._quoted = re.findall("`([^`]*)`", self.text)
         self._source = re.sub("`([^`]*)`", lambda name: f" _column_{self._quoted.index(name[1])} ", self.text).strip()
         try:
-            self._compiled = self._compile(ast.parse(self._source, mode="eval").body, 0)
+            with warnings.catch_warnings(action="ignore"):  # Python's own remarks mean nothing to a formula's author
+                self._compiled = self._compile(ast.parse(self._source, mode="eval").body, 0)
         except InputError:
             raise
         except (SyntaxError, ValueError, OverflowError, MemoryError, RecursionError) as error:

@@ -198,10 +198,11 @@ def read_json(location: Location) -> dict[str, Any]:
         raise InputError(f"{printable(str(location))}: it is damaged.\nRemove it and sweep again.") from None
 
 
-def write_atomically(location: Location, content: bytes) -> None:
+def write_atomically(location: Location, content: bytes, called: str | None = None) -> None:
     """Write so that no reader sees half a file: on a disk, under a hidden name that is then changed.
 
     An object appears in a bucket whole, and needs no folder. Making one there would try to create a mistyped bucket.
+    `called` is the file's name in a message.
     """
     system, path = locate(location)
     folder, in_bucket = posixpath.dirname(path), system.type_name in _BUCKETS
@@ -216,9 +217,15 @@ def write_atomically(location: Location, content: bytes) -> None:
         if not in_bucket:
             system.move(first, path)
     except OSError as error:
-        raise InputError(
-            f"{printable(str(location))}: it cannot be written ({error}).\nChoose another --out."
-        ) from None
+        raise unwritable(renamed(location, called) if called else location, error) from None
+    finally:
+        if not in_bucket:
+            with suppress(OSError):
+                system.delete_file(first)
+
+
+def unwritable(location: Location, error: OSError) -> InputError:
+    return InputError(f"{printable(str(location))}: it cannot be written ({error}).\nChoose another --out.")
 
 
 def remove(location: Location) -> None:

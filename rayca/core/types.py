@@ -21,6 +21,9 @@ Rng = np.random.Generator
 UNSEEN = -1.0
 """The code of a label that a column does not have. NaN, by contrast, means not recorded."""
 
+FLAG_PAIRS = (("false", "true"), ("no", "yes"), ("n", "y"), ("f", "t"), ("0", "1"))
+"""The ways in which files say no and yes."""
+
 # A leading zero marks a code, such as 007, which is not the number 7.
 _PLAIN_NUMBER = re.compile(r"[+-]?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]{1,2})?")
 
@@ -56,7 +59,13 @@ class Column:
 
     @cached_property
     def _codes(self) -> dict[str, float]:
-        return {label_key(label): float(code) for code, label in enumerate(self.labels or ())}
+        """A column of a no and a yes takes them in any spelling."""
+        codes = {label_key(label): float(code) for code, label in enumerate(self.labels or ())}
+        plain = {key.lower(): code for key, code in codes.items()}
+        if len(codes) == 2 and (pair := next((each for each in FLAG_PAIRS if plain.keys() == set(each)), None)):
+            words = ((word, plain[own]) for other in FLAG_PAIRS for word, own in zip(other, pair, strict=True))
+            return {form: code for word, code in words for form in (word, word.upper(), word.title())}
+        return codes
 
     def encode(self, cell: Any) -> float:
         """Return the array value of a cell in the user's terms."""

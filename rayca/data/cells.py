@@ -1,4 +1,4 @@
-"""From the cells of one column to numbers, flags, times or labels."""
+"""From the cells of one column to numbers, flags or labels."""
 
 from __future__ import annotations
 
@@ -9,12 +9,16 @@ from typing import NoReturn
 import numpy as np
 import pandas as pd
 
-from rayca.core.types import Array, Label, as_label
+from rayca.core.types import FLAG_PAIRS, Array, Label, as_label
 from rayca.data.table import Table
 from rayca.errors import InputError, quoted
 
-_FLAG_WORDS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
-_GAP_WORDS = {"na", "n/a", "#n/a", "nan", "<na>", "null", "none"}
+FILL = "Fill the cell or remove that episode."
+FILL_OR_DROP = "Fill the cell or remove that episode. --drop-incomplete leaves out all that have a gap here."
+
+_FLAG_WORDS = {word: float(value) for pair in FLAG_PAIRS for value, word in enumerate(pair)}
+_MISSING = {"NA", "na", "N/A", "n/a", "#N/A", "NaN", "nan", "NAN", "<NA>", "."}  # but Na is sodium
+_GAP_WORDS = {*map(str.lower, _MISSING), "null", "none"}  # among numbers. An action may be called "none".
 _NUMBER = re.compile(r"[+-]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?|inf|infinity)")
 _MARKED_NUMBER = re.compile(r"[+-]?[0-9][0-9.,' \u00a0\u202f]*")
 
@@ -23,13 +27,41 @@ class Cells:
     """One column of one table. Text is parsed once for each distinct cell."""
 
     def __init__(self, table: Table, name: str) -> None:
-        self.table, self.name, self.series = table, name, table.frame[name]
+        self.table, self.name, roles = table, name, table.roles
+        self.written = self.series = table.frame[name]
         self.typed = pd.api.types.is_numeric_dtype(self.series)
+        meanings = table.value_labels.get(name, {})
+        if name in (*roles.obs, *roles.action, *roles.reward, *roles.propensity):
+            self._become(self._without(table.columns.missing_codes(name), meanings))
+        if (
+            meanings
+            and name in (*roles.obs, *roles.action, *roles.domain)
+            and self.series.dropna().isin(meanings).all()
+        ):
+            self._become(self.series.map(meanings))
+
+    def _become(self, series: pd.Series) -> None:
+        """Forget what was worked out from the cells as they were."""
+        if series is not self.series:
+            self.__dict__ = {"table": self.table, "name": self.name, "written": self.written, "series": series}
+            self.typed = pd.api.types.is_numeric_dtype(series)
+
+    def _without(self, codes: list[str], meanings: dict[object, str]) -> pd.Series:
+        """Blank the cells that hold one of the user's codes for a missing value, as a number or as text."""
+        if not codes:
+            return self.series
+        texts = {code.lower().replace("\u2212", "-") for code in codes}
+        texts |= {str(code).lower() for code, meaning in meanings.items() if meaning.lower() in texts}
+        coded = np.isin(self.numbers, [float(text) for text in texts if _NUMBER.fullmatch(text)])
+        if not self.typed:
+            coded |= self._per_row([text in texts for text in self._texts], False)
+        return self.series.mask(coded) if coded.any() else self.series
 
     def refuse(self, where: Array, problem: str, cure: str) -> NoReturn:
         """Stop at the first row of a mask. `{}` in the problem stands for the cell."""
         position = int(where.argmax())
-        cell = "the empty cell" if self.empty[position] else quoted(self.series.iloc[position])
+        written = self.written.iloc[position]
+        cell = "the empty cell" if pd.isna(written) is True or not str(written).strip() else quoted(written)
         raise InputError(f"{self.table.where(position, self.name)}: {problem.replace('{}', cell, 1)}.\n{cure}")
 
     def require(self, bad: Array, problem: str, cure: str) -> None:
@@ -58,11 +90,19 @@ class Cells:
 
     @cached_property
     def empty(self) -> Array:
-        return self.series.isna().to_numpy() if self.typed else self._per_row([not text for text in self._texts], True)
+        """Which cells hold nothing, or say that their value is missing. `--missing ""` makes the likes of NA labels."""
+        if self.typed:
+            return self.series.isna().to_numpy()
+        missing = {""} if self.table.columns.missing == "" else {"", *_MISSING}
+        return self._per_row([str(cell).strip() in missing for cell in self.factorised[1]], True)
+
+    @property
+    def unrecorded(self) -> Array:
+        return self.gaps if self.is_numeric and "none" not in ([] if self.typed else self._texts) else self.empty
 
     @cached_property
     def gaps(self) -> Array:
-        """Which cells are empty, or hold a word such as NA."""
+        """Which cells cannot be numbers, because they are empty or hold a word such as null."""
         if self.typed:
             return self.empty
         return self.empty | self._per_row([text in _GAP_WORDS for text in self._texts], True)
@@ -93,13 +133,15 @@ class Cells:
         return numeric == len(texts) or numeric > max(32, len(texts) / 2)
 
     def finite(self, needed: Array, cure: str, *, words: bool = False) -> Array:
-        """Return the numbers, which must be finite where `needed`. With `words`, yes and true are 1."""
+        """Return the numbers, which must be finite where `needed`. With `words`, yes, Y and true are 1."""
         values = self.numbers
         if words and not self.typed:
             flags = self._per_row([_FLAG_WORDS.get(text, np.nan) for text in self._texts], np.nan)
             values = np.where(np.isnan(values), flags, values)
         bad = needed & ~np.isfinite(values)
         if bad.any():
+            if not self.gaps[bad.argmax()]:
+                cure = cure.replace(FILL_OR_DROP, FILL)
             if _MARKED_NUMBER.fullmatch(str(self.series.iloc[int(bad.argmax())]).strip()):
                 cure = "Remove thousands separators, and pass --decimal , if a comma is the decimal mark."
             self.refuse(bad, "{} is not a finite number" if np.isinf(values[bad][0]) else "{} is not a number", cure)
@@ -114,24 +156,13 @@ class Cells:
         self.require(~self.gaps & (values != 0) & (values != 1), "{} is neither true nor false", cure)
         return values == 1
 
-    def times(self) -> Array:
-        """Return values that sort in the order of time."""
-        cure = "Write times as numbers, or as ISO timestamps such as 2024-01-31 13:00:00."
-        self.require(self.gaps, "{} is not a time", cure)
-        if pd.api.types.is_integer_dtype(self.series):
-            return self.series.to_numpy(dtype=np.int64)
-        if pd.api.types.is_timedelta64_dtype(self.series):
-            return self.series.dt.total_seconds().to_numpy()
-        if self.typed or np.isfinite(self.numbers[0]):
-            return self.finite(~self.gaps, cure)
-        codes, distinct = self.factorised
-        stamps = pd.to_datetime([str(cell).strip() for cell in distinct], format="ISO8601", utc=True, errors="coerce")
-        self.require(stamps.isna()[codes], "{} is not a time", cure)
-        return np.unique(stamps.tz_localize(None).to_numpy(), return_inverse=True)[1][codes]
-
     def labels(self) -> list[Label]:
         """Return the label of each distinct cell."""
         cells = self.factorised[1]
         if self.table.decimal == ",":
             return [as_label(re.sub(r"^([+-]?\d+),(\d+)$", r"\1.\2", str(cell).strip())) for cell in cells]
         return [as_label(cell) for cell in cells]
+
+
+def cells_of(table: Table) -> dict[str, Cells]:
+    return {name: Cells(table, name) for name in table.roles.names}

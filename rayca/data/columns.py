@@ -47,13 +47,24 @@ class Columns(BaseModel):
     action_kind: Literal["discrete", "continuous"] | None = None
     encoding: str = "utf-8"
     decimal: Literal[".", ","] | None = None
+    missing: str | tuple[str, ...] | None = None
+    drop_incomplete: bool = False
+    time_format: str | None = None
+    keep_gaps: bool = False
 
     optional: ClassVar[tuple[str, ...]] = ()  # roles whose named columns may be absent
     keeps_all: ClassVar[bool] = False
+    needs_action: ClassVar[bool] = True
+
+    def missing_codes(self, column: str) -> list[str]:
+        """A code holds in every column, unless it is written as COLUMN=CODE."""
+        given = self.missing.split(",") if isinstance(self.missing, str) else self.missing or ()
+        pairs = [each.rpartition("=") for each in given]
+        return [code.strip() for name, _, code in pairs if code.strip() and _plain(name) in ("", _plain(column))]
 
     def is_header(self, cells: Sequence[str]) -> bool:
         """Tell a header from a title above it."""
-        wanted = _wanted(self, "obs" if self.keeps_all else "action", cells)
+        wanted = _wanted(self, "action" if self.needs_action else "obs", cells)
         return not set(map(_plain, wanted)).isdisjoint(map(_plain, cells))
 
 
@@ -66,7 +77,13 @@ class OneOfTwo(Columns):
 class ToScore(Columns):
     """For a table of cases that are yet to be decided. Its other columns are kept as they are written."""
 
-    keeps_all = True
+    keeps_all, needs_action = True, False
+
+
+class ToDiscover(Columns):
+    """For a series of measurements, in which nothing need have been done."""
+
+    needs_action = False
 
 
 @dataclass(frozen=True)
@@ -107,8 +124,12 @@ def find_roles(columns: Columns, header: Sequence[str], file: str) -> Roles:
     free = [name for name in header if name not in taken]
     for role in _DEFAULT_NAMES.keys() - named.keys():
         named[role] = tuple(_find(name, role, header, file) for name in _wanted(columns, role, free))
-    if not (named["action"] or columns.keeps_all):
+    if columns.needs_action and not named["action"]:
         raise InputError(f'{file}: there is no column "action".\nName one with --action. {choices("action", header)}')
+    if not (named["action"] or named["obs"] or columns.keeps_all):
+        raise InputError(
+            f'{file}: there is no column "obs".\nName the measurements with --obs. {choices("obs", header)}'
+        )
     return Roles(**named)
 
 
@@ -118,6 +139,9 @@ def check_named(columns: Columns, header: Sequence[str], file: str) -> None:
         for name in _wanted(columns, role, header):
             if _plain(name) not in map(_plain, header):
                 _find(name, role, header, file)
+    for each in columns.missing.split(",") if isinstance(columns.missing, str) else columns.missing or ():
+        if (name := each.rpartition("=")[0]) and _plain(name) not in map(_plain, header):
+            _find(name, "missing", header, file)
 
 
 def _wanted(columns: Columns, role: str, header: Sequence[str]) -> list[str]:

@@ -23,10 +23,12 @@ _SEPARATORS = ("\t", ";", ",", "|", " ")
 
 def read_delimited(
     path: Path, file: str, lines: list[str], columns: Columns, **opening: Any
-) -> tuple[pd.DataFrame, int, str | None]:
-    """Return the cells, the number of their first row, and the decimal mark. `lines` are the file's first ones."""
+) -> tuple[pd.DataFrame, int, str | None, tuple[str, ...]]:
+    """Return the cells, their first row's number, the decimal mark and any notes. `lines` are the file's first."""
     separator, rows, header = _layout(lines, columns)
     names = [cell.strip() for cell in rows[header]]
+    unheaded = _has_row_names(rows[header + 1 :], lines[header + 1 :], len(names))
+    names = [""] * unheaded + names
     roles = find_roles(columns, names, file)
     sample = {name: [row[at] for row in rows[header + 1 :] if at < len(row)] for at, name in enumerate(names)}
     decimal = columns.decimal or _decimal_mark(separator, [cell for name in roles.names for cell in sample[name]])
@@ -64,7 +66,17 @@ def read_delimited(
         for name in roles.names
         if frame[name].dtype == object and pd.api.types.infer_dtype(frame[name]) != "boolean"
     ]
-    return read(labelled + mixed) if mixed else frame, header + 2, decimal
+    note = f"{file}: each row has one more cell than the header. The first is taken for a row name, as R writes them."
+    return read(labelled + mixed) if mixed else frame, header + 2, decimal, (note,) * unheaded
+
+
+def _has_row_names(rows: list[list[str]], lines: list[str], width: int) -> bool:
+    """R's row names never repeat, and are whole numbers or in quotes."""
+    rows = [row for row in rows if row]
+    if len(rows) < 2 or any(len(row) != width + 1 for row in rows) or not any(row[-1] for row in rows):
+        return False
+    names = {row[0] for row in rows}
+    return len(names) == len(rows) and (lines[0].startswith('"') or all(map(str.isdigit, names)))
 
 
 def too_wide(file: str, row: int, cells: int, expected: int) -> InputError:

@@ -7,6 +7,7 @@ import pandas as pd
 
 from rayca.core.types import Array, label_key
 from rayca.data.cells import Cells
+from rayca.data.timeline import require_key
 from rayca.errors import InputError
 
 
@@ -26,6 +27,6 @@ def propensities(cells: Cells, acted: Array, named: bool, notes: list[str]) -> A
 
 def clusters(cells: Cells) -> Array:
     """Return a number that is the same for a label in every file, and that a float holds exactly."""
-    cells.require(cells.empty, "{} does not say where the row belongs", "Fill the cell.")
+    require_key(cells)
     keys = np.array([label_key(label) for label in cells.labels()], dtype=object)
     return (pd.util.hash_array(keys) >> 11).astype(np.int64)[cells.factorised[0]]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rayca.core.types import Array, Column, Label, label_key
+from rayca.core.types import FLAG_PAIRS, Array, Column, Label, label_key
 from rayca.data.cells import Cells
 from rayca.errors import quoted
 
@@ -37,13 +37,25 @@ def encode_labels(parts: Sequence[Cells], used: Sequence[Array]) -> tuple[Column
         spellings += [_Spelling(labels[code], str(distinct[code]), cells, code) for code in present.tolist()]
     _check_spellings(spellings)
     first = {label_key(each.label): each.label for each in reversed(spellings)}
-    column = Column(parts[0].name, tuple(sorted(first.values(), key=lambda label: (isinstance(label, str), label))))
+    labels = _one_pair(spellings, parts) or list(first.values())
+    column = Column(parts[0].name, tuple(sorted(labels, key=lambda label: (isinstance(label, str), label))))
     encoded = []
     for cells, rows in zip(parts, used, strict=True):
         recode = np.array([*map(column.encode, cells.labels()), np.nan])
         encoded.append(recode[cells.factorised[0]])
         encoded[-1][~rows] = np.nan
     return column, encoded
+
+
+def _one_pair(spellings: Sequence[_Spelling], parts: Sequence[Cells]) -> list[Label]:
+    """Return one file's no and yes, if every file has only those. True and 1 may also meet within a file."""
+    files = [
+        {label_key(each.label).lower(): each.label for each in spellings if each.cells is cells} for cells in parts
+    ]
+    alike = [*map(set, FLAG_PAIRS), {*FLAG_PAIRS[0], *FLAG_PAIRS[-1]}]
+    if not all(any(own.keys() <= words for words in alike) for own in files):
+        return []
+    return next(([own[no], own[yes]] for own in files for no, yes in FLAG_PAIRS if {no, yes} <= own.keys()), [])
 
 
 def _check_spellings(spellings: Sequence[_Spelling]) -> None:

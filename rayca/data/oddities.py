@@ -6,6 +6,7 @@ import numpy as np
 
 from rayca.core.types import Array
 from rayca.data.cells import Cells
+from rayca.errors import quoted
 
 _FEWEST_VALUES = 8  # a column with fewer is a set of codes or prizes, among which any gap is natural
 _APART, _ALONE_APART = 3, 100  # times the range of all the other values
@@ -26,3 +27,16 @@ def far_off(cells: Cells, values: Array, alone: bool = False) -> list[str]:
                 "for a missing value, name it with --missing."
             )
     return notes
+
+
+def kept_as_codes(cells: Cells) -> list[str]:
+    """Say what the labelled values of a Stata or SPSS column mean, where they are read as numbers."""
+    meanings, roles = cells.table.value_labels.get(cells.name, {}), cells.table.roles
+    present = [code for code in meanings if cells.typed and (cells.series == code).any()]
+    if not present or cells.name not in (*roles.obs, *roles.action, *roles.reward):
+        return []
+    listed = ", ".join(f"{code:g} is {quoted(meanings[code])}" for code in present[:10])
+    return [
+        f"{cells.table.file}, column {quoted(cells.name)}: its codes are taken as numbers ({listed}). "
+        "Name any that stand for a missing value with --missing."
+    ]

@@ -9,17 +9,17 @@ import numpy as np
 
 from rayca.core.types import Array, Column, Episodes, Schema, concatenate
 from rayca.data import design
-from rayca.data.cells import Cells
+from rayca.data.actions import action, taken_together
+from rayca.data.cells import FILL_OR_DROP, Cells, cells_of
 from rayca.data.columns import Columns, OneOfTwo, check_named
+from rayca.data.incomplete import without_incomplete
 from rayca.data.labels import encode_labels
-from rayca.data.oddities import far_off
+from rayca.data.oddities import far_off, kept_as_codes
 from rayca.data.table import Source, Table, load_table
-from rayca.data.timeline import Timeline, find_timeline
+from rayca.data.timeline import Timeline, find_timeline, require_key
+from rayca.data.unused import unused_note
 from rayca.data.writer import columns_for, to_frame
 from rayca.errors import InputError, quoted
-
-_MAX_DISCRETE_NUMBERS = 20
-_FILL = "Fill the cell or remove that episode."
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,16 +65,18 @@ def read(
         check_named(
             columns, list(dict.fromkeys(name for part in parts for name in part.table.header)), parts[0].table.file
         )
-    if all(part.timeline.lengths.max() == 1 for part in parts):
+    notes += [note for part in parts for note in (*part.table.notes, *part.timeline.notes)] + _unused(parts)
+    if one_decision := all(part.timeline.lengths.max() == 1 for part in parts):
         parts = _with_shared_covariates(parts, notes)
     _check_same_roles(parts)
     roles = parts[0].table.roles
     kind = columns.action_kind or _declared_kind(given[0][0])
     observed = [_observation(_across(parts, "obs", at), notes) for at in range(len(roles.obs))]
     acted = [part.timeline.acted for part in parts]
-    taken = [_action(_across(parts, "action", at), acted, kind) for at in range(len(roles.action))]
-    everywhere = [np.ones(len(rows), dtype=bool) for rows in acted]
-    sites = [_filled_labels(_across(parts, "domain", 0), everywhere) for _ in roles.domain]
+    steers = not one_decision and any(_is_measured(*each) for each in observed)
+    taken = [action(_across(parts, "action", at), acted, kind, steers, notes) for at in range(len(roles.action))]
+    notes += taken_together([column for column, _ in taken]) if one_decision else []
+    sites = [_sites(_across(parts, "domain", 0)) for _ in roles.domain]
     schema = Schema(
         tuple(column for column, _ in observed),
         tuple(column for column, _ in taken),
@@ -107,8 +109,28 @@ def _load(source: Source | Episodes, columns: Columns, name: str, confounded: bo
     if isinstance(source, Episodes):
         source, columns = to_frame(source), columns_for(source)
     table = load_table(source, columns, f"the {name}")
-    cells = {column: Cells(table, column) for column in table.roles.names}
-    return _Part(table, cells, find_timeline(table, cells, columns.one_step), confounded)
+    table = without_incomplete(table, table.columns) if columns.drop_incomplete else table
+    cells = cells_of(table)
+    table = replace(table, notes=(*table.notes, *(note for each in cells.values() for note in kept_as_codes(each))))
+    return _Part(table, cells, find_timeline(table, cells, table.columns), confounded)
+
+
+def _unused(parts: Sequence[_Part]) -> list[str]:
+    """Two files with the same spare columns get one note."""
+    spare: dict[tuple[str, ...], list[Table]] = {}
+    for table in (part.table for part in parts):
+        used = set(table.roles.names)
+        spare.setdefault(tuple(name for name in table.header if name not in used), []).append(table)
+    notes = []
+    for names, (table, *others) in spare.items():
+        taken = {role for role, own in vars(table.roles).items() if own and role != "obs"}
+        taken |= {role for role in vars(table.roles) if getattr(table.columns, role) is not None}
+        notes += unused_note(" and ".join(each.file for each in (table, *others)), "column", names, taken)
+    return notes
+
+
+def _is_measured(column: Column, values: list[Array]) -> bool:
+    return column.labels is None and bool(np.nan_to_num(values[0][:1000] % 1).any())
 
 
 def _declared_kind(source: Source | Episodes) -> str | None:
@@ -156,7 +178,7 @@ def _observation(parts: Sequence[Cells], notes: list[str]) -> tuple[Column, list
             notes.append(f"{where}: {gaps.sum():,} cells of the column, from here on, count as not recorded.")
     if not numeric:
         return encode_labels(parts, [~cells.empty for cells in parts])
-    cure = "Correct it, or leave the cell empty if nothing was recorded."
+    cure = "Correct it, or name it with --missing if it means that nothing was recorded."
     values = [cells.finite(~cells.gaps, cure) for cells in parts]
     notes += [note for cells, numbers in zip(parts, values, strict=True) for note in far_off(cells, numbers)]
     return Column(parts[0].name), values
@@ -180,28 +202,10 @@ def _refuse_identifier(parts: Sequence[Cells]) -> None:
         )
 
 
-def _action(parts: Sequence[Cells], acted: Sequence[Array], kind: str | None) -> tuple[Column, list[Array]]:
-    pairs = list(zip(parts, acted, strict=True))
-    if kind == "discrete" or (kind is None and not all(_only_numbers(*pair) for pair in pairs)):
-        return _filled_labels(parts, acted)
-    values = [cells.finite(rows, _FILL) for cells, rows in pairs]
-    if kind is None:
-        distinct = np.unique(np.concatenate([each[rows] for each, rows in zip(values, acted, strict=True)]))
-        if len(distinct) <= _MAX_DISCRETE_NUMBERS:
-            return encode_labels(parts, acted)
-    return Column(parts[0].name), values
-
-
-def _only_numbers(cells: Cells, rows: Array) -> bool:
-    """Doses of 5, 10 and "none" are labels, but "NA" among them is a fault."""
-    called_none = not cells.typed and any(str(cell).strip().lower() == "none" for cell in cells.factorised[1])
-    return cells.is_numeric and not (called_none and (cells.gaps & rows).any())
-
-
-def _filled_labels(parts: Sequence[Cells], rows: Sequence[Array]) -> tuple[Column, list[Array]]:
-    for cells, needed in zip(parts, rows, strict=True):
-        cells.require(needed & cells.empty, "{} needs a value", _FILL)
-    return encode_labels(parts, rows)
+def _sites(parts: Sequence[Cells]) -> tuple[Column, list[Array]]:
+    for cells in parts:
+        require_key(cells)
+    return encode_labels(parts, [~cells.empty for cells in parts])
 
 
 def _observations(lines: Sequence[Timeline], columns: Sequence[Sequence[Array]]) -> Array:
@@ -210,7 +214,9 @@ def _observations(lines: Sequence[Timeline], columns: Sequence[Sequence[Array]])
     observations = np.full((ends[-1], len(columns)), np.nan)
     for at, (line, own) in enumerate(zip(lines, np.split(observations, ends[:-1]), strict=True)):
         listed = np.ones(len(own), dtype=bool)
-        listed[np.cumsum(line.lengths + 1) - 1] = np.diff(line.starts, append=len(line.acted)) > line.lengths
+        listed[np.cumsum(line.lengths + 1) - 1] = (
+            np.diff(line.starts, append=len(line.acted[line.order])) > line.lengths
+        )
         for column, values in enumerate(columns):
             own[:, column][listed] = values[at][line.order]
     return observations
@@ -222,7 +228,7 @@ def _assemble(
     """Return all of a file's episodes but their observations. `named` says that the user named the propensities."""
     line, roles, count = part.timeline, part.table.roles, len(part.timeline.starts)
     steps, decided = line.decisions, int(line.lengths.sum())
-    rewards = [part.cells[name].finite(line.acted, _FILL, words=True) for name in roles.reward]
+    rewards = [part.cells[name].finite(line.acted, FILL_OR_DROP, words=True) for name in roles.reward]
     notes += far_off(part.cells[roles.reward[0]], rewards[0], alone=True) if rewards else []
     chances = (
         design.propensities(part.cells[roles.propensity[0]], line.acted, named, notes) if roles.propensity else None
@@ -231,7 +237,9 @@ def _assemble(
         schema,
         line.lengths,
         np.zeros((decided + count, 0)),
-        np.column_stack([values[steps] for values in taken]) if taken[1:] else taken[0][steps, None],
+        taken[0][steps, None]
+        if len(taken) == 1
+        else np.reshape([each[steps] for each in taken], (-1, decided)).T.copy(),
         rewards[0][steps] if rewards else np.zeros(decided),
         line.terminated,
         np.full(count, part.confounded),

@@ -10,7 +10,7 @@ import warnings
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -19,11 +19,12 @@ from zipfile import BadZipFile, ZipFile
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from python_calamine import CalamineError
 
 from rayca.core import store
 from rayca.core.store import MAX_UNPACKED_BYTES
-from rayca.data import minari_datasets
-from rayca.data.arrays import arrays_to_frame
+from rayca.data import minari_datasets, packages
+from rayca.data.arrays import arrays_to_frame, of_hdf5
 from rayca.data.columns import Columns, Roles, find_roles
 from rayca.data.delimited import HEADER_WITHIN, header_row, read_delimited, too_wide
 from rayca.data.parquet import Piece, open_parquet, read_columns
@@ -34,7 +35,17 @@ Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame | Mapping[str, Any] | 
 MAX_ROWS = 50_000_000
 
 _SAMPLE_LINES = 2000
-_LIBRARY_ERRORS = (OSError, ValueError, EOFError, LookupError, zlib.error, csv.Error, BadZipFile, pa.ArrowException)
+_LIBRARY_ERRORS = (
+    OSError,
+    ValueError,
+    EOFError,
+    LookupError,
+    zlib.error,
+    csv.Error,
+    BadZipFile,
+    pa.ArrowException,
+    CalamineError,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,14 +56,17 @@ class Table:
     frame: pd.DataFrame
     roles: Roles
     header: list[str]
+    columns: Columns
     decimal: str | None = None
+    notes: tuple[str, ...] = ()
+    value_labels: packages.ValueLabels = field(default_factory=dict)
 
     def where(self, position: int, column: str) -> str:
         return f"{self.file}, row {self.frame.index[position]}, column {quoted(column)}"
 
 
 def load_table(source: Source, columns: Columns, name: str = "the DataFrame") -> Table:
-    """Load CSV, Parquet, JSON Lines, xlsx, arrays or a Minari dataset. `name` stands for what has no path."""
+    """Load a file, a folder, arrays or a Minari dataset. `name` stands for what has no path."""
     if isinstance(source, pd.DataFrame):
         named_index = any(level is not None and level not in source.columns for level in source.index.names)
         return _table(name, source.reset_index(drop=not named_index), columns, first_row=0)
@@ -63,7 +77,7 @@ def load_table(source: Source, columns: Columns, name: str = "the DataFrame") ->
             _check_rows(file, dataset.total_steps)
             return _table(file, minari_datasets.dataset_to_frame(dataset), columns, first_row=0)
         if isinstance(source, Mapping):
-            return _table(file, arrays_to_frame(source, file), columns, first_row=None)
+            return _load_arrays(source, file, columns)
         if isinstance(source, Piece):
             return _load_parquet(source, file, columns)
         if not isinstance(source, str | os.PathLike):
@@ -74,11 +88,34 @@ def load_table(source: Source, columns: Columns, name: str = "the DataFrame") ->
         if store.is_folder(source):
             return _load_parquet(source, file, columns)
         with store.local_copy(source) as path:
-            if _starts_with(path, b"PAR1"):
-                return _load_parquet(path, file, columns)
-            if _starts_with(path, b"PK\x03\x04"):
-                return _load_zip(path, file, columns)
-            return _load_text(path, file, columns)
+            return _load_file(path, file, columns)
+
+
+def _load_file(path: Path, file: str, columns: Columns) -> Table:
+    """Text is text whatever its extension: many an export called .xls is."""
+    with path.open("rb") as stream:
+        start, suffix = stream.read(4096), path.suffix.lower()
+    if start.startswith(b"PAR1"):
+        return _load_parquet(path, file, columns)
+    if start.startswith(b"PK\x03\x04"):
+        return _load_zip(path, file, columns)
+    if start.startswith(b"\xd0\xcf\x11\xe0"):
+        return _load_sheet(path, file, columns, "calamine")
+    if start.startswith(b"\x89HDF"):
+        import h5py
+
+        with h5py.File(path) as opened:
+            return _load_arrays(of_hdf5(opened, file), file, columns)
+    if suffix in packages.R_SUFFIXES or (suffix in packages.READERS and b"\0" in start):
+        encoding = None if columns.encoding == "utf-8" else columns.encoding  # these files mostly name their own
+        frame, value_labels = packages.read_package(path, file, MAX_ROWS + 1, encoding)
+        return replace(_table(file, frame, columns, first_row=1), value_labels=value_labels)
+    return _load_text(path, file, columns, zipped=start.startswith(b"\x1f\x8b"))
+
+
+def _load_arrays(source: Mapping[str, Any], file: str, columns: Columns) -> Table:
+    frame, columns, notes = arrays_to_frame(source, file, columns)
+    return replace(_table(file, frame, columns, first_row=None), notes=tuple(notes))
 
 
 def _check_rows(file: str, rows: float, about: str = "") -> None:
@@ -111,8 +148,8 @@ def _load_zip(path: Path, file: str, columns: Columns) -> Table:
         )
     if all(member.filename.endswith(".npy") for member in members):
         with np.load(path, allow_pickle=False) as arrays:
-            return _table(file, arrays_to_frame(arrays, file), columns, first_row=None)
-    return _load_sheet(path, file, columns)
+            return _load_arrays(arrays, file, columns)
+    return _load_sheet(path, file, columns, "openpyxl")
 
 
 @contextmanager
@@ -139,11 +176,6 @@ def _explained(file: str, columns: Columns) -> Iterator[None]:
         ) from None
 
 
-def _starts_with(path: Path, magic: bytes) -> bool:
-    with path.open("rb") as file:
-        return file.read(len(magic)) == magic
-
-
 def _table(
     file: str, frame: pd.DataFrame, columns: Columns, first_row: int | None, decimal: str | None = None
 ) -> Table:
@@ -159,14 +191,12 @@ def _table(
         frame = (frame.dropna(how="all") if may_be_blank else frame)[roles.names]
     if not len(frame):
         raise InputError(f"{file}: there are no rows under the header.\nExport the table again.")
-    return Table(file, frame, roles, header, decimal or columns.decimal)
+    return Table(file, frame, roles, header, columns, decimal or columns.decimal)
 
 
-def _load_sheet(path: Path, file: str, columns: Columns) -> Table:
+def _load_sheet(path: Path, file: str, columns: Columns, engine: str) -> Table:
     with path.open("rb") as stream:
-        cells = pd.read_excel(
-            stream, header=None, dtype=object, keep_default_na=False, na_values=[""], engine="openpyxl"
-        )
+        cells = pd.read_excel(stream, header=None, dtype=object, keep_default_na=False, na_values=[""], engine=engine)
     if cells.empty:
         raise InputError(f"{file}: the first sheet is empty.\nMove the table to the first sheet.")
     rows = [[str(cell) for cell in row.dropna()] for _, row in cells.head(HEADER_WITHIN).iterrows()]
@@ -175,8 +205,7 @@ def _load_sheet(path: Path, file: str, columns: Columns) -> Table:
     return _table(file, frame.infer_objects(), columns, first_row=header + 2)
 
 
-def _load_text(path: Path, file: str, columns: Columns) -> Table:
-    zipped = _starts_with(path, b"\x1f\x8b")
+def _load_text(path: Path, file: str, columns: Columns, zipped: bool) -> Table:
     opening: dict[str, Any] = {"encoding": "utf-8-sig" if columns.encoding.lower() == "utf-8" else columns.encoding}
     opener: Any = gzip.open if zipped else open
     with opener(path, "rt", **opening) as text:
@@ -194,5 +223,5 @@ def _load_text(path: Path, file: str, columns: Columns) -> Table:
     }
     if lines[0].lstrip().startswith("{"):
         return _table(file, pd.read_json(path, lines=True, dtype=False, precise_float=True, **opening), columns, 1)
-    frame, first_row, decimal = read_delimited(path, file, lines, columns, **opening)
-    return _table(file, frame, columns, first_row, decimal)
+    frame, first_row, decimal, notes = read_delimited(path, file, lines, columns, **opening)
+    return replace(_table(file, frame, columns, first_row, decimal), notes=notes)

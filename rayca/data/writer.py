@@ -32,6 +32,7 @@ def columns_of(schema: Schema) -> Columns:
         truncated=truncated,
         domain=domain,
         propensity="",
+        missing="",
     )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -11,6 +12,7 @@ import numpy as np
 
 from rayca.core import store
 from rayca.core.settings import MAX_HORIZON
+from rayca.core.together import locked, write_together
 from rayca.errors import InputError, printable
 from rayca.policies.greedy import random_picks
 from rayca.policies.policy import Policy, Session
@@ -63,28 +65,40 @@ class Fit:
         return predict(self.policy, source, columns)
 
     def save(self, folder: store.Location) -> None:
-        """Write `policy.zip`, and then `model.zip`."""
+        """Write `model.zip` and `policy.zip`. If that fails, an earlier fit in the folder stays as it was."""
+        write_together(folder, self.files())
+
+    def files(self) -> dict[str, bytes | None]:
+        """With no policy there must be no `policy.zip`, or an earlier fit's would be taken for this model's."""
         about = {"rayca": version("rayca"), "config": self.config, "fingerprint": self.fingerprint}
+        about["pair"] = _digest(store.pack(self.model, about), store.pack(self.policy, {}))
         model = store.pack(self.model, {**about, "summary": self.summary, "has_policy": self.policy is not None})
-        if self.policy:
-            store.write_atomically(store.join(folder, "policy.zip"), store.pack(self.policy, about))
-        else:  # an earlier fit's policy would be taken for this model's
-            store.remove(store.join(folder, "policy.zip"))
-        store.write_atomically(store.join(folder, "model.zip"), model)
+        return {"policy.zip": store.pack(self.policy, about) if self.policy else None, "model.zip": model}
+
+
+def _digest(*contents: bytes) -> str:
+    return hashlib.sha256(b"".join(contents)).hexdigest()[:16]
 
 
 def load(location: store.Location) -> Any:
     """Open a fit's folder as a `Fit`, or one of its files as the model or the policy."""
+    where = printable(str(location))
     if not store.is_folder(location):
         if (content := store.unpack(location, _try_out)[0]) is None:
-            raise InputError(f"{printable(str(location))}: this fit has no model.\nOpen its folder, or policy.zip.")
+            raise InputError(f"{where}: this fit has no model.\nOpen its folder, or policy.zip.")
         return content
-    model, about = store.unpack(store.join(location, "model.zip"), _try_out)
-    if isinstance(model, Policy) or not (
-        {"config", "fingerprint"} <= about.keys() and isinstance(about.get("summary"), dict)
-    ):
-        raise InputError(f"{printable(str(location))}: its model.zip is not a model.\nFit again.")
-    policy = load(store.join(location, "policy.zip")) if about.get("has_policy", "policy" in about["summary"]) else None
+    with locked(location, shared=True):
+        model, about = store.unpack(store.join(location, "model.zip"), _try_out)
+        if isinstance(model, Policy) or not (
+            {"config", "fingerprint"} <= about.keys() and isinstance(about.get("summary"), dict)
+        ):
+            raise InputError(f"{where}: its model.zip is not a model.\nFit again.")
+        has_policy = about.get("has_policy", "policy" in about["summary"])
+        policy, its = store.unpack(store.join(location, "policy.zip"), _try_out) if has_policy else (None, about)
+    if any(about.get(key) != its.get(key) for key in ("pair", "config", "fingerprint")):
+        raise InputError(
+            f"{where}: its model.zip and policy.zip come from different fits.\nFit again, or open each by itself."
+        )
     return Fit(model, policy, about["summary"], about["config"], about["fingerprint"])
 
 

@@ -1,0 +1,68 @@
+"""A column of times, as numbers whose differences are durations."""
+
+from __future__ import annotations
+
+import re
+from contextlib import suppress
+from datetime import datetime
+from itertools import product
+
+import numpy as np
+import pandas as pd
+
+from rayca.core.types import Array
+from rayca.data.cells import Cells
+from rayca.errors import InputError, quoted
+
+_ORDERS = ("%d %m %Y", "%m %d %Y", "%d %m %y", "%m %d %y", "%y %m %d", "%Y %m %d", "%d %b %Y", "%d %b %y", "%d %B %Y")
+_DATES = (
+    *(order.replace(" ", mark) for order, mark in product(_ORDERS, "/-. ")),
+    *("%b %d, %Y", "%B %d, %Y", "%b %d %Y", "%B %d %Y", "%d%b%Y", "%d%b%y"),
+)
+_CLOCKS = ("%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%I:%M %p", "%I:%M:%S %p")
+_FORMATS = (*_DATES, *map("".join, product(_DATES, (" ", ", ", ":"), _CLOCKS)))
+_CURE = "Write times as numbers or as 2024-01-31 13:00:00, or give their form, as in --time-format '%d/%m/%Y %H:%M'."
+
+
+def times(cells: Cells, form: str | None) -> Array:
+    """`form` is a format of `strptime`."""
+    cells.require(cells.gaps, "{} is not a time", _CURE)
+    if pd.api.types.is_timedelta64_dtype(cells.series):
+        return cells.series.dt.total_seconds().to_numpy()
+    if form is None and pd.api.types.is_integer_dtype(cells.series):
+        return cells.series.to_numpy(dtype=np.int64)
+    if form is None and (cells.typed or np.isfinite(cells.numbers[0])):
+        return cells.finite(~cells.gaps, _CURE)
+    codes, distinct = cells.factorised
+    texts = [str(cell).strip() for cell in distinct]
+    forms = [form] if form and not isinstance(distinct[0], datetime) else _forms_of(texts[0])
+    readings = {each: _parsed(texts, each) for each in forms}
+    nearest = min(readings.values(), key=lambda stamps: stamps.isna().sum())
+    cells.require(nearest.isna()[codes], "{} is not a time" + f" of the form {quoted(form)}" * bool(form), _CURE)
+    (one, stamps), *others = [(each, stamps.asi8) for each, stamps in readings.items() if not stamps.hasnans]
+    for other, rival in others:
+        if (np.diff(stamps) != np.diff(rival)).any():
+            cells.refuse(
+                (stamps != rival)[codes],
+                "{} can be read in more than one way",
+                f"Say which with --time-format, as in '{one}' or '{other}'.",
+            )
+    return stamps[codes]
+
+
+def _forms_of(text: str) -> list[str]:
+    if not _parsed([text], "ISO8601").hasnans:
+        return ["ISO8601"]
+    forms = []
+    for form in _FORMATS:
+        with suppress(ValueError):
+            datetime.strptime(text, form)
+            forms.append(form)
+    return forms or ["ISO8601"]
+
+
+def _parsed(texts: list[str], form: str) -> pd.DatetimeIndex:
+    try:
+        return pd.to_datetime(texts, format=form, utc=True, errors="coerce")
+    except (ValueError, re.error):
+        raise InputError(f"--time-format: {quoted(form)} is not a format of strptime.\n{_CURE}") from None
