@@ -117,6 +117,16 @@ def fit(
     allow: Annotated[
         list[str] | None, Option(metavar="'ACTION: FORMULA'", help="Take an action only where a formula holds.")
     ] = None,
+    reward_formula: Annotated[
+        str | None, Option(metavar="F", help="The reward of a step, as '-abs(heat - 40)'.")
+    ] = None,
+    terminate_when: Annotated[str | None, Option(metavar="F", help="When an episode ends, as 'heat > 90'.")] = None,
+    action_range: Annotated[
+        list[str] | None,
+        Option(metavar="COLUMN=LOW:HIGH", help="An actuator's limits; it makes the action continuous."),
+    ] = None,
+    lags: Annotated[int | None, Option(help="How many past steps the model sees, if the data are not to say.")] = None,
+    stride: Annotated[int | None, Option(help="How many rows make one step.")] = None,
     settings: Settings = None,
     seed: Seed = 0,
     workers: Workers = None,
@@ -128,6 +138,8 @@ def fit(
     from rayca.cli import printing
 
     flags = {"method": method, "minimise": minimise or None, "level": level, "cost": cost, "allow": allow}
+    flags |= {"reward_formula": reward_formula, "terminate_when": terminate_when, "action_range": action_range}
+    flags |= {"lags": lags, "stride": stride}
     options = (
         columns | parse_settings(settings, api.fit) | {key: value for key, value in flags.items() if value is not None}
     )

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import ast
-import operator
 import re
 import warnings
 from collections.abc import Callable, Sequence
 from functools import reduce
 from itertools import pairwise
+from types import ModuleType
 from typing import Any, NoReturn
 
 import numpy as np
@@ -17,26 +17,30 @@ from rayca.core.types import Array, Column, Label
 from rayca.errors import InputError, choices, printable, quoted
 
 MAX_LENGTH, _MAX_DEPTH = 1000, 100
-_OPERATORS: dict[type, Callable[..., Any]] = {
-    ast.Add: np.add,
-    ast.Sub: np.subtract,
-    ast.Mult: np.multiply,
-    ast.Div: np.divide,
-    ast.Mod: np.mod,
-    ast.Pow: np.power,
-    ast.USub: np.negative,
-    ast.UAdd: np.positive,
-    ast.Not: np.logical_not,
-    ast.Lt: operator.lt,
-    ast.LtE: operator.le,
-    ast.Gt: operator.gt,
-    ast.GtE: operator.ge,
-    ast.Eq: operator.eq,
-    ast.NotEq: operator.ne,
-    ast.And: np.logical_and,
-    ast.Or: np.logical_or,
+# By their names in both NumPy and torch.
+_OPERATORS: dict[type, str] = {
+    ast.Add: "add",
+    ast.Sub: "subtract",
+    ast.Mult: "multiply",
+    ast.Div: "divide",
+    ast.Mod: "remainder",
+    ast.Pow: "pow",
+    ast.USub: "negative",
+    ast.UAdd: "positive",
+    ast.Not: "logical_not",
+    ast.Lt: "less",
+    ast.LtE: "less_equal",
+    ast.Gt: "greater",
+    ast.GtE: "greater_equal",
+    ast.NotEq: "not_equal",
+    ast.And: "logical_and",
+    ast.Or: "logical_or",
 }
-_FUNCTIONS = {"abs": np.abs, "sqrt": np.sqrt, "log": np.log, "exp": np.exp, "min": np.minimum, "max": np.maximum}
+_FUNCTIONS = {
+    **{name: name for name in ("abs", "sqrt", "log", "exp", "sin", "cos", "tanh", "atan2")},
+    "min": "minimum",
+    "max": "maximum",
+}
 _SYNTAX = (
     "Use column names, numbers, + - * / **, < <= > >= == !=, in, and, or, not. "
     "Put quotes around a label, and backticks around a name with spaces."
@@ -48,10 +52,11 @@ _Compiled = Callable[[Array], Any]
 class Formula:
     """Takes rows over `columns`, and gives NaN where a column that it uses is not recorded."""
 
-    def __init__(self, text: str, columns: Sequence[Column]) -> None:
+    def __init__(self, text: str, columns: Sequence[Column], library: ModuleType = np) -> None:
         if len(text) > MAX_LENGTH:
             raise InputError(f"the formula {quoted(text)} is too long.\nKeep it to {MAX_LENGTH:,} characters.")
         self.text, self.columns, self.used = text.strip(), columns, set[int]()
+        self._library = library
         self._quoted = re.findall("`([^`]*)`", self.text)
         self._source = re.sub("`([^`]*)`", lambda name: f" _column_{self._quoted.index(name[1])} ", self.text).strip()
         try:
@@ -72,12 +77,16 @@ class Formula:
             values[np.isnan(rows[:, at]) if self.columns[at].labels is None else ~(rows[:, at] >= 0)] = np.nan
         return values
 
+    def unchecked(self, rows: Any) -> Any:
+        """Take the library's own arrays, with nothing missing."""
+        return self._compiled(rows)
+
     def _refuse(self, problem: str, cure: str = _SYNTAX) -> NoReturn:
         raise InputError(f'the formula "{printable(self.text)}": {problem}.\n{cure}') from None
 
     def _compile(self, node: ast.expr, depth: int) -> _Compiled:
-        def applied(function: Callable[..., Any], *operands: ast.expr) -> _Compiled:
-            parts = [self._compile(each, depth + 1) for each in operands]
+        def applied(name: str, *operands: ast.expr) -> _Compiled:
+            function, parts = getattr(self._library, name), [self._compile(each, depth + 1) for each in operands]
             if len(parts) == 1:
                 return lambda rows: 1.0 * function(parts[0](rows))
             return lambda rows: 1.0 * reduce(function, (part(rows) for part in parts))
@@ -86,7 +95,7 @@ class Formula:
             case _ if depth > _MAX_DEPTH:
                 self._refuse("it is nested too deeply", "Simplify it.")
             case ast.Constant(int() | float() as value):
-                number = np.float64(value)
+                number = self._library.asarray(float(value))
                 return lambda rows: number
             case ast.Name(name):
                 return self._numbers(self._position(name))
@@ -96,17 +105,21 @@ class Formula:
                 return applied(_OPERATORS[type(between)], left, right)
             case ast.BoolOp(joint, operands):
                 return applied(_OPERATORS[type(joint)], *operands)
-            case ast.Call(ast.Name(name), operands, []) if name in _FUNCTIONS and len(operands) == _FUNCTIONS[name].nin:
+            case ast.Call(ast.Name(name), operands, []) if (
+                name in _FUNCTIONS and len(operands) == getattr(np, _FUNCTIONS[name]).nin
+            ):
                 return applied(_FUNCTIONS[name], *operands)
             case ast.Compare(ast.Name(name), [ast.Eq() | ast.NotEq() as test], [ast.Constant(str()) as label]):
                 return self._among(self._position(name), [label], isinstance(test, ast.Eq))
             case ast.Compare(ast.Name(name), [ast.In() | ast.NotIn() as test], [ast.Tuple(labels) | ast.List(labels)]):
                 return self._among(self._position(name), labels, isinstance(test, ast.In))
+            case ast.Compare(left, [ast.Eq()], [right]):
+                return applied("logical_not", ast.Compare(left, [ast.NotEq()], [right]))
             case ast.Compare(left, [test], [right]) if type(test) in _OPERATORS:
                 return applied(_OPERATORS[type(test)], left, right)
             case ast.Compare(left, tests, others) if len(tests) > 1:
                 pairs = zip(tests, pairwise([left, *others]), strict=True)
-                return applied(np.logical_and, *(ast.Compare(one, [test], [other]) for test, (one, other) in pairs))
+                return applied("logical_and", *(ast.Compare(one, [test], [other]) for test, (one, other) in pairs))
         return self._refuse(f"{quoted(ast.unparse(node))} is not allowed")
 
     def _position(self, name: str) -> int:
@@ -114,7 +127,7 @@ class Formula:
         names = [column.name for column in self.columns]
         matches = [at for at, each in enumerate(names) if each.casefold() == name.casefold()]
         if not matches:
-            self._refuse(f"{quoted(name)} is not among the columns of --obs", choices(name, names))
+            self._refuse(f"{quoted(name)} is not among the columns", choices(name, names))
         self.used.add(position := names.index(name) if name in names else matches[0])
         return position
 
@@ -136,4 +149,6 @@ class Formula:
                 cure = choices(str(label), column.labels) if column.labels else "It holds numbers."
                 self._refuse(f"{quoted(column.name)} has no label {quoted(label)}", cure)
         codes = [column.encode(label) for label in labels]
-        return lambda rows: 1.0 * (np.isin(rows[:, at], codes) == wanted)
+        return lambda rows: (
+            1.0 * (sum((rows[:, at] == code for code in codes), 0 * rows[:, at]) > 0) * (2 * wanted - 1) + (not wanted)
+        )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Integral
@@ -93,3 +94,17 @@ def check_ranges(**arguments: int | None) -> None:
             raise InputError(
                 f"--{name}: {quoted(value)} is out of range.\nGive a whole number from {low:,} to {high:,}."
             )
+
+
+def named_pairs(given: Any, mark: str, example: str) -> dict[str, Any]:
+    """Read a key that has a value for some actions: a dict, its JSON, or one or more texts with `mark` in each."""
+    if isinstance(given, str) and given.startswith('{"'):
+        given = json.loads(given)
+    if isinstance(given, Mapping):
+        return {str(action): value for action, value in given.items()}
+    texts = [str(each) for each in (given if isinstance(given, list | tuple) else [] if given is None else [given])]
+    parts = [text.rpartition(mark) if mark == "=" else text.partition(mark) for text in texts]
+    pairs = {action.strip(): value for action, found, value in parts if found}
+    if len(pairs) < len(texts):
+        raise ValueError(f"name each action once, as in {example}")
+    return pairs

@@ -152,3 +152,21 @@ def minimise(
 
 def diverged() -> InputError:
     return InputError("training diverged, so there is no model.\nLower learning_rate or beta, or use acamda-flow.")
+
+
+def frozen(network: Network, backend: Backend) -> Callable[[Tensor], Tensor]:
+    """Return a trained network as a function through which gradients pass."""
+    weights, biases = (list(map(backend.tensor, group)) for group in (network.weights, network.biases))
+    skip, activate = (
+        None if network.skip is None else backend.tensor(network.skip),
+        getattr(nn.functional, network.activation),
+    )
+
+    def forward(inputs: Tensor) -> Tensor:
+        inputs = inputs.expand(len(weights[0]), -1, -1)
+        hidden = torch.baddbmm(biases[0], inputs, weights[0])
+        for weight, bias in zip(weights[1:], biases[1:], strict=True):
+            hidden = torch.baddbmm(bias, activate(hidden), weight)
+        return hidden if skip is None else torch.baddbmm(hidden, inputs, skip)
+
+    return forward

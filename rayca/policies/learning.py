@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from rayca.core.types import Array, Rng
 from rayca.policies.greedy import play
 from rayca.policies.policy import Rule
 from rayca.simulation.world import World
+
+if TYPE_CHECKING:
+    from rayca.neural.backend import Backend
+    from rayca.policies.steering import Smooth
 
 
 class Experience(NamedTuple):
@@ -31,6 +36,7 @@ class LearningProblem:
     start: Rule | None = None  # a rule of the same learner, to go on from
     real: bool = False  # the world is the true system, where steps are dear
     device: str = "auto"
+    smooth: Callable[[Backend], Smooth] | None = None  # makes the same world in torch, where it has gradients
 
     @property
     def value_unit(self) -> float:

@@ -131,6 +131,15 @@ class DataRead(Part):
     reward: str | None
 
 
+class Adaptation(Part):
+    """One-step errors at a new site, in units of the measurements' scatter."""
+
+    error: float
+    error_before: float  # of the most similar of the fitted sites
+    predicts_better: bool
+    kept_policy: bool
+
+
 class WarmStart(Part):
     """Training in the true task, from a fit's policy and from scratch. Each dict has a value for both."""
 
@@ -181,8 +190,10 @@ class Findings(Estimates):
     heldout_error: dict[str, Errors] | None = None
     random_return: float | None = None
     embedding: tuple[float, ...] | None = None
+    adaptation: Adaptation | None = None
     warm_start: WarmStart | None = None
     curves: dict[str, Curve] | None = None
+    closed_loop: dict[str, tuple[float, ...]] | None = None  # some columns of one episode of the policy, in the model
     reproduction: tuple[Reproduced, ...] | None = None
     source: str | None = None  # where the values come from, in a sentence
     assumptions: tuple[str, ...] | None = None

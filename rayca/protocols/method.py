@@ -115,6 +115,14 @@ class Default(Protocol):
 
 
 @runtime_checkable
+class Restating(Protocol):
+    """A method whose keys can change the problem, such as its reward. Today's practice is then judged by those too."""
+
+    def prepared(self, episodes: Episodes, settings: Any) -> tuple[Episodes, Array]:
+        """Return the episodes to fit, and which of the given ones each comes from."""
+
+
+@runtime_checkable
 class Watchable(Protocol):
     """A method that a search can score without a policy, and perhaps stop early."""
 

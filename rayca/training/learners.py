@@ -22,3 +22,12 @@ class Dreamer(Learner):
         from rayca.policies.dreamer import train_dreamer
 
         return train_dreamer(problem, settings.learner_steps or problem.steps, rng)
+
+
+class Actor(Learner):
+    needs_torch, seconds = True, 25.0
+
+    def train(self, problem: LearningProblem, settings: LearnerSettings, rng: Rng) -> Trained:
+        from rayca.policies.actor import STEPS, train_actor
+
+        return train_actor(problem, settings.learner_steps or problem.steps or STEPS, rng)

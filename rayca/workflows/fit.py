@@ -17,9 +17,13 @@ from rayca.errors import InputError, choices, quoted
 from rayca.evidence.advice import advised
 from rayca.protocols import parts
 from rayca.protocols.findings import DataRead, Findings, signed
-from rayca.protocols.method import Context, Default, Method, Solution
+from rayca.protocols.method import Context, Default, Method, Restating, Solution
 from rayca.workflows.config import Config, unused_warnings
 from rayca.workflows.fitted import Fit
+
+_NEVER_IGNORED = dict.fromkeys(("cost", "allow"), "The default fit of one decision") | dict.fromkeys(
+    ("reward_formula", "terminate_when", "action_range"), "The default fit of unconfounded measurements"
+)
 
 
 def default_method(episodes: Episodes, config: Config) -> str:
@@ -49,9 +53,10 @@ def check_reading(reading: Reading, method: Method) -> None:
 
 
 def checked(episodes: Episodes, config: Config) -> list[str]:
-    """Return the method's warnings. A cost or a restriction that it would pass over is an error."""
-    if ignored := [key for key in ("cost", "allow") if config[key] and key not in config.used]:
-        raise InputError(f"{config['method']} cannot take --{ignored[0]}.\nThe default fit of one decision can.")
+    """Return the method's warnings. A cost, a reward or a restriction that it would pass over is an error."""
+    if ignored := [key for key in _NEVER_IGNORED if config[key] and key not in config.used]:
+        flag = ignored[0].replace("_", "-")
+        raise InputError(f"{config['method']} cannot take --{flag}.\n{_NEVER_IGNORED[ignored[0]]} can.")
     notes = config.method.check(episodes, config.settings)
     if episodes.clusters is not None and not config.method.takes_clusters:
         notes.append(f"{config['method']} does not use --cluster, so its intervals may be too narrow.")
@@ -61,6 +66,7 @@ def checked(episodes: Episodes, config: Config) -> list[str]:
 def solve(episodes: Episodes, config: Config, context: Context) -> Solution:
     """Fit by the config's method, and add what every method's findings have."""
     notes = checked(episodes, config)
+    episodes, context = restated(episodes, config, context)
     solution = config.method.fit(episodes, config.settings, context)
     if not isinstance(solution, Solution):
         raise InputError(f"{config['method']} returned {quoted(type(solution).__name__)}.\nReturn a Solution.")
@@ -69,6 +75,13 @@ def solve(episodes: Episodes, config: Config, context: Context) -> Solution:
     findings = completed(findings, episodes, config, context)
     row = {"samples": len(episodes.actions), "episodes": len(episodes), **solution.row}
     return replace(solution, findings=findings, row=row)
+
+
+def restated(episodes: Episodes, config: Config, context: Context) -> tuple[Episodes, Context]:
+    if not isinstance(method := config.method, Restating):
+        return episodes, context
+    episodes, origins = method.prepared(episodes, config.settings)
+    return episodes, replace(context, from_log=None if context.from_log is None else context.from_log[origins])
 
 
 def completed(findings: Findings, episodes: Episodes, config: Config, context: Context) -> Findings:

@@ -11,7 +11,7 @@ from rayca.errors import InputError
 from rayca.protocols.method import Context, Solution, Transferable
 from rayca.tasks.task import Task
 from rayca.workflows.config import Config, keys_of, kinds_named_in, resolve, unused_warnings
-from rayca.workflows.fit import completed
+from rayca.workflows.fit import completed, restated
 from rayca.workflows.fitted import Fit
 
 
@@ -36,7 +36,7 @@ def transferable(config: Config) -> Transferable:
 
 
 def few_shot(source: Solution, episodes: Episodes, config: Config, seed: int) -> Solution:
-    context = Context(seed, config.learner)
+    episodes, context = restated(episodes, config, Context(seed, config.learner))
     moved = transferable(config).few_shot(source, episodes, config.settings, context)
     findings = completed(moved.findings.but(horizon=source.findings.horizon), episodes, config, context)
     return replace(moved, findings=findings, row={"target_samples": len(episodes.actions), **moved.row})

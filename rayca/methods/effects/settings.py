@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from pydantic import field_validator
 
-from rayca.core.settings import MethodSettings
+from rayca.core.settings import MethodSettings, named_pairs
 from rayca.core.types import Array, label_key
 from rayca.errors import InputError, choices, quoted
 
@@ -24,7 +24,7 @@ class EffectsSettings(MethodSettings):
     @field_validator("cost", mode="before")
     @classmethod
     def _amounts(cls, given: Any) -> str | None:
-        pairs = _pairs(given, "=", "mail=0.04")
+        pairs = named_pairs(given, "=", "mail=0.04")
         try:
             amounts = {action: float(amount) for action, amount in pairs.items()}
         except (TypeError, ValueError):
@@ -36,7 +36,7 @@ class EffectsSettings(MethodSettings):
     @field_validator("allow", mode="before")
     @classmethod
     def _formulas(cls, given: Any) -> str | None:
-        formulas = {action: str(text).strip() for action, text in _pairs(given, ":", "drug: age >= 18").items()}
+        formulas = {action: str(text).strip() for action, text in named_pairs(given, ":", "drug: age >= 18").items()}
         return json.dumps(formulas, sort_keys=True) if formulas else None
 
     def charges(self, names: Sequence[str]) -> Array:
@@ -50,19 +50,6 @@ class EffectsSettings(MethodSettings):
                 "--allow: every action is restricted.\nLeave one open, for the cases that meet no formula."
             )
         return tuple(formulas)
-
-
-def _pairs(given: Any, mark: str, example: str) -> dict[str, Any]:
-    if isinstance(given, str) and given.startswith('{"'):
-        given = json.loads(given)
-    if isinstance(given, Mapping):
-        return {str(action): value for action, value in given.items()}
-    texts = [str(each) for each in (given if isinstance(given, list | tuple) else [] if given is None else [given])]
-    parts = [text.rpartition(mark) if mark == "=" else text.partition(mark) for text in texts]
-    pairs = {action.strip(): value for action, found, value in parts if found}
-    if len(pairs) < len(texts):
-        raise ValueError(f"name each action once, as in {example}")
-    return pairs
 
 
 def _by_action(stored: str | None, names: Sequence[str], flag: str) -> list[Any]:

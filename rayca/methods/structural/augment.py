@@ -17,7 +17,6 @@ from rayca.data.writer import columns_of, to_frame, unused_name, write_table
 from rayca.errors import InputError, quoted
 from rayca.models.structural.counterfactuals import augmentation
 from rayca.models.structural.model import StructuralModel
-from rayca.models.structural.transitions import Transitions
 
 
 def structural(model: object) -> StructuralModel:
@@ -31,6 +30,10 @@ def augment(model: StructuralModel, reading: Reading, ratio: float, seed: int, o
 
     `attrs["warnings"]` holds the warnings.
     """
+    if model.stride > 1:
+        raise InputError(
+            "this model steps several rows at once, so it has no counterfactual rows.\nFit with no --stride."
+        )
     episodes, notes = for_model(model.schema, reading), list(reading.episodes.warnings)
     if not 1 <= ratio * len(episodes.actions) <= MAX_STEPS:
         raise InputError(
@@ -42,11 +45,12 @@ def augment(model: StructuralModel, reading: Reading, ratio: float, seed: int, o
         notes.append(
             f"The model was not fitted to the domain {quoted(new[0])}; its embedding was estimated from the file."
         )
-    rows = augmentation(model, Transitions.of(episodes), embeddings, ratio, stream(seed, "augment"))
+    rows = augmentation(model, model.transitions(episodes), embeddings, ratio, stream(seed, "augment"))
     if outside := int(model.dynamics.excess(rows.following).any(axis=1).sum()):
         notes.append(f"{outside:,} of the counterfactuals lie outside the range of the fitted data.")
     schema = replace(episodes.schema, reward=reading.episodes.schema.reward if model.schema.reward else None)
-    pairs = np.stack([rows.state, rows.following], axis=1).reshape(-1, rows.state.shape[1])
+    width = rows.following.shape[1]
+    pairs = np.stack([rows.state[:, :width], rows.following], axis=1).reshape(-1, width)
     ones = np.ones(len(rows), dtype=np.int64)
     made = Episodes(schema, ones, pairs, rows.action, rows.reward, rows.terminated, ones == 0, rows.domain)
     frame = to_frame(made)

@@ -3,58 +3,60 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from rayca.core.types import Array, Episodes, Rng, Step, stream
+from rayca.core.types import Array, Episodes, Rng, stream
+from rayca.methods.structural.caution import Caution, Cloud
 from rayca.methods.structural.settings import StructuralSettings
 from rayca.models.structural.counterfactuals import augmentation
+from rayca.models.structural.mechanisms import LocationScale
 from rayca.models.structural.model import StructuralModel
 from rayca.models.structural.transitions import Transitions
-from rayca.policies.greedy import standardised, survey
-from rayca.policies.learning import Experience, Trained
+from rayca.policies.greedy import Standardised, standardised, survey
+from rayca.policies.learning import Experience, LearningProblem, Trained
 from rayca.policies.policy import Policy
+from rayca.protocols import parts
 from rayca.protocols.learner import BoundLearner
 from rayca.simulation.world import World
-from rayca.training.worlds import Wrapper
 
 MAX_LEARNING_HORIZON = 1000
 _REACH = 0.6
 _STEPS_ACROSS_DOMAINS = 768_000  # DQN's own default serves one domain
 _MAX_EXPERIENCE = 100_000
+_FOLLOWED_EPISODES, _FOLLOWED_STEPS = 64, 100
 
 
-class SupportPenalty(Wrapper):
-    """A structural model that charges for leaving the bulk of its data, where it knows nothing.
+def can_steer(model: StructuralModel) -> bool:
+    amounts = all(column.labels is None for column in model.schema.actions)
+    return amounts and isinstance(model.dynamics.mechanism, LocationScale)
 
-    A log of random play may never reach the end of a track, so the model cannot know that there is one.
-    """
 
-    def __init__(self, model: StructuralModel, price: float) -> None:
-        super().__init__(model)
-        self.dynamics, self.price = model.dynamics, price
-
-    def step(self, state: Array, action: Array, rng: Rng) -> Step:
-        step = self.inner.step(state, action, rng)
-        distance = self.dynamics.excess(step.observation, of_bulk=True).max(axis=1)
-        charge = self.price * np.minimum(1, distance / 2)  # bounded, so that ending the episode does not pay
-        return step._replace(reward=step.reward - charge)
+def learner_for(model: StructuralModel, settings: StructuralSettings, learner: BoundLearner) -> BoundLearner:
+    """Amounts go to the actor, unless the user names a learner or a grid."""
+    if can_steer(model) and settings.learner is None and "action_grid" not in settings.model_fields_set:
+        return replace(learner, name="actor", learner=parts.learner("actor"))
+    return learner
 
 
 def train(
     model: StructuralModel, episodes: Episodes, settings: StructuralSettings, learner: BoundLearner, seed: int
 ) -> tuple[Policy, Trained]:
     """Train across the fitted domains and somewhat beyond, with the domain hidden behind the filter."""
-    rng = stream(seed, "train")
-    world = learning_world(replace(model, reach=_REACH), episodes, settings, settings.horizon)
-    world = standardised(world, survey(world, rng)[0])
-    problem = replace(
-        learner.problem(world, episodes.rewards),
-        experience=_experience(world, model, episodes, settings, rng),
-        steps=_STEPS_ACROSS_DOMAINS if learner.name == "dqn" and model.dynamics.embeddings.size else None,
-    )
+    rng, wider = stream(seed, "train"), replace(model, reach=_REACH)
+    world = learning_world(wider, episodes, settings, settings.horizon)
+    if learner.name == "actor" and can_steer(model):
+        problem = steering_problem(world, episodes, learner, _doubt(world, model, episodes), rng)
+    else:
+        world = standardised(world, survey(world, rng)[0])
+        problem = replace(
+            learner.problem(world, episodes.rewards),
+            experience=_experience(world, model, episodes, settings, rng),
+            steps=_STEPS_ACROSS_DOMAINS if learner.name == "dqn" and model.dynamics.embeddings.size else None,
+        )
     trained = learner.train(problem, rng)
-    return Policy(world.filter, trained.rule, model.horizon), trained
+    return Policy(problem.world.filter, trained.rule, model.horizon), trained
 
 
 def learning_world(
@@ -63,20 +65,58 @@ def learning_world(
     # Where most episodes ended by themselves, a good policy's will be longer than any in the data.
     longest = int(episodes.lengths.max()) * (3 if episodes.terminated.mean() > 0.5 else 1)
     horizon = max(horizon or 1, longest) if episodes.terminated.any() else horizon or longest
-    simulator = SupportPenalty(model, settings.sign * settings.caution * float(np.sqrt(np.mean(episodes.rewards**2))))
+    price = settings.caution * float(np.sqrt(np.mean(episodes.rewards**2)))
+    simulator = Caution(model, price, settings.sign)
     return replace(model.world(settings.action_grid), simulator=simulator, horizon=min(horizon, MAX_LEARNING_HORIZON))
+
+
+def steering_problem(
+    world: World, episodes: Episodes, learner: BoundLearner, doubt: float, rng: Rng
+) -> LearningProblem:
+    """A linear model that no network could beat is trusted between the data, and a network only near them."""
+    from rayca.methods.structural.smooth import SmoothModel  # loads torch
+
+    plain = world.simulator
+    assert isinstance(plain, Caution)
+    dynamics = plain.model.dynamics
+    rows = Transitions.of(episodes, dynamics.inputs.history)
+    rows = rows.select(rng.permutation(len(rows))[:_MAX_EXPERIENCE])
+    cloud = None if dynamics.is_linear else Cloud.of(dynamics.inputs(rows.state, rows.action), rng)
+    caution = Caution(plain.model, plain.price, plain.sign, cloud)
+    world = standardised(replace(world, simulator=caution), np.hstack([rows.state, dynamics.embeddings[rows.domain]]))
+    assert isinstance(world.filter, Standardised)
+    smooth = partial(SmoothModel, caution, rows, world.filter, plain.sign, doubt)
+    return replace(learner.problem(world, episodes.rewards), smooth=smooth)
+
+
+def _doubt(world: World, model: StructuralModel, episodes: Episodes) -> float:
+    """Return how far the filter's estimate typically lies from the embedding, along some of the episodes."""
+    embeddings, some = (
+        model.dynamics.embeddings,
+        episodes.select(slice(None, None, 1 + len(episodes) // _FOLLOWED_EPISODES)),
+    )
+    if not embeddings.size:
+        return 0.0
+    memory, errors = world.filter.start(some.observations[some.first_rows]), []
+    for time in range(min(_FOLLOWED_STEPS, int(some.lengths.max()))):
+        alive: Array = np.flatnonzero(some.lengths > time)
+        steps = some.first_steps[alive] + time
+        seen = some.observations[some.row_of_step[steps] + 1]
+        memory[alive] = world.filter.update(memory[alive], some.actions[steps], seen, some.rewards[steps])
+        errors.append(world.filter.features(memory[alive])[:, -embeddings.shape[1] :] - embeddings[some.domains[alive]])
+    return float(np.sqrt(np.mean(np.vstack(errors) ** 2)))
 
 
 def _experience(
     world: World, model: StructuralModel, episodes: Episodes, settings: StructuralSettings, rng: Rng
 ) -> Experience:
     """Return the real transitions and their counterfactuals, as seen by a filter that knows the domain."""
-    real, embeddings = Transitions.of(episodes).complete(), model.dynamics.embeddings
+    inputs, embeddings = model.dynamics.inputs, model.dynamics.embeddings
+    real = Transitions.of(episodes, inputs.history).complete()
     real = real.select(rng.permutation(len(real))[:_MAX_EXPERIENCE])
-    parts = []
+    found = []
     for rows in (real, augmentation(model, real, embeddings, settings.augment_ratio, rng)):
-        now, then = (
-            world.filter.features(np.hstack([each, embeddings[rows.domain]])) for each in (rows.state, rows.following)
-        )
-        parts.append((now, world.choices.nearest(rows.action), settings.sign * rows.reward, then, rows.terminated))
-    return Experience(*map(np.concatenate, zip(*parts, strict=True)))
+        states = rows.state, inputs.after(rows.state, rows.action, rows.following)
+        now, then = (world.filter.features(np.hstack([each, embeddings[rows.domain]])) for each in states)
+        found.append((now, world.choices.nearest(rows.action), settings.sign * rows.reward, then, rows.terminated))
+    return Experience(*map(np.concatenate, zip(*found, strict=True)))

@@ -6,14 +6,16 @@ from typing import Any
 
 from rayca.core.types import Episodes
 from rayca.errors import quoted
+from rayca.methods.structural.settings import StructuralSettings
 from rayca.models.structural.graph import Graph, cause_names
 from rayca.models.structural.model import StructuralModel
 from rayca.models.structural.transitions import Transitions
+from rayca.policies.learning import Trained
 from rayca.protocols.findings import Findings
 
 _ASSUMPTIONS = (
     "Nothing unrecorded drives two measurements, or both an action and a measurement.",
-    "The recorded columns hold all that matters for the next step.",
+    "The recorded columns and their recent history hold all that matters for the next step.",
     "Sites share one graph, and differ only in how strong its links are.",
 )
 
@@ -29,9 +31,36 @@ def model_findings(model: StructuralModel, episodes: Episodes, errors: dict[str,
     found = graph_findings(model.graph) if model.graph else unmasked
     notes = [
         f'On held-out data the model predicts {quoted(name)} no better than "nothing changes" does.'
-        for name, error in errors.items()
-        if 0 < error["nothing_changes"] <= error["model"]
+        for (name, error), jumps in zip(errors.items(), model.dynamics.jumping, strict=True)
+        if not jumps and 0 < error["nothing_changes"] <= error["model"]
     ]
     if skipped := len(episodes.actions) - len(Transitions.of(episodes)):
         notes.append(f"{skipped:,} steps with an unrecorded measurement were left out.")
-    return found.but(heldout_error=errors, warnings=(*found.warnings, *notes))
+    chosen: dict[str, Any] = {}
+    if model.graph:
+        beyond = model.graph.beyond_control(len(schema.actions))
+        chosen["beyond_control"] = [name for name, flag in zip(model.graph.effects, beyond, strict=True) if flag]
+    return found.but(heldout_error=errors, chosen=chosen, warnings=(*found.warnings, *notes))
+
+
+def with_training(findings: Findings, learner: str, trained: Trained) -> Findings:
+    """The actor's first checkpoint imitates the log."""
+    chosen = {**(findings.chosen or {}), "learner": learner}
+    if learner == "actor":
+        scores = [score for _, score in trained.curve]
+        chosen["policy"] = "imitation" if scores[0] > max(scores[1:]) else "learned"
+    return findings.but(chosen=chosen, curves={"in the model": trained.curve} if trained.curve else None)
+
+
+def stated_notes(episodes: Episodes, settings: StructuralSettings) -> list[str]:
+    """Warn of what follows from the problem as the user stated it."""
+    notes = []
+    if episodes.schema.reward is None:
+        notes.append("There is no policy, because there is no reward. Give one with --reward or --reward-formula.")
+    elif settings.terminate_when and settings.sign * episodes.rewards.mean() < 0:
+        notes.append("A step costs more than it earns, so ending an episode pays, and the policy may aim to.")
+    if (settings.stride or 1) > 1:
+        notes.append(
+            f"A step is {settings.stride:,} rows of the data: call act that often, and hold the action between."
+        )
+    return notes

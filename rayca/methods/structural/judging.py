@@ -11,24 +11,24 @@ import numpy as np
 from scipy import special
 from scipy.spatial import KDTree
 
-from rayca.core.types import Array, Behaviour, Episodes, Rng, Step, concatenate, cut_off, stream
+from rayca.core.types import Array, Episodes, Rng, concatenate, cut_off, stream
 from rayca.core.workers import parallel_calls
 from rayca.errors import quoted
 from rayca.evidence.advice import improvement
 from rayca.evidence.reproduction import Replay
 from rayca.evidence.status_quo import completed_returns, possible_returns
+from rayca.methods.structural.retracing import Feedback, Retraced
 from rayca.methods.structural.settings import StructuralSettings
 from rayca.models.structural.model import Fitted, StructuralModel
 from rayca.models.structural.transitions import Transitions
-from rayca.policies.greedy import random_picks
+from rayca.policies.greedy import Greedy, random_picks
 from rayca.policies.imitation import Imitation
 from rayca.policies.policy import Actor, Policy
 from rayca.protocols.findings import Check, Findings, Value
 from rayca.simulation.rollout import rollout
-from rayca.training.worlds import Wrapper
 
 _IMAGINED_EPISODES, _IMAGINED_STEPS, _REPLAYED_STEPS = 500, 200_000, 40_000
-_KNOWN_STEPS, _ASKED_STEPS = 20_000, 2000
+_KNOWN_STEPS, _ASKED_STEPS, _DRAWN_STEPS = 20_000, 2000, 300
 _USUAL = 0.99  # a step is unlike the data if it lies further from them than this share of their own steps do
 _WORTH_A_WARNING, _TOO_MANY = 0.1, 0.5  # shares of such steps
 
@@ -39,20 +39,6 @@ class Hearing(NamedTuple):
     played: Episodes
     replayed: Episodes
     twins: Array  # the block that each replayed episode began as
-
-
-class _From(Wrapper):
-    """A model that begins its episodes in given states."""
-
-    def __init__(self, model: StructuralModel, starts: Array, domains: Array) -> None:
-        super().__init__(model)
-        self.first = np.hstack([starts, model.dynamics.embeddings[domains]]), starts
-
-    def reset(self, count: int, rng: Rng) -> tuple[Array, Array]:
-        return self.first
-
-    def step(self, state: Array, action: Array, rng: Rng) -> Step:
-        return self.inner.step(state, action, rng)
 
 
 def in_blocks(episodes: Episodes) -> Episodes:
@@ -73,13 +59,22 @@ def in_blocks(episodes: Episodes) -> Episodes:
     )
 
 
-def hearing(fitted: Fitted, pieces: Episodes, policy: Policy, behaviour: Behaviour, seed: int, number: int) -> Hearing:
+def hearing(
+    fitted: Fitted,
+    pieces: Episodes,
+    rows: Transitions,
+    policy: Policy,
+    usual: Feedback | Imitation,
+    seed: int,
+    number: int,
+) -> Hearing:
     model, _, held_out = fitted
-    played, rng = _played(model, policy, seed, number), stream(seed, "replay", number)
+    played, rng = played_in(model, policy, seed, number), stream(seed, "replay", number)
     longest = int(pieces.lengths.max())
     blocks = rng.permutation(held_out)[: max(20, _REPLAYED_STEPS // longest)]
     twins = np.repeat(blocks, max(4, _REPLAYED_STEPS // longest // len(blocks)))
-    start = _From(model, pieces.observations[pieces.first_rows[twins]], pieces.domains[twins])
+    start = Retraced(model, rows, pieces.first_steps[twins])
+    behaviour = partial(start.acting, usual) if isinstance(usual, Feedback) else usual
     replayed = rollout(start, behaviour, len(twins), rng, longest)
     return Hearing(played, cut_off(replayed, np.where(pieces.terminated, longest, pieces.lengths)[twins]), twins)
 
@@ -93,9 +88,11 @@ def judged(
     seed: int,
 ) -> Findings:
     """Add the policy's value and the checks. It was trained in the first of the fits."""
-    model, pieces, behaviour = fits[0].model, in_blocks(episodes), Imitation(episodes, stream(seed, "imitate"))
+    model, pieces, rng = fits[0].model, in_blocks(episodes), stream(seed, "imitate")
+    amounts, rows = all(column.labels is None for column in model.schema.actions), model.transitions(episodes)
+    usual = Feedback(model, episodes, settings.device, rng) if amounts else Imitation(episodes, rng)
     hearings = parallel_calls(
-        [partial(hearing, each, pieces, policy, behaviour, seed, at) for at, each in enumerate(fits)]
+        [partial(hearing, each, pieces, rows, policy, usual, seed, at) for at, each in enumerate(fits)]
     )
     blocks, twins = np.unique(np.concatenate([each.twins for each in hearings]), return_inverse=True)
     replay = Replay("the data", pieces.select(blocks), concatenate([each.replayed for each in hearings]), twins)
@@ -108,7 +105,7 @@ def judged(
         replay.ranges(episodes),
         Check(name="support", passed=unknown <= _TOO_MANY, detail=detail),
     ]
-    notes = [*findings.warnings, *_warnings(model, hearings[0].played, settings)]
+    notes = [*findings.warnings, *_warnings(model, policy, hearings[0].played, settings)]
     if _WORTH_A_WARNING < unknown <= _TOO_MANY:
         notes.append(f"{detail} Its interval allows for those steps going as badly as the data's worst episode.")
     if unknown_at_random > _WORTH_A_WARNING:
@@ -124,6 +121,7 @@ def judged(
     return findings.but(
         policy=value,
         random_return=at_random.returns.mean(),
+        closed_loop=_typical(hearings[0].played) if amounts else None,
         checks=checks,
         reproduction=[*replay.drawn(), *replay.drawn_columns(2)],
         source=f"The brackets hold a {settings.level:.0%} interval, from refits and held-out errors. "
@@ -137,15 +135,16 @@ def retrained(
     findings: Findings, model: StructuralModel, policy: Policy, settings: StructuralSettings, seed: int
 ) -> Findings:
     """Replace what was said of a fit's policy, with no data at hand to judge the new one by."""
-    played = _played(model, policy, seed)
+    played = played_in(model, policy, seed)
     value, today = Value(estimate=played.returns.mean()), findings.status_quo
     return findings.but(
         policy=value,
         improvement=today and improvement(value, today, settings.sign),
         advice=today and "test",
+        closed_loop=None,
         checks=findings.checks and [each for each in findings.checks if each.name not in ("support", "promise")],
         source="These figures rest on the model of the first sites, and are not measurements.",
-        warnings=tuple(dict.fromkeys([*findings.warnings, *_warnings(model, played, settings)])),
+        warnings=tuple(dict.fromkeys([*findings.warnings, *_warnings(model, policy, played, settings)])),
     )
 
 
@@ -176,18 +175,30 @@ class _Support:
         self.usual = np.quantile(self.tree.query(self._points(fresh, _ASKED_STEPS, rng))[0], _USUAL)
 
     def _points(self, episodes: Episodes, most: int, rng: Rng) -> Array:
-        steps = rng.permutation(len(episodes.actions))[:most]
-        return self.inputs(episodes.observations[episodes.row_of_step[steps]], episodes.actions[steps])
+        rows = Transitions.of(episodes, self.inputs.history)
+        rows = rows.select(rng.permutation(len(rows))[:most])
+        return self.inputs(rows.state, rows.action)
 
     def share_unlike(self, episodes: Episodes, rng: Rng) -> float:
         return float((self.tree.query(self._points(episodes, _ASKED_STEPS, rng))[0] > self.usual).mean())
+
+
+def _typical(played: Episodes) -> dict[str, list[float]]:
+    """Return the start of the episode with the median return."""
+    one, schema = played.select(np.argsort(played.returns)[[len(played) // 2]]), played.schema
+    groups = (schema.observations[:6], one.observations), (schema.actions[:4], one.actions)
+    return {
+        column.name: [float(f"{value:.5g}") for value in values[:_DRAWN_STEPS, at]]
+        for columns, values in groups
+        for at, column in enumerate(columns)
+    }
 
 
 def _count(model: StructuralModel) -> int:
     return max(10, min(_IMAGINED_EPISODES, _IMAGINED_STEPS // model.horizon))
 
 
-def _played(model: StructuralModel, policy: Policy, seed: int, number: int = 0) -> Episodes:
+def played_in(model: StructuralModel, policy: Policy, seed: int, number: int = 0) -> Episodes:
     return rollout(model, Actor(policy), _count(model), stream(seed, "imagine", number))
 
 
@@ -200,7 +211,7 @@ def _at_random(model: StructuralModel, seed: int) -> Episodes:
     return rollout(model, act, _count(model), stream(seed, "at random"))
 
 
-def _warnings(model: StructuralModel, played: Episodes, settings: StructuralSettings) -> list[str]:
+def _warnings(model: StructuralModel, policy: Policy, played: Episodes, settings: StructuralSettings) -> list[str]:
     outside, notes = model.world().filter.unfamiliar(played.observations), []
     if (share := outside.any(axis=1).mean()) > 0.05:
         name = quoted(model.schema.observations[outside.mean(axis=0).argmax()].name)
@@ -208,7 +219,7 @@ def _warnings(model: StructuralModel, played: Episodes, settings: StructuralSett
             f"In the model, the policy spends {share:.0%} of its steps outside the range of the data, mostly in "
             f"{name}. The model is guessing there; collect data nearer to how the policy acts."
         )
-    if any(column.labels is None for column in model.schema.actions):
+    if isinstance(policy.rule, Greedy) and any(column.labels is None for column in model.schema.actions):
         notes.append(
             f"The policy takes each continuous action from {settings.action_grid} evenly spaced values (action_grid)."
         )

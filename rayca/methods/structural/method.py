@@ -9,12 +9,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rayca.core.types import Episodes, Report, Rng, concatenate, stream
+from rayca.core.types import Array, Episodes, Report, Rng, concatenate, stream
 from rayca.core.workers import parallel_calls
 from rayca.errors import InputError
-from rayca.methods.structural import control, judging, transfer
-from rayca.methods.structural.findings import model_findings
+from rayca.methods.structural import control, judging, preparing, transfer
+from rayca.methods.structural.findings import model_findings, stated_notes, with_training
 from rayca.methods.structural.settings import AdversarialSettings, DiscoverySettings, StructuralSettings
+from rayca.models.structural.dynamics import Dynamics
+from rayca.models.structural.formulas import needs_last_action, step_formula
 from rayca.models.structural.graph import Graph
 from rayca.models.structural.model import Fitted
 from rayca.models.structural.transitions import check_continuous
@@ -28,6 +30,8 @@ if TYPE_CHECKING:
 Fitting = Callable[..., Fitted]
 """From a generator to a model."""
 
+_KEYS_OF_A_PLANT = {"reward_formula", "terminate_when", "action_range", "lags", "stride"}
+
 
 class Structural(Method):
     version, needs_reward, needs_torch = 3, False, True
@@ -39,8 +43,10 @@ class Structural(Method):
         self.settings = AdversarialSettings if parts.get("mechanism") in ("gan", "bigan") else StructuralSettings
 
     def suits(self, episodes: Episodes, given: Collection[str]) -> bool:
-        """Whether the data is unconfounded, sequential and continuous."""
+        """Whether the data is unconfounded, sequential and continuous, or the user speaks of a plant."""
         columns = episodes.schema.observations
+        if not _KEYS_OF_A_PLANT.isdisjoint(given):
+            return True
         if episodes.confounded.any() or not columns or any(column.labels is not None for column in columns):
             return False
         many_values = any(len(np.unique(values[:100_000])) > MAX_EXACT_LEVELS + 1 for values in episodes.observations.T)
@@ -59,19 +65,26 @@ class Structural(Method):
         check_continuous(episodes.schema)
         return []
 
+    def prepared(self, episodes: Episodes, settings: StructuralSettings) -> tuple[Episodes, Array]:
+        check_continuous(episodes.schema)
+        return preparing.prepared(episodes, settings)
+
     def fit(self, episodes: Episodes, settings: StructuralSettings, context: Context) -> Solution:
-        fitting, seed = self._fitting(episodes, settings, context), context.seed
-        learner = context.learner if episodes.schema.reward else None
+        seed, learner = context.seed, context.learner if episodes.schema.reward else None
+        fitting, dynamics, chosen = self._fitting(episodes, settings, context)
         # Fits to random halves of the data differ about as much as those to new data sets would.
         halves = [
             partial(fitting, stream(seed, "refit", at), half=True) for at in range(settings.ensemble * bool(learner))
         ]
-        calls: list[Any] = [partial(_fit_and_train, fitting, episodes, settings, learner, seed), *halves]
+        whole = partial(fitting, dynamics=dynamics)
+        calls: list[Any] = [partial(_fit_and_train, whole, episodes, settings, learner, seed), *halves]
         (fitted, solution), *refits = parallel_calls(calls)
-        if solution.policy is None:
-            return solution
-        findings = judging.judged(solution.findings, [fitted, *refits], solution.policy, episodes, settings, seed)
-        return replace(solution, findings=findings)
+        findings = solution.findings.but(chosen=chosen | (solution.findings.chosen or {}))
+        if solution.policy:
+            findings = judging.judged(findings, [fitted, *refits], solution.policy, episodes, settings, seed)
+        return replace(
+            solution, findings=findings.but(warnings=(*findings.warnings, *stated_notes(episodes, settings)))
+        )
 
     def reports_early(self, settings: StructuralSettings) -> bool:
         return True
@@ -80,21 +93,44 @@ class Structural(Method):
         self, training: Episodes, held_out: Episodes, settings: StructuralSettings, context: Context, report: Report
     ) -> None:
         """The fit keeps back a part of its own, and is scored on that."""
-        self._fitting(concatenate([training, held_out]), settings, context)(stream(context.seed, "fit"), report=report)
+        episodes, mechanisms = self.prepared(concatenate([training, held_out]), settings)[0], self._mechanisms(settings)
+        mechanisms = replace(mechanisms, network=mechanisms.network or "small", lags=mechanisms.lags or 1)
+        graph = _graph(episodes, settings, context, mechanisms.lags or 1) if mechanisms.use_graph else None
+        _fit_model(episodes, graph, mechanisms, settings, stream(context.seed, "fit"), report=report)
 
-    def _fitting(self, episodes: Episodes, settings: StructuralSettings, context: Context) -> Fitting:
-        """Find the graph, and return what fits mechanisms to it."""
-        mechanisms, graph, seed = self._mechanisms(settings), None, context.seed
-        if mechanisms.use_graph:
-            asked = settings.lasso_strength, settings.forbid, settings.require, settings.device
-            graph = context.cached((episodes.fingerprint(), seed, asked), lambda: discover(episodes, settings, seed))
-        return partial(_fit_model, episodes, graph, mechanisms, settings.horizon)
+    def _fitting(
+        self, episodes: Episodes, settings: StructuralSettings, context: Context
+    ) -> tuple[Fitting, Dynamics | None, dict[str, Any]]:
+        """Return what fits a model, any dynamics that were fitted on the way, and what was chosen."""
+        from rayca.models.structural import selection  # loads torch
+
+        def graph_with(lags: int) -> Graph | None:
+            return _graph(episodes, settings, context, lags) if mechanisms.use_graph else None
+
+        mechanisms = self._mechanisms(settings)
+        texts = filter(None, (settings.reward_formula, settings.terminate_when))
+        least = 1 + any(needs_last_action(step_formula(text, episodes.schema), episodes.schema) for text in texts)
+        mechanisms = replace(mechanisms, least_lags=least, lags=mechanisms.lags and max(least, mechanisms.lags))
+        if mechanisms.network and mechanisms.lags:
+            graph, dynamics, errors = graph_with(mechanisms.lags), None, {}
+        else:
+            best, tried = selection.choose(episodes, graph_with, mechanisms, stream(context.seed, "fit"))
+            (mechanisms, graph, dynamics, _), errors = best, {each.name: each.error for each in tried}
+        chosen = {"network": mechanisms.network, "lags": mechanisms.lags, "errors": errors}
+        return partial(_fit_model, episodes, graph, mechanisms, settings), dynamics, chosen
 
     def _mechanisms(self, settings: StructuralSettings) -> MechanismSettings:
         from rayca.models.structural.problem import MechanismSettings  # loads torch
 
         printed = isinstance(settings, AdversarialSettings) and settings.preset == "paper"
-        return MechanismSettings(**(self.printed if printed else self.parts) | _given(settings, MechanismSettings))
+        parts = (self.printed if printed else self.parts) | _given(settings, MechanismSettings)
+        return MechanismSettings(**parts, sign=settings.sign)
+
+
+def _graph(episodes: Episodes, settings: StructuralSettings, context: Context, lags: int) -> Graph:
+    asked = settings.lasso_strength, settings.forbid, settings.require, settings.device, lags
+    key = episodes.fingerprint(), context.seed, asked
+    return context.cached(key, lambda: discover(episodes, settings, context.seed, lags=lags, stride=1))
 
 
 def _given(settings: DiscoverySettings, kind: type) -> dict[str, Any]:
@@ -111,12 +147,23 @@ def discover(episodes: Episodes, settings: DiscoverySettings, seed: int, **more:
 
 
 def _fit_model(
-    episodes: Episodes, graph: Graph | None, settings: MechanismSettings, horizon: int | None, rng: Rng, **options: Any
+    episodes: Episodes,
+    graph: Graph | None,
+    mechanisms: MechanismSettings,
+    settings: StructuralSettings,
+    rng: Rng,
+    **options: Any,
 ) -> Fitted:
     from rayca.models.structural.fitting import fit_structural  # loads torch
 
-    fitted = fit_structural(episodes, graph, settings, rng, **options)
-    return fitted._replace(model=replace(fitted.model, horizon=horizon or fitted.model.horizon))
+    fitted = fit_structural(episodes, graph, mechanisms, rng, **options)
+    limits = fitted.model.action_range.copy()
+    for at, ends in settings.ranges(episodes.schema).items():
+        limits[:, at] = ends
+    horizon = settings.horizon or fitted.model.horizon
+    return fitted._replace(
+        model=replace(fitted.model, horizon=horizon, action_range=limits, stride=settings.stride or 1)
+    )
 
 
 def _fit_and_train(
@@ -126,10 +173,9 @@ def _fit_and_train(
     findings = model_findings(model, episodes, errors)
     if learner is None:
         return fitted, Solution(model, None, findings)
+    learner = control.learner_for(model, settings, learner)
     policy, trained = control.train(model, episodes, settings, learner, seed)
-    return fitted, Solution(
-        model, policy, findings.but(curves={"in the model": trained.curve} if trained.curve else None)
-    )
+    return fitted, Solution(model, policy, with_training(findings, learner.name, trained))
 
 
 def _bicc_gan(**change: Any) -> Structural:
@@ -139,7 +185,7 @@ def _bicc_gan(**change: Any) -> Structural:
 
 
 # Each method's learning rate is its best of the same three: see docs/structural.md.
-ACAMDA_FLOW = Structural()
+ACAMDA_FLOW = Structural(network=None, lags=None)
 ACAMDA = _bicc_gan(learning_rate=0.005)
 ADD_CAUSAL = _bicc_gan(beta=0.0, mean_loss=0.0)
 ADD_BFL = _bicc_gan(use_graph=False)

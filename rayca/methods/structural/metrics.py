@@ -51,8 +51,9 @@ def _in_domain(task: Task, model: StructuralModel, name: str, truth: Simulator, 
     see = Translation(truth.schema.observations, model.schema.observations, f"the task {task.name}")
     do = Translation(model.schema.actions, truth.schema.actions, "the model")
     known = model.embedding_of(name, translate(fresh(), model.schema, f"the task {task.name}"))
-    if task.edges is None:  # a user's environment cannot be put in a state, nor made to replay its noise
-        rows = Transitions.of(translate(fresh(), model.schema, f"the task {task.name}"))
+    # A user's environment cannot be put in a state, nor made to replay its noise. A state alone has no history.
+    if task.edges is None or model.dynamics.inputs.history:
+        rows = model.transitions(translate(fresh(), model.schema, f"the task {task.name}"))
         predicted = model.dynamics.predict(rows.state, rows.action, np.tile(known, (len(rows), 1)))
         return {"mse": float(((predicted - rows.following) ** 2).mean())}
     true_state = Transitions.of(fresh()).state

@@ -6,46 +6,103 @@ from dataclasses import replace
 
 import numpy as np
 
-from rayca.core.types import Array, Episodes, stream
+from rayca.core.types import Array, Episodes, concatenate, stream
 from rayca.errors import InputError
 from rayca.methods.structural import control, judging
 from rayca.methods.structural.augment import structural
 from rayca.methods.structural.findings import model_findings
 from rayca.methods.structural.settings import StructuralSettings
 from rayca.models.structural.domain_filter import DomainFilter
+from rayca.models.structural.dynamics import Dynamics
 from rayca.models.structural.model import Fitted, StructuralModel
 from rayca.models.structural.transitions import Transitions, first_observations
 from rayca.policies.greedy import Greedy, Standardised, standardised, survey
+from rayca.policies.learning import Trained
 from rayca.policies.policy import Policy
-from rayca.protocols.findings import WarmStart, signed
+from rayca.policies.steering import Steering
+from rayca.protocols.findings import Adaptation, WarmStart, signed
+from rayca.protocols.learner import BoundLearner
 from rayca.protocols.method import Context, Solution
 from rayca.tasks.task import Task
 from rayca.training.worlds import Translated, task_world
 
-_MIN_TRANSITIONS = 10
+_MIN_TRANSITIONS, _FEW_STARTS = 10, 30
+_WORTH_A_CHANGE = 0.1
 _WARM_STEPS = 40_000
 
 
 def few_shot(source: Solution, episodes: Episodes, settings: StructuralSettings, context: Context) -> Solution:
-    """Refit the embedding alone to a new domain's episodes, and train the policy in the model at that embedding."""
-    model = _moved(structural(source.model), episodes, context.seed)
-    embedding = model.dynamics.embeddings[0]
-    findings = model_findings(model, episodes, model.errors(Transitions.of(episodes).complete()))
+    """Refit the embedding alone to a new domain's episodes, and train a policy in the model at that embedding.
+
+    The old policy stays unless the model then predicts the site better, and the new policy does better in it.
+    """
+    before, seed, old = structural(source.model), context.seed, source.policy
+    model = _moved(before, episodes, seed)
+    rows = model.transitions(episodes).complete()
+    adaptation = _adaptation(before.dynamics, rows)
+    findings = model_findings(model, episodes, model.errors(rows))
     note = "The errors are those on the new site's file, to which only the embedding was fitted."
-    findings = findings.but(embedding=embedding.tolist(), warnings=(*findings.warnings, note))
+    findings = findings.but(embedding=model.dynamics.embeddings[0].tolist(), warnings=(*findings.warnings, note))
     if context.learner is None or model.schema.reward is None:
-        return Solution(model, None, findings)
-    world = control.learning_world(model, episodes, settings, settings.horizon or 2 * model.horizon)
-    known = DomainFilter(model.schema, model.dynamics, embedding, 1e15 * np.eye(len(embedding)))
-    policy, trained = context.learner.learn(replace(world, filter=known), stream(context.seed, "transfer"))
-    policy, curves = replace(policy, horizon=model.horizon), {"in the model": trained.curve} if trained.curve else None
+        return Solution(model, None, findings.but(adaptation=adaptation))
+    if not old or adaptation.predicts_better:
+        learner = control.learner_for(model, settings, context.learner)
+        policy, trained = _trained_there(model, old, episodes, settings, learner, seed)
+        findings = findings.but(curves={"in the model": trained.curve} if trained.curve else None)
+    if old and not (adaptation.predicts_better and _beats(policy, old, model, settings, seed)):
+        policy, adaptation = old, adaptation.but(kept_policy=True)
     fitted = Fitted(model, {}, np.arange(len(judging.in_blocks(episodes))))
-    findings = judging.judged(findings.but(curves=curves), [fitted], policy, episodes, settings, context.seed)
+    findings = judging.judged(findings.but(adaptation=adaptation), [fitted], policy, episodes, settings, seed)
     return Solution(model, policy, findings)
 
 
+def _adaptation(dynamics: Dynamics, rows: Transitions) -> Adaptation:
+    """Each half of the rows is predicted from the other's embedding, and by the most similar of the fitted sites."""
+
+    def error(embedding: Array) -> float:
+        predicted = dynamics.predict(
+            rows.state, rows.action, np.broadcast_to(embedding, (len(rows), embedding.shape[-1]))
+        )
+        return float(
+            np.sqrt(np.mean(((predicted - rows.following) / dynamics.inputs.scale[: predicted.shape[1]]) ** 2))
+        )
+
+    later = np.arange(len(rows)) >= len(rows) / 2
+    halves = [dynamics.embed(half.state, half.action, half.following) for half in map(rows.select, (later, ~later))]
+    adapted, nearest = error(np.array(halves)[1 * later]), min(map(error, dynamics.embeddings))
+    return Adaptation(error=adapted, error_before=nearest, predicts_better=adapted < nearest, kept_policy=False)
+
+
+def _trained_there(
+    model: StructuralModel,
+    old: Policy | None,
+    episodes: Episodes,
+    settings: StructuralSettings,
+    learner: BoundLearner,
+    seed: int,
+) -> tuple[Policy, Trained]:
+    embedding, rng = model.dynamics.embeddings[0], stream(seed, "transfer")
+    world = control.learning_world(model, episodes, settings, settings.horizon or 2 * model.horizon)
+    world = replace(world, filter=DomainFilter(model.schema, model.dynamics, embedding, 1e15 * np.eye(len(embedding))))
+    if learner.name != "actor" or not control.can_steer(model):
+        policy, trained = learner.learn(world, rng)
+        return replace(policy, horizon=model.horizon), trained
+    # The first sites' data are gone, so the old policy's play stands for where the model is known.
+    own = replace(episodes, schema=model.schema, domains=0 * episodes.domains)
+    known = concatenate([own, judging.played_in(model, old, seed)]) if old else own
+    problem = control.steering_problem(replace(world, horizon=model.horizon), known, learner, 0, rng)
+    trained = learner.train(problem, rng)
+    return Policy(problem.world.filter, trained.rule, model.horizon), trained
+
+
+def _beats(policy: Policy, old: Policy, model: StructuralModel, settings: StructuralSettings, seed: int) -> bool:
+    """A gain of under a tenth of the returns' scatter may be no more than the model's error."""
+    ours, theirs = (settings.sign * judging.played_in(model, each, seed).returns for each in (policy, old))
+    return bool(ours.mean() >= theirs.mean() + _WORTH_A_CHANGE * theirs.std())
+
+
 def _moved(model: StructuralModel, episodes: Episodes, seed: int) -> StructuralModel:
-    rows, dynamics = Transitions.of(episodes).complete(), model.dynamics
+    rows, dynamics = model.transitions(episodes).complete(), model.dynamics
     if not dynamics.embeddings.size:
         raise InputError(
             "the model found no difference between domains, so it has no embedding to refit.\n"
@@ -63,10 +120,11 @@ def _moved(model: StructuralModel, episodes: Episodes, seed: int) -> StructuralM
         bulk=_widened(dynamics.bulk, episodes.observations),
         high=np.fmax(dynamics.high, np.nanmax(episodes.observations, axis=0)),
     )
-    starts, domains = first_observations(episodes, stream(seed, "starts"))
-    return replace(
-        model, schema=replace(model.schema, domain=None), dynamics=moved, starts=starts, start_domains=domains
-    )
+    starts = first_observations(episodes, stream(seed, "starts"))[0]
+    if len(starts) < _FEW_STARTS:
+        starts = np.vstack([starts, stream(seed, "more starts").permutation(model.starts)[: _FEW_STARTS * 10]])
+    schema = replace(model.schema, domain=None)
+    return replace(model, schema=schema, dynamics=moved, starts=starts, start_domains=np.zeros(len(starts), dtype=int))
 
 
 def _widened(bulk: Array, observations: Array) -> Array:
@@ -79,7 +137,10 @@ def warm_start(
 ) -> Solution:
     """Go on training in the true task and, for comparison, train there from scratch with as many steps."""
     model, learner, seed = structural(source.model), context.learner, context.seed
-    history, rule = (source.policy.filter, source.policy.rule) if source.policy else (None, None)
+    start = source.policy
+    if start and isinstance(start.rule, Steering) and learner and learner.name == "dqn":  # only DQN can go on in a task
+        start = control.train(model, judging.played_in(model, start, seed), settings, learner, seed)[0]
+    history, rule = (start.filter, start.rule) if start else (None, None)
     if not (learner and learner.name == "dqn" and isinstance(history, Standardised) and isinstance(rule, Greedy)):
         raise InputError("only a policy of our own DQN can be trained further.\nFit again with learner=dqn.")
     true = task_world(task, domain)

@@ -91,7 +91,7 @@ def train_adversarial(problem: Problem, settings: MechanismSettings, backend: Ba
         critic.differentiate(catching, backend, keep_graph=True)
         makers.step(fooling, backend)
         critic.apply()
-        watch(update, game.export)
+        watch(update, settings.updates, game.export)
     return game.export()
 
 

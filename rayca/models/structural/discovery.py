@@ -130,7 +130,7 @@ def _cautions(episodes: Episodes, design: Design, adjacency: Array, changing: Ar
     if idle and persistence.max() > 0.99:
         notes.append(
             f"No effect of {', '.join(idle)} was found, and the measurements barely move from one step to the next. "
-            f"The steps look too short: try discover with --stride {5 * design.overlap}."
+            f"The steps look too short: try --stride {5 * design.overlap}."
         )
     if adjacency.sum(axis=1).max() >= MAX_PARENTS:
         notes.append(f"A variable has {MAX_PARENTS} causes, the most that are searched, so it may have more.")

@@ -15,7 +15,7 @@ _FAMILIAR_EXCESS = 0.1
 
 @dataclass(frozen=True, eq=False)
 class DomainFilter:
-    """The features are the observation and the posterior mean of the domain's embedding.
+    """The features are the observation, any history, and the posterior mean of the domain's embedding.
 
     The dynamics are linear in the embedding, so this is recursive least squares. The memory is the
     features, followed by the posterior's precision matrix.
@@ -34,10 +34,10 @@ class DomainFilter:
     def start(self, observation: Array) -> Array:
         typical = self.dynamics.inputs.centre[: observation.shape[1]]
         prior = np.tile(np.append(self.prior_mean, self.prior_precision), (len(observation), 1))
-        return np.hstack([np.where(np.isnan(observation), typical, observation), prior])
+        return np.hstack([self.dynamics.inputs.first(np.where(np.isnan(observation), typical, observation)), prior])
 
     def update(self, memory: Array, action: Array, observation: Array, reward: Array) -> Array:
-        width, size = observation.shape[1], len(self.prior_mean)
+        width, size = self.dynamics.inputs.width, len(self.prior_mean)
         state, mean, flat = memory[:, :width], memory[:, width : width + size], memory[:, width + size :]
         if size:
             more, pull = self.dynamics.evidence(state, action, observation, mean)
@@ -46,10 +46,10 @@ class DomainFilter:
             mean, flat = mean + step, precision.reshape(flat.shape)
         if np.isnan(observation).any():
             observation = np.where(np.isnan(observation), self.dynamics.predict(state, action, mean), observation)
-        return np.hstack([observation, mean, flat])
+        return np.hstack([self.dynamics.inputs.after(state, action, observation), mean, flat])
 
     def features(self, memory: Array) -> Array:
-        return memory[:, : len(self.dynamics.low) + len(self.prior_mean)]
+        return memory[:, : self.dynamics.inputs.width + len(self.prior_mean)]
 
     def unfamiliar(self, observation: Array) -> Array:
         return self.dynamics.excess(observation) > _FAMILIAR_EXCESS

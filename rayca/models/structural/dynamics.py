@@ -7,8 +7,20 @@ from dataclasses import dataclass
 import numpy as np
 
 from rayca.core.types import Array, Rng
-from rayca.models.structural.mechanisms import Mechanism, at_embedding
+from rayca.models.structural.mechanisms import LocationScale, Mechanism, at_embedding
 from rayca.models.structural.transitions import Inputs
+
+
+@dataclass(frozen=True, eq=False)
+class Jumps:
+    """Columns such as set points, which stay as they are until someone moves them to another of the data's values."""
+
+    chances: Array  # (effects,): at each step
+    levels: Array  # (some, effects)
+
+    def __call__(self, following: Array, rng: Rng) -> Array:
+        levels = self.levels[rng.integers(len(self.levels), size=len(following))]
+        return np.where(rng.random((len(following), 1)) < self.chances, levels, following)
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,16 +36,31 @@ class Dynamics:
     high: Array
     bulk: Array  # (2, effects): the range of the middle 99% of them
     factual_residual: bool = False
+    within: Array | None = None  # (2, inputs): beyond this the mechanism stays level, and only the linear fit goes on
+    jumps: Jumps | None = None
+
+    @property
+    def jumping(self) -> Array:
+        return self.jumps.chances > 0 if self.jumps else np.zeros(len(self.low), dtype=bool)
+
+    @property
+    def is_linear(self) -> bool:
+        return isinstance(self.mechanism, LocationScale) and len(self.mechanism.network.weights) == 1
 
     def _prepare(self, state: Array, action: Array) -> tuple[Array, Array]:
         inputs = self.inputs(state, action)
-        return inputs, inputs @ self.linear[:-1] + self.linear[-1]
+        return inputs if self.within is None else inputs.clip(*self.within), inputs @ self.linear[:-1] + self.linear[-1]
 
     def sample(self, state: Array, action: Array, embedding: Array, rng: Rng) -> Array:
         inputs, trend = self._prepare(state, action)
-        return trend + self.scale * self.mechanism.generate(
-            inputs, embedding, self.mechanism.draw_noise(len(state), rng)
-        )
+        noise = self.mechanism.draw_noise(len(state), rng)
+        following = trend + self.scale * self.mechanism.generate(inputs, embedding, noise)
+        return self.jumps(following, rng) if self.jumps else following
+
+    def bounded(self, observation: Array) -> Array:
+        """An unstable model must not overflow."""
+        margin = 10 * (self.high - self.low)
+        return np.clip(observation, self.low - margin, self.high + margin)
 
     def predict(self, state: Array, action: Array, embedding: Array) -> Array:
         """Return the expected next state."""
@@ -51,7 +78,7 @@ class Dynamics:
         other = self.mechanism.generate(other_inputs, embedding, noise)
         if self.factual_residual:
             other = other + outcome - self.mechanism.generate(inputs, embedding, noise)
-        return other_trend + self.scale * other
+        return np.where(self.jumping, following, other_trend + self.scale * other)
 
     def evidence(self, state: Array, action: Array, following: Array, embedding: Array) -> tuple[Array, Array]:
         """Return what each transition says about the embedding: a precision matrix, and precision times estimate.
@@ -75,4 +102,8 @@ class Dynamics:
     def excess(self, state: Array, *, of_bulk: bool = False) -> Array:
         """Return how far each value lies outside the data's range, or its bulk's, as a share of that range."""
         low, high = self.bulk if of_bulk else (self.low, self.high)
-        return np.maximum(0, np.maximum(low - state, state - high)) / np.where(high > low, high - low, np.inf)
+        return np.maximum(0, np.maximum(low - state, state - high)) / self.widths(of_bulk=of_bulk)
+
+    def widths(self, *, of_bulk: bool) -> Array:
+        low, high = self.bulk if of_bulk else (self.low, self.high)
+        return np.where(high > low, high - low, np.inf)

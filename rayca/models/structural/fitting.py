@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,12 +13,14 @@ from rayca.core import workers
 from rayca.core.types import REPORTS, Array, Episodes, Report, Rng
 from rayca.errors import InputError, quoted
 from rayca.models.structural.adversarial import train_adversarial, with_error
-from rayca.models.structural.dynamics import Dynamics
+from rayca.models.structural.dynamics import Dynamics, Jumps
 from rayca.models.structural.graph import Graph
+from rayca.models.structural.history import History
 from rayca.models.structural.likelihood import train_location_scale
 from rayca.models.structural.mechanisms import Adversarial
 from rayca.models.structural.model import Fitted, StructuralModel, outcome_inputs
 from rayca.models.structural.outcome_training import train_outcomes
+from rayca.models.structural.outcomes import Outcomes
 from rayca.models.structural.problem import MechanismSettings, Problem, Trained, Watcher, first_embedding
 from rayca.models.structural.transitions import (
     Inputs,
@@ -30,6 +34,8 @@ from rayca.models.structural.transitions import (
 from rayca.neural.backend import Backend
 
 TRAINING, STOPPING, HELD_OUT = range(3)
+_RARELY, _LEVELS = 0.1, 1000
+_BEYOND = 0.5  # standard deviations past the data's range, for which a network is still followed
 
 
 def split(transitions: Transitions, rng: Rng, half: bool) -> Array:
@@ -44,6 +50,30 @@ def split(transitions: Transitions, rng: Rng, half: bool) -> Array:
     return parts[position]
 
 
+class Rows(NamedTuple):
+    """The transitions of some episodes, and the part that each complete one belongs to."""
+
+    every: Transitions
+    complete: Transitions
+    parts: Array
+    history: History | None
+
+    @classmethod
+    def of(cls, episodes: Episodes, lags: int | None, rng: Rng, half: bool = False) -> Rows:
+        check_continuous(episodes.schema)
+        every = Transitions.of(episodes, history := History.of(episodes, lags or 1))
+        complete = every.complete()
+        # At first the history is made up, and would blur what the later steps show.
+        settled = complete.step - episodes.first_steps[episodes.episode_of_step[complete.step]] >= (lags or 1) - 1
+        complete = complete.select(settled) if settled.sum() > len(settled) / 2 else complete
+        check_enough(len(complete), every.state.shape[1] + every.action.shape[1])
+        _check_domains(episodes, complete)
+        parts = split(complete, rng, half)
+        if parts.max() < HELD_OUT:
+            raise InputError("too few episodes have a recorded next observation to hold some out.\nGive at least 10.")
+        return cls(every, complete, parts, history)
+
+
 def fit_structural(
     episodes: Episodes,
     graph: Graph | None,
@@ -52,42 +82,52 @@ def fit_structural(
     *,
     half: bool = False,
     report: Report | None = None,
+    dynamics: Dynamics | None = None,
 ) -> Fitted:
-    check_continuous(episodes.schema)
-    backend, rows = Backend(settings.device, rng), Transitions.of(episodes)
-    complete = rows.complete()
-    check_enough(len(complete), rows.state.shape[1] + rows.action.shape[1])
-    _check_domains(episodes, complete)
-    parts = split(complete, rng, half)
-    if parts.max() < HELD_OUT:
-        raise InputError("too few episodes have a recorded next observation to hold some out.\nGive at least 10.")
-    dynamics = _fit_dynamics(episodes, complete, parts, graph, settings, rng.spawn(1)[0], report)
+    """`dynamics` have been fitted already, with a generator in the same state."""
+    backend = Backend(settings.device, rng)
+    rows, complete, parts, _ = data = Rows.of(episodes, settings.lags, rng, half)
+    dynamics = dynamics or fit_dynamics(episodes, data, graph, settings, rng.spawn(1)[0], report)
     # The step that ends an episode often has no next observation, and the model's own stands in for it.
     embedding = dynamics.embeddings[rows.domain]
     following = np.where(np.isnan(rows.following), dynamics.predict(rows.state, rows.action, embedding), rows.following)
     stopping = np.isin(rows.block, complete.block[parts == STOPPING])
     unused = stopping | (half & np.isin(rows.block, complete.block[parts == HELD_OUT]))
-    inputs = outcome_inputs(dynamics.inputs, rows.state, rows.action, following)
-    outcomes = train_outcomes(
-        inputs,
-        rows.reward,
-        rows.terminated,
-        following.shape[1],
-        np.flatnonzero(~unused),
-        np.flatnonzero(stopping),
-        backend,
-    )
+    stated = Outcomes(None, 0, 0, 0, None, None, settings.reward_formula, settings.terminate_when)
     model = StructuralModel(
         episodes.schema,
         int(episodes.lengths.max()),
         graph,
         dynamics,
-        outcomes,
+        replace(stated, worst_reward=float(settings.sign * (settings.sign * rows.reward).min())),
         *first_observations(episodes, rng),
         np.array([episodes.actions.min(axis=0), episodes.actions.max(axis=0)]),
     )
-    held_out = complete.select(parts == HELD_OUT)
+    unexplained = rows.terminated & (model.consequences(rows.state, rows.action, following)[1] < 0)
+    learned = train_outcomes(
+        outcome_inputs(dynamics.inputs, rows.state, rows.action, following),
+        0 * rows.reward if settings.reward_formula else rows.reward,
+        unexplained,
+        following.shape[1],
+        np.flatnonzero(~unused),
+        np.flatnonzero(stopping),
+        backend,
+        large=settings.network != "small",
+    )
+    kept = {name: getattr(model.outcomes, name) for name in ("reward_formula", "terminate_when", "worst_reward")}
+    model, held_out = replace(model, outcomes=replace(learned, **kept)), complete.select(parts == HELD_OUT)
     return Fitted(model, model.errors(held_out), np.flatnonzero(np.isin(np.unique(rows.block), held_out.block)))
+
+
+def _jumps(rows: Transitions, graph: Graph | None, rng: Rng) -> Jumps | None:
+    """Find the columns that no action moves, and that nearly always stay as they are."""
+    moved = rows.following != rows.state[:, : rows.following.shape[1]]
+    chances = (
+        moved.mean(axis=0)
+        * (moved.mean(axis=0) < _RARELY)
+        * (graph.beyond_control(rows.action.shape[1]) if graph else False)
+    )
+    return Jumps(chances, rng.permutation(rows.following)[:_LEVELS]) if chances.any() else None
 
 
 def _check_domains(episodes: Episodes, complete: Transitions) -> None:
@@ -101,22 +141,26 @@ def _check_domains(episodes: Episodes, complete: Transitions) -> None:
         )
 
 
-def _fit_dynamics(
+def fit_dynamics(
     episodes: Episodes,
-    rows: Transitions,
-    parts: Array,
+    data: Rows,
     graph: Graph | None,
     settings: MechanismSettings,
     rng: Rng,
-    report: Report | None,
+    report: Report | None = None,
 ) -> Dynamics:
-    encoder = Inputs.of(episodes.schema, rows.state, rows.action)
+    _, rows, parts, history = data
+    encoder = Inputs.of(episodes.schema, rows.state, rows.action, history)
     inputs, training = encoder(rows.state, rows.action), np.flatnonzero(parts == TRAINING)
-    effects, causes = rows.state.shape[1], encoder.columns[-1] + 1
+    effects, causes = rows.following.shape[1], encoder.columns[-1] + 1
     parents = np.ones((effects, causes + 1), dtype=bool) if graph is None else graph.adjacency
     mask, shifts = parents[:, encoder.columns], parents[:, causes:].any(axis=1) & settings.use_domain
-    linear = least_squares(inputs[parts != HELD_OUT], rows.following[parts != HELD_OUT], mask)
-    left = rows.following - inputs @ linear[:-1] - linear[-1]
+    following, jumps = rows.following, _jumps(rows, graph, rng)
+    if jumps:
+        following = np.where(jumps.chances > 0, rows.state[:, :effects], following)
+        mask = np.where(jumps.chances[:, None] > 0, np.eye(effects, mask.shape[1]) == 1, mask)
+    linear = least_squares(inputs[parts != HELD_OUT], following[parts != HELD_OUT], mask)
+    left = following - inputs @ linear[:-1] - linear[-1]
     # What is constant, or exactly linear, has only round-off left: there is nothing for a network to learn.
     scale = np.where(
         varies(rows.following) & (left.std(axis=0) > 1e-7 * rows.following.std(axis=0)), left.std(axis=0), 0
@@ -127,17 +171,19 @@ def _fit_dynamics(
     problem = Problem(inputs, targets, rows.domain, mask, shifts, training, np.flatnonzero(parts == STOPPING), start)
     low, high = np.nanmin(episodes.observations, axis=0), np.nanmax(episodes.observations, axis=0)
     bulk = np.nanquantile(episodes.observations, [0.005, 0.995], axis=0)
+    within = None
+    if settings.network != "small":
+        within = np.array([inputs.min(axis=0) - _BEYOND, inputs.max(axis=0) + _BEYOND])
 
     def assembled(trained: Trained) -> Dynamics:
         mechanism, embeddings = trained
         if isinstance(mechanism, Adversarial):
             mechanism = with_error(mechanism, embeddings, problem)
-        return Dynamics(
-            encoder, linear, scale, mechanism, embeddings.astype(float), low, high, bulk, settings.factual_residual
-        )
+        fitted = encoder, linear, scale, mechanism, embeddings.astype(float)
+        return Dynamics(*fitted, low, high, bulk, settings.factual_residual, within, jumps)
 
-    def watch(update: int, export: Callable[[], Trained]) -> None:
-        if report and REPORTS * update // settings.updates > REPORTS * (update - 1) // settings.updates:
+    def watch(update: int, updates: int, export: Callable[[], Trained]) -> None:
+        if report and REPORTS * update // updates > REPORTS * (update - 1) // updates:
             report(_score(assembled(export()), rows.select(problem.stopping[:4096])))
 
     if report:

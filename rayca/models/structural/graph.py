@@ -28,6 +28,14 @@ class Graph:
         """The pairs `[cause, effect]`."""
         return [[self.causes[cause], self.effects[effect]] for effect, cause in np.argwhere(self.adjacency)]
 
+    def beyond_control(self, actions: int) -> Array:
+        """Return which effects no chain of edges reaches from an action."""
+        width = len(self.effects)
+        moved: Array = self.adjacency[:, width : width + actions].sum(axis=1) > 0
+        for _ in range(width):
+            moved = moved | self.adjacency[:, :width][:, moved].any(axis=1)
+        return ~moved
+
     @property
     def summary(self) -> dict[str, Any]:
         """What `rayca discover --json` prints."""

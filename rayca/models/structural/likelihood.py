@@ -14,7 +14,8 @@ from rayca.neural.backend import Backend, to_numpy
 from rayca.neural.network import Network
 from rayca.neural.training import MaskedMlps, Optimiser, minimise
 
-_HIDDEN, _BATCH = (24,), 256
+_HIDDEN, _BATCH = {"linear": (), "small": (24,), "large": (48, 48)}, 256
+_SMALL_ERROR, _SCALE_WEIGHT = 0.1, 0.01
 _COMPONENTS = {"flow": 4, "gaussian": 1, "deterministic": 0}
 
 
@@ -41,7 +42,8 @@ class _Mixture(nn.Module):
 def train_location_scale(problem: Problem, settings: MechanismSettings, backend: Backend, watch: Watcher) -> Trained:
     effects, components = len(problem.mask), _COMPONENTS[settings.mechanism]
     embedding, mixture = DomainEmbedding(problem, backend), _Mixture(effects, components, backend)
-    networks = MaskedMlps(backend, problem.mask, (*_HIDDEN, 2 * (1 + embedding.size)), skip=True)
+    hidden, large = _HIDDEN[settings.network or "small"], settings.network == "large"
+    networks = MaskedMlps(backend, problem.mask, (*hidden, 2 * (1 + embedding.size)), skip=bool(hidden))
     inputs, targets, domains = map(backend.tensor, (problem.inputs, problem.targets.T, problem.domains))
 
     def loss(rows: Tensor) -> Tensor:
@@ -53,6 +55,12 @@ def train_location_scale(problem: Problem, settings: MechanismSettings, backend:
         if not components:
             return error.square().mean()
         log_scale = LOG_SCALE_LIMIT * (log_scale / LOG_SCALE_LIMIT).tanh()
+        if large:
+            # A likelihood lets a network give up where it errs, and call that noise. Here the mean cannot.
+            noise = error.detach() * (-log_scale).exp()
+            return (error.square() + _SMALL_ERROR**2).sqrt().mean() + _SCALE_WEIGHT * (
+                log_scale - mixture.log_density(noise)
+            ).mean()
         return (log_scale - mixture.log_density(error * (-log_scale).exp())).mean()
 
     def export() -> Trained:
@@ -61,9 +69,12 @@ def train_location_scale(problem: Problem, settings: MechanismSettings, backend:
         noise = (to_numpy(part)[:, 0].astype(float) for part in mixture.parts())
         return LocationScale(gated(networks.export(), open_heads), *noise), to_numpy(embedding())
 
-    optimiser = Optimiser([*embedding.parameters(), *mixture.parameters()], settings.learning_rate, settings.updates)
-    optimiser.add(networks.parameters(), decay=DECAY_ROWS / len(problem.training))
-    minimise(backend, optimiser, loss, problem.training, problem.stopping, _BATCH, lambda at: watch(at, export))
+    updates = max(1, round(settings.updates * {"linear": 1 / 3, "large": 4 / 3}.get(settings.network or "", 1)))
+    optimiser = Optimiser([*embedding.parameters(), *mixture.parameters()], settings.learning_rate, updates)
+    optimiser.add(networks.parameters(), decay=DECAY_ROWS / len(problem.training) / (10 if large else 1))
+    minimise(
+        backend, optimiser, loss, problem.training, problem.stopping, _BATCH, lambda at: watch(at, updates, export)
+    )
     return export()
 
 

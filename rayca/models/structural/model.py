@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from rayca.core.formula import Formula
 from rayca.core.types import Array, Column, Episodes, Rng, Schema, Step
 from rayca.errors import InputError, choices, quoted
 from rayca.models.structural.domain_filter import DomainFilter
 from rayca.models.structural.dynamics import Dynamics
+from rayca.models.structural.formulas import step_formula
 from rayca.models.structural.graph import Graph
 from rayca.models.structural.outcomes import Outcomes
 from rayca.models.structural.transitions import Inputs, Transitions
@@ -19,7 +22,7 @@ from rayca.simulation.world import ACTION_GRID, Choices, World
 
 @dataclass(frozen=True, eq=False)
 class StructuralModel:
-    """The simulator's state is the observation, followed by the embedding of the episode's domain."""
+    """The simulator's state is the observation and any history, followed by the embedding of the episode's domain."""
 
     schema: Schema
     horizon: int
@@ -28,10 +31,11 @@ class StructuralModel:
     outcomes: Outcomes
     starts: Array  # first observations from the data
     start_domains: Array
-    action_range: Array  # (2, action columns): the least and the greatest in the data
+    action_range: Array  # (2, action columns): the least and the greatest, as given or in the data
     reach: float = (
         0.0  # how far past the fitted domains episodes are drawn, as a share of their distance from the centre
     )
+    stride: int = 1  # the rows of the data in one step
 
     def world(self, action_grid: int = ACTION_GRID) -> World:
         """A learner sees the measurements, and an estimate of the domain's embedding."""
@@ -40,32 +44,62 @@ class StructuralModel:
 
     def reset(self, count: int, rng: Rng) -> tuple[Array, Array]:
         picked = rng.integers(len(self.starts), size=count)
-        embedding = self.dynamics.embeddings[self.start_domains[picked]]
-        if self.reach:  # mostly outwards: a policy that works at the edges works in between
-            outwards = rng.random((count, 1)) < 0.75
-            embedding = embedding * (1 + np.where(outwards, self.reach, -1) * rng.random((count, 1)))
-        return np.hstack([self.starts[picked], embedding]), self.starts[picked]
+        embedding = self.reaching(self.dynamics.embeddings[self.start_domains[picked]], rng)
+        return np.hstack([self.dynamics.inputs.first(self.starts[picked]), embedding]), self.starts[picked]
 
-    def step(self, state: Array, action: Array, rng: Rng) -> Step:
+    def reaching(self, embedding: Array, rng: Rng) -> Array:
+        """Move embeddings, mostly outwards: a policy that works at the edges works in between."""
+        if not self.reach:
+            return embedding
+        outwards = rng.random((len(embedding), 1)) < 0.75
+        return embedding * (1 + np.where(outwards, self.reach, -1) * rng.random((len(embedding), 1)))
+
+    def step(self, state: Array, action: Array, rng: Rng, known: Array | None = None) -> Step:
+        """`known` has any values of the next observation that are not to be drawn, and NaN elsewhere."""
         dynamics = self.dynamics
-        observation, embedding = np.split(state, [len(dynamics.low)], axis=1)
-        margin = 10 * (dynamics.high - dynamics.low)  # an unstable model must not overflow
-        following = np.clip(
-            dynamics.sample(observation, action, embedding, rng), dynamics.low - margin, dynamics.high + margin
-        )
-        reward, logit = self.consequences(observation, action, following)
+        own, embedding = np.split(state, [dynamics.inputs.width], axis=1)
+        following = dynamics.bounded(dynamics.sample(own, action, embedding, rng))
+        following = following if known is None else np.where(np.isnan(known), following, known)
+        reward, logit = self.consequences(own, action, following)
         reward = reward + self.outcomes.reward_noise * rng.standard_normal(len(state))
-        return Step(np.hstack([following, embedding]), following, reward, logit > rng.logistic(size=len(state)))
+        state = np.hstack([dynamics.inputs.after(own, action, following), embedding])
+        return Step(state, following, reward, logit > rng.logistic(size=len(state)))
 
     def consequences(self, state: Array, action: Array, following: Array) -> tuple[Array, Array]:
         """Return the expected reward of each transition, and the log-odds that it ends the episode."""
-        transition = outcome_inputs(self.dynamics.inputs, state, action, following)
-        return self.outcomes.expected_reward(transition), self.outcomes.termination_logit(transition)
+        transition, history = (
+            outcome_inputs(self.dynamics.inputs, state, action, following),
+            self.dynamics.inputs.history,
+        )
+        reward, logit = self.outcomes.expected_reward(transition), self.outcomes.termination_logit(transition)
+        earning, ending = self._formulas
+        if earning or ending:
+            last = history.last_action(state) if history else action
+            table = np.hstack([following, action, state[:, : following.shape[1]], last])
+            if earning:
+                reward = np.where(np.isfinite(reward := earning(table)), reward, self.outcomes.worst_reward)
+            logit = np.where(ending(table) != 0, np.inf, logit) if ending else logit
+        return reward, logit
+
+    @cached_property
+    def _formulas(self) -> list[Formula | None]:
+        texts = self.outcomes.reward_formula, self.outcomes.terminate_when
+        return [step_formula(text, self.schema) if text else None for text in texts]
+
+    def __getstate__(self) -> dict[str, object]:
+        """A parsed formula cannot be sent to another process."""
+        return {name: value for name, value in vars(self).items() if name != "_formulas"}
+
+    def transitions(self, episodes: Episodes) -> Transitions:
+        return Transitions.of(episodes, self.dynamics.inputs.history)
 
     def errors(self, rows: Transitions) -> dict[str, dict[str, float]]:
         """Return each measurement's root-mean-square error one step ahead, beside that of "nothing changes"."""
         predicted = self.dynamics.predict(rows.state, rows.action, self.dynamics.embeddings[rows.domain])
-        ours, still = (np.sqrt(((guess - rows.following) ** 2).mean(axis=0)) for guess in (predicted, rows.state))
+        ours, still = (
+            np.sqrt(((guess - rows.following) ** 2).mean(axis=0))
+            for guess in (predicted, rows.state[:, : predicted.shape[1]])
+        )
         return {
             column.name: {"model": float(ours[at]), "nothing_changes": float(still[at])}
             for at, column in enumerate(self.schema.observations)
@@ -83,12 +117,14 @@ class StructuralModel:
         index = int(self.schema.domain.encode(label)) if self.schema.domain else 0
         if index >= 0:
             return self.dynamics.embeddings[index]
-        rows = Transitions.of(episodes).complete()
+        rows = self.transitions(episodes).complete()
         return self.dynamics.embed(rows.state, rows.action, rows.following)
 
     def predictions(self, episodes: Episodes) -> Array:
         embedding = self.embeddings_of(episodes)[episodes.domains[episodes.episode_of_step]]
-        return self.dynamics.predict(episodes.observations[episodes.row_of_step], episodes.actions, embedding)
+        history = self.dynamics.inputs.history
+        states = history.states(episodes) if history else episodes.observations[episodes.row_of_step]
+        return self.dynamics.predict(states, episodes.actions, embedding)
 
     def domain_index(self, label: object) -> int:
         column = self.schema.domain or Column("domain", ())
@@ -110,5 +146,5 @@ class Fitted(NamedTuple):
 
 
 def outcome_inputs(inputs: Inputs, state: Array, action: Array, following: Array) -> Array:
-    width = state.shape[1]
+    width = following.shape[1]
     return np.hstack([inputs(state, action), (following - inputs.centre[:width]) / inputs.scale[:width]])

@@ -16,12 +16,20 @@ from rayca.neural.network import Network
 from rayca.neural.training import MaskedMlps, Optimiser, minimise
 
 _UPDATES, _BATCH = 1200, 256
+_ROWS_PER_UPDATE, _MOST_UPDATES = 4, 5000
 
 
 def train_outcomes(
-    transitions: Array, reward: Array, terminated: Array, width: int, training: Array, stopping: Array, backend: Backend
+    transitions: Array,
+    reward: Array,
+    terminated: Array,
+    width: int,
+    training: Array,
+    stopping: Array,
+    backend: Backend,
+    large: bool,
 ) -> Outcomes:
-    """The last `width` columns of `transitions` are the next state."""
+    """The last `width` columns of `transitions` are the next state. With `large`, ample data get a larger network."""
     centre, scale = float(reward.mean()), float(reward.std())
     ending = (
         _termination(transitions, terminated, width, np.append(training, stopping), backend)
@@ -31,22 +39,36 @@ def train_outcomes(
     if not varies(reward):
         return Outcomes(None, centre, 0.0, 0.0, ending)
     outcomes = Outcomes(
-        _reward(transitions, (reward - centre) / scale, training, stopping, backend), centre, scale, 0, ending
+        _reward(transitions, (reward - centre) / scale, training, stopping, backend, large),
+        centre,
+        scale,
+        0,
+        ending,
+        np.array([reward.min(), reward.max()]),
     )
     left = reward[stopping] - outcomes.expected_reward(transitions[stopping])
     return replace(outcomes, reward_noise=float(np.sqrt((left**2).mean())))
 
 
-def _reward(transitions: Array, reward: Array, training: Array, stopping: Array, backend: Backend) -> Network:
-    network = MaskedMlps(
-        backend, np.ones((1, transitions.shape[1]), dtype=bool), (64, 32, 1), skip=True, activation="relu"
-    )
+def _reward(
+    transitions: Array, reward: Array, training: Array, stopping: Array, backend: Backend, large: bool
+) -> Network:
+    updates = int(np.clip(large * len(training) // _ROWS_PER_UPDATE, _UPDATES, _MOST_UPDATES))
+    sizes = (64, 64, 32, 1) if updates > 2 * _UPDATES else (64, 32, 1)
+    network = MaskedMlps(backend, np.ones((1, transitions.shape[1]), dtype=bool), sizes, skip=True, activation="relu")
     inputs, targets = backend.tensor(transitions), backend.tensor(reward)
 
     def loss(rows: Tensor) -> Tensor:
         return (network(inputs[rows])[0, :, 0] - targets[rows]).square().mean()
 
-    minimise(backend, Optimiser(network.parameters(), 0.01, _UPDATES, decay=0.1), loss, training, stopping, _BATCH)
+    minimise(
+        backend,
+        Optimiser(network.parameters(), 0.01, updates, decay=0.1 * _UPDATES / updates),
+        loss,
+        training,
+        stopping,
+        _BATCH,
+    )
     return network.export()
 
 

@@ -19,10 +19,15 @@ class Outcomes:
     reward_scale: float
     reward_noise: float
     termination: Network | None
+    reward_range: Array | None = None  # the data's, which a learned reward keeps to
+    reward_formula: str | None = None
+    terminate_when: str | None = None
+    worst_reward: float = 0.0  # paid where the formula has no value
 
     def expected_reward(self, transition: Array) -> Array:
         shape = np.zeros(len(transition)) if self.reward is None else self.reward(transition)[0, :, 0]
-        return self.reward_centre + self.reward_scale * shape.astype(float)
+        reward = self.reward_centre + self.reward_scale * shape.astype(float)
+        return reward if self.reward_range is None else reward.clip(*self.reward_range)
 
     def termination_logit(self, transition: Array) -> Array:
         return np.full(len(transition), -np.inf) if self.termination is None else self.termination(transition)[0, :, 0]

@@ -20,7 +20,7 @@ _MAX_COORDINATES = 3
 
 @dataclass(frozen=True)
 class MechanismSettings:
-    """The parts that the methods are put together from. The defaults are `acamda-flow`."""
+    """The parts that the methods are put together from."""
 
     mechanism: Literal["flow", "gaussian", "deterministic", "gan", "bigan"] = "flow"
     use_graph: bool = True
@@ -34,6 +34,12 @@ class MechanismSettings:
     bias_through_encoder: bool = False
     mean_loss: float = 0.0
     device: str = "auto"
+    network: str | None = "small"  # or "linear" or "large". With None, held-out data choose, as they do `lags`.
+    lags: int | None = 1
+    least_lags: int = 1
+    reward_formula: str | None = None
+    terminate_when: str | None = None
+    sign: int = 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,8 +66,8 @@ _DEALT = ("inputs", "targets", "domains")
 Trained = tuple[Mechanism, Array]
 """A mechanism, and the domains' embeddings."""
 
-Watcher = Callable[[int, Callable[[], Trained]], None]
-"""Is told of each update, and may ask for what has been learned so far."""
+Watcher = Callable[[int, int, Callable[[], Trained]], None]
+"""Is told of each update and of their number, and may ask for what has been learned so far."""
 
 
 class DomainEmbedding(nn.Module):

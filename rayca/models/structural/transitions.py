@@ -7,8 +7,9 @@ from functools import cached_property
 
 import numpy as np
 
-from rayca.core.types import Array, Episodes, Label, Rng, Schema
+from rayca.core.types import Array, Episodes, Rng, Schema
 from rayca.errors import InputError, quoted
+from rayca.models.structural.history import History, action_tables, encoded_actions
 
 MIN_TRANSITIONS = 50
 MAX_INPUTS = 1000
@@ -20,7 +21,7 @@ _STARTS_PER_DOMAIN = 1000
 class Transitions:
     """A row for each decision. `following` is NaN where the next observation was not recorded."""
 
-    state: Array
+    state: Array  # the observation, and any history
     action: Array
     following: Array
     reward: Array
@@ -30,13 +31,13 @@ class Transitions:
     block: Array  # rows that are kept together in splits and resamples: an episode, or part of a long one
 
     @classmethod
-    def of(cls, episodes: Episodes) -> Transitions:
+    def of(cls, episodes: Episodes, history: History | None = None) -> Transitions:
         rows, episode = episodes.row_of_step, episodes.episode_of_step
         step = np.arange(len(rows))
         time = step - episodes.first_steps[episode]
         longest = len(rows) if len(episodes) >= _MIN_BLOCKS else max(1, len(rows) // _MIN_BLOCKS)
         every_step = cls(
-            episodes.observations[rows],
+            history.states(episodes) if history else episodes.observations[rows],
             episodes.actions,
             episodes.observations[rows + 1],
             episodes.rewards,
@@ -110,37 +111,41 @@ class Inputs:
     schema: Schema
     centre: Array
     scale: Array
+    history: History | None = None
 
     @classmethod
-    def of(cls, schema: Schema, state: Array, action: Array) -> Inputs:
+    def of(cls, schema: Schema, state: Array, action: Array, history: History | None = None) -> Inputs:
         raw = cls(schema, np.zeros(1), np.ones(1))(state, action)
-        return cls(schema, np.nanmean(raw, axis=0), standard_deviations(raw))
+        return cls(schema, np.nanmean(raw, axis=0), standard_deviations(raw), history)
 
     @cached_property
     def _tables(self) -> list[Array | None]:
-        return [None if column.labels is None else _label_inputs(column.labels) for column in self.schema.actions]
+        return action_tables(self.schema)
 
     @cached_property
     def columns(self) -> Array:
-        """The state or action column that each input comes from."""
-        widths = [1] * len(self.schema.observations) + [
-            1 if table is None else table.shape[1] for table in self._tables
-        ]
-        return np.repeat(np.arange(len(widths)), widths)
+        """The observation or action column that each input comes from."""
+        seen = len(self.schema.observations)
+        widths = [1] * seen + [1 if table is None else table.shape[1] for table in self._tables]
+        step = np.repeat(np.arange(len(widths)), widths)
+        return np.concatenate([step[:seen], np.tile(step, self.history.lags - 1 if self.history else 0), step[seen:]])
+
+    @property
+    def width(self) -> int:
+        """Of a state."""
+        return len(self.schema.observations) + (len(self.history.blank) if self.history else 0)
+
+    def first(self, observation: Array) -> Array:
+        """Return the state at the start of an episode."""
+        if self.history is None:
+            return observation
+        return np.hstack([observation, np.tile(self.history.blank, (len(observation), 1))])
+
+    def after(self, state: Array, action: Array, observation: Array) -> Array:
+        return self.history.after(state, action, observation) if self.history else observation
 
     def __call__(self, state: Array, action: Array) -> Array:
-        taken = [
-            values if table is None else table[values.astype(int)]
-            for table, values in zip(self._tables, action.T, strict=True)
-        ]
-        return (np.column_stack([state, *taken]) - self.centre) / self.scale
-
-
-def _label_inputs(labels: tuple[Label, ...]) -> Array:
-    """Words and small whole numbers name choices. Other numbers, such as 5%, 70% and 100%, are amounts."""
-    if all(not isinstance(label, str) for label in labels) and any(label not in range(21) for label in labels):
-        return np.array(labels, dtype=float)[:, None]
-    return np.eye(len(labels))[:, -1 if len(labels) == 2 else 0 :]
+        return (np.hstack([state, encoded_actions(self._tables, action)]) - self.centre) / self.scale
 
 
 def least_squares(inputs: Array, targets: Array, mask: Array, target_of: Array | None = None) -> Array:

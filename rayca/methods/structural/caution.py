@@ -1,0 +1,62 @@
+"""Charging a learner for going where the model knows little."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from rayca.core.types import Array, Rng, Step
+from rayca.models.structural.model import StructuralModel
+from rayca.training.worlds import Wrapper
+
+_CLUSTERS, _ROUNDS, _CLUSTERED_ROWS = 16, 10, 10_000
+_THINNEST = 0.02  # of a cluster, in units of each input's scatter
+_USUAL = 0.99
+CLOUD_WEIGHT = 0.3  # so that the whole price is due at about four times the data's own distance
+
+
+class Cloud(NamedTuple):
+    """The data's states and actions, as a few ellipsoids."""
+
+    centres: Array
+    whitening: Array
+    limit: Array  # the distance within which nearly all of the data lie
+
+    @classmethod
+    def of(cls, inputs: Array, rng: Rng) -> Cloud:
+        points, width = rng.permutation(inputs)[:_CLUSTERED_ROWS], inputs.shape[1]
+        count = int(np.clip(len(points) // (20 * width), 1, _CLUSTERS))
+        cloud = cls(points[:count], np.tile(np.eye(width), (count, 1, 1)), np.ones(()))
+        for _ in range(_ROUNDS):
+            nearest = (cloud.squares(points) - 2 * np.linalg.slogdet(cloud.whitening)[1][:, None]).argmin(axis=0)
+            groups = [own for at in range(count) if len(own := points[nearest == at]) > 2 * width] or [points]
+            scatter = np.array([np.cov(each.T) + _THINNEST**2 * np.eye(width) for each in groups])
+            whitening = np.linalg.cholesky(np.linalg.inv(scatter))
+            cloud = cloud._replace(centres=np.array([each.mean(axis=0) for each in groups]), whitening=whitening)
+        return cloud._replace(limit=np.sqrt(np.quantile(cloud.squares(points).min(axis=0), _USUAL)))
+
+    def squares(self, inputs: Array) -> Array:
+        return np.square((inputs - self.centres[:, None]) @ self.whitening).sum(axis=2)
+
+
+class Caution(Wrapper):
+    """A structural model that charges for leaving the bulk of each measurement's range, and any `cloud`.
+
+    A log of random play may never reach the end of a track, so the model cannot know that there is one.
+    """
+
+    def __init__(self, model: StructuralModel, price: float, sign: int, cloud: Cloud | None = None) -> None:
+        super().__init__(model)
+        self.model, self.price, self.sign, self.cloud = model, price, sign, cloud
+
+    def step(self, state: Array, action: Array, rng: Rng) -> Step:
+        step, dynamics = self.inner.step(state, action, rng), self.model.dynamics
+        outside = dynamics.excess(step.observation, of_bulk=True).max(axis=1) / 2
+        if self.cloud:
+            distances = np.sqrt(
+                self.cloud.squares(dynamics.inputs(state[:, : dynamics.inputs.width], action)).min(axis=0)
+            )
+            outside = outside + CLOUD_WEIGHT * np.maximum(distances / self.cloud.limit - 1, 0)
+        charge = self.price * np.minimum(1, outside)  # bounded, so that ending the episode does not pay
+        return step._replace(reward=step.reward - self.sign * charge)

@@ -1,0 +1,42 @@
+"""The rule of a continuous controller, and what its learner needs of a world."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Protocol
+
+import numpy as np
+
+from rayca.core.types import Array
+from rayca.neural.network import Network
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+OVERSHOOT = 1.05  # tanh never reaches its limits, and an actuator must
+
+
+@dataclass(frozen=True, eq=False)
+class Steering:
+    network: Network
+    limits: Array  # (2, action columns)
+
+    def choose(self, features: Array, steps_left: int) -> Array:
+        low, high = self.limits
+        shares = OVERSHOOT * np.tanh(self.network(features)[0], dtype=float)
+        return ((high + low) / 2 + (high - low) / 2 * shares).clip(low, high)
+
+
+class Smooth(Protocol):
+    """A world in torch, through whose steps gradients pass."""
+
+    def starts(self, count: int) -> Tensor:
+        """Return states from anywhere in the data."""
+
+    def logged(self) -> tuple[Tensor, Tensor]:
+        """Return the data's states, and the actions that were taken there."""
+
+    def features(self, state: Tensor) -> Tensor: ...
+
+    def step(self, state: Tensor, action: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the next states, the rewards, which are better when higher, and the chances of going on."""
