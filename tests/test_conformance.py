@@ -1,4 +1,7 @@
-"""Every built-in passes the checks that users run on their own parts. RLlib's are in test_actors.py."""
+"""Every built-in passes the checks that users run on their own parts. RLlib's are in test_actors.py.
+
+The actor learns in structural models alone, and is in test_control.py.
+"""
 
 import pytest
 
@@ -23,7 +26,9 @@ def test_every_method(name):
     testing.check_method(name, **FOR_METHOD.get(name, STRUCTURAL))
 
 
-@pytest.mark.parametrize("name", [name for name in LEARNERS.built_in if not name.startswith("rllib")])
+@pytest.mark.parametrize(
+    "name", [name for name in LEARNERS.built_in if name != "actor" and not name.startswith("rllib")]
+)
 def test_every_learner(name):
     testing.check_learner(name, **FOR_LEARNER[name])
 

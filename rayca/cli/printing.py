@@ -74,6 +74,8 @@ def print_fit(fitted: Fit, out: str) -> None:
         say("")
     if found.heldout_error:
         print_table(["held-out error (RMS)", "the model", "nothing changes"], wording.error_rows(found))
+        for line in wording.about_the_model(found):
+            say(line)
         say("")
     if found.actions:
         _print_estimates(found)

@@ -16,6 +16,7 @@ from rayca.report.curves import learning_curves
 from rayca.report.drawing import as_pdf, as_png
 from rayca.report.graph_figure import graph_figure
 from rayca.report.interval_figure import interval_figure
+from rayca.report.loop_figure import loop_figure
 from rayca.report.reproduction_figure import reproduction_figure
 from rayca.report.study import Study, cell_name, plain
 from rayca.report.training_curves import fit_curves, sweep_curves
@@ -93,6 +94,7 @@ def _page(found: Findings, graph: bytes | None) -> bytes:
         "intervals": found.actions and found.policy and found.policy.limits and interval_figure(found),
         "reproduction": found.reproduction and reproduction_figure(found.reproduction),
         "benefit": found.by_benefit and benefit_figure(found.by_benefit),
+        "loop": found.closed_loop and found.data and loop_figure(found.closed_loop, found.data.actions),
         "curves": found.curves and fit_curves(found.curves),
     }
     return render("fit.html", found=found, figures=figures, wording=wording)

@@ -237,3 +237,26 @@ def warm_start(report: WarmStart) -> str:
         f"{number(report.return_)}; finding that took {(report.real_steps or {})['warm start']:,} real steps, "
         "counting those that scored checkpoints."
     )
+
+
+def about_the_model(found: Findings) -> list[str]:
+    """Say what the data chose, and what a transfer changed."""
+    chosen: dict[str, Any] = found.chosen or {}
+    lines = []
+    if errors := chosen.get("errors"):
+        kind = {"linear": "A linear model"}.get(chosen["network"], f"A {chosen['network']} network")
+        sees = "the present step alone" if chosen["lags"] == 1 else f"the last {chosen['lags']} steps"
+        tried = "; ".join(f"{name}: {error:.2g}" for name, error in errors.items())
+        lines.append(f"{kind} that sees {sees} was chosen, by its relative error many steps ahead ({tried}).")
+    if beyond := chosen.get("beyond_control"):
+        lines.append(f"No action was found to move {', '.join(beyond)}.")
+    if chosen.get("policy") == "imitation":
+        lines.append("Nothing that was learned beat imitating the log, so the policy does that.")
+    if moved := found.adaptation:
+        lines.append(
+            f"The adapted model predicts this site {'better' if moved.predicts_better else 'no better'} than the most "
+            f"similar old site does: its error is {moved.error:.3g}, against {moved.error_before:.3g}."
+        )
+        why = "no new one did clearly better in that model" if moved.predicts_better else "there is nothing to gain"
+        lines += [f"The old policy is kept, since {why}."] * moved.kept_policy
+    return lines

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -15,12 +15,15 @@ from rayca.models.structural.design import Design
 from rayca.models.structural.graph import Graph, cause_names, edge_mask
 from rayca.models.structural.lasso import weight_norms
 from rayca.models.structural.refit import heldout_errors
-from rayca.models.structural.transitions import check_continuous, varies
+from rayca.models.structural.transitions import MIN_TRANSITIONS, check_continuous, varies
 from rayca.neural.backend import Backend
 
 MAX_PARENTS = 16
 _MIN_GAIN = 0.01  # differences in log error below this can come from training noise, however many rows there are
 _RESAMPLES = 200
+_SLOW = 0.95  # the correlation of a measurement with its next value
+_LONGER, _SPARE_STEPS = 5, 5
+_MATRICES = "adjacency", "strength", "stability"
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,38 @@ class GraphSettings:
 
 
 def discover(episodes: Episodes, settings: GraphSettings, rng: Rng) -> Graph:
+    """An action that seems to do nothing to slow measurements gets a second look, over longer steps."""
+    graph, design, changing = _at_one_stride(episodes, settings, rng)
+    width, actions = len(graph.effects), len(episodes.schema.actions)
+    idle = changing & ~graph.adjacency.any(axis=0) & np.isin(np.arange(len(changing)), range(width, width + actions))
+    idle &= ~edge_mask(settings.forbid, episodes.schema, "forbid").all(axis=0)
+    if not idle.any() or (design.inputs[:, :width] * design.targets).mean(axis=0).max() < _SLOW:
+        return graph
+    # A fit keeps whole steps only, and needs some rows for each input.
+    needed = max(MIN_TRANSITIONS, 5 * design.inputs.shape[1]) + _SPARE_STEPS
+    strides = (settings.stride * times for times in range(_LONGER, 1, -1))
+    stride = next(
+        (each for each in strides if (episodes.lengths // each - settings.lags).clip(0).sum() >= needed), None
+    )
+    if stride is None:
+        return graph
+    try:
+        longer = _at_one_stride(episodes, replace(settings, stride=stride), rng)[0]
+    except InputError:  # gaps left too few steps
+        return graph
+    found = idle & longer.adjacency.any(axis=0)
+    names = ", ".join(
+        quoted(name) for name, flag in zip(graph.causes, found if found.any() else idle, strict=True) if flag
+    )
+    note = f"The effect of {names} is slow, and shows only over {stride} rows. To fit a model, try --stride {stride}."
+    if not found.any():
+        note = f"No effect of {names} was found, even with --stride {stride}. For a slower one, try a longer stride."
+    matrices = {name: np.where(found, getattr(longer, name), getattr(graph, name)) for name in _MATRICES}
+    return replace(graph, warnings=(*graph.warnings, note), **matrices)
+
+
+def _at_one_stride(episodes: Episodes, settings: GraphSettings, rng: Rng) -> tuple[Graph, Design, Array]:
+    """Return the graph, its regression problem, and which causes vary."""
     schema = episodes.schema
     check_continuous(schema)
     causes, width = cause_names(schema), len(schema.observations)
@@ -54,8 +89,10 @@ def discover(episodes: Episodes, settings: GraphSettings, rng: Rng) -> Graph:
     notes = [
         f"{quoted(name)} is constant, so it has no edges." for name, ok in zip(causes, changing, strict=True) if not ok
     ]
-    notes += _cautions(episodes, design, adjacency, changing)
-    return Graph(causes, causes[:width], adjacency, search.strength[back], search.stability[back], tuple(notes))
+    if adjacency.sum(axis=1).max() >= MAX_PARENTS:
+        notes.append(f"A variable has {MAX_PARENTS} causes, the most that are searched, so it may have more.")
+    graph = Graph(causes, causes[:width], adjacency, search.strength[back], search.stability[back], tuple(notes))
+    return graph, design, changing
 
 
 class _Search:
@@ -116,22 +153,3 @@ class _Search:
                 self.parents[weakest] = self.strength[weakest] = self.stability[weakest] = 0
                 changed.append(effect)
         return changed
-
-
-def _cautions(episodes: Episodes, design: Design, adjacency: Array, changing: Array) -> list[str]:
-    schema, notes = episodes.schema, []
-    width = len(schema.observations)
-    idle = [
-        quoted(column.name)
-        for at, column in enumerate(schema.actions, width)
-        if changing[at] and not adjacency[:, at].any()
-    ]
-    persistence = (design.inputs[:, :width] * design.targets).mean(axis=0)
-    if idle and persistence.max() > 0.99:
-        notes.append(
-            f"No effect of {', '.join(idle)} was found, and the measurements barely move from one step to the next. "
-            f"The steps look too short: try --stride {5 * design.overlap}."
-        )
-    if adjacency.sum(axis=1).max() >= MAX_PARENTS:
-        notes.append(f"A variable has {MAX_PARENTS} causes, the most that are searched, so it may have more.")
-    return notes

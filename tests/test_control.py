@@ -1,0 +1,235 @@
+"""Plants with amounts as actions, unmeasured states, set points, and rewards that are formulas."""
+
+import gymnasium
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import linalg
+
+import rayca
+from rayca.core.types import stream
+from rayca.methods.structural import control
+from rayca.methods.structural.preparing import prepared
+from rayca.methods.structural.settings import StructuralSettings
+from rayca.models.structural.formulas import step_formula
+from rayca.models.structural.history import History
+from rayca.neural.backend import Backend
+from rayca.policies.greedy import Greedy
+from rayca.tasks.pendulum import Pendulum
+from rayca.workflows.config import resolve
+
+QUICK = {"learner_steps": 200_000, "updates": 300, "ensemble": 2}
+COST = "-(level - goal) ** 2 - 0.1 * flow ** 2"
+
+
+def tank(delay=0, episodes=60, leak=0.9, seed=0, goals=True):
+    """level' = leak * level + 0.5 * (the flow of `delay` steps ago) + noise, beside a set point that seldom moves."""
+    rng, rows = np.random.default_rng(seed), []
+    for episode in range(episodes):
+        level, goal, flows = rng.normal(), goals * rng.uniform(-1, 1), [0.0] * delay
+        for time in range(40):
+            flows.append(rng.uniform(-2, 2))
+            rows.append((episode, time, level, goal, flows[-1]))
+            level = leak * level + 0.5 * flows[-1 - delay] + 0.05 * rng.normal()
+            goal = rng.uniform(-1, 1) if goals and rng.random() < 0.02 else goal
+    return pd.DataFrame(rows, columns=["episode", "t", "level", "goal", "flow"])
+
+
+def fit(table, **keys):
+    return rayca.fit(trial=table, **{"obs": "level,goal", "action": "flow", **QUICK, **keys})
+
+
+@pytest.fixture(scope="module")
+def steered():
+    return fit(tank(), reward_formula=COST, action_range="flow=-3:3")
+
+
+def test_the_controller_is_near_the_riccati_equations(steered):
+    # The cost is on the next level, which adds a cross term.
+    a, b, discount = 0.9, 0.5, np.sqrt(1 - 1.7 / 40)
+    worth = linalg.solve_discrete_are([[discount * a]], [[discount * b]], [[a * a]], [[0.1 + b * b]], s=[[a * b]])[0, 0]
+    ahead = 1 + discount**2 * worth
+    gain = a * b * ahead / (0.1 + b * b * ahead)
+    for level in (-1, -0.4, 0.4, 1):
+        assert steered.session().act([level, 0]) == pytest.approx(-gain * level, abs=0.15)
+    assert steered.summary["advice"] == "adopt"
+    assert steered.summary["chosen"]["learner"] == "actor"
+
+
+def test_a_stated_range_is_used_and_kept_to(steered):
+    assert steered.session().act([-2, 1]) > 2.2
+    with pytest.warns(UserWarning, match="never seen"):
+        assert abs(steered.session().act([-1e6, 0])) == 3
+    assert rayca.make_env(steered).action_space == gymnasium.spaces.Box(-3, 3, (1,))
+
+
+def test_a_set_point_stays_put_in_the_model_until_it_jumps(steered):
+    assert steered.summary["chosen"]["beyond_control"] == ["goal"]
+    rng = np.random.default_rng(0)
+    state, seen = steered.model.reset(20_000, rng)
+    moved = np.abs(steered.model.step(state, np.zeros((len(state), 1)), rng).observation - seen)[:, 1] > 1e-6
+    assert moved.mean() == pytest.approx(0.02, abs=0.008)
+
+
+def test_the_status_quo_is_the_formula_on_the_log(steered):
+    table = tank()
+    after = table.groupby("episode")[["level", "goal"]].shift(-1).fillna(table[["level", "goal"]])
+    rewards = -((after["level"] - after["goal"]) ** 2) - 0.1 * table["flow"] ** 2
+    assert steered.findings.status_quo.estimate == pytest.approx(rewards.sum() / 60)
+
+
+def test_a_controller_is_stored_whole_and_drawn(steered, tmp_path):
+    steered.save(tmp_path)
+    again = rayca.load(tmp_path)
+    assert again.session().act([0.3, 0.5]) == steered.session().act([0.3, 0.5])
+    steps = [each.model.step(np.array([[1.0, 0.5]]), np.ones((1, 1)), stream(0, "")) for each in (again, steered)]
+    assert steps[0].reward == steps[1].reward == pytest.approx(-(np.diff(steps[0].observation)[0] ** 2) - 0.1)
+    assert list(again.findings.closed_loop) == ["level", "goal", "flow"]
+
+
+def test_dead_time_is_found_and_the_session_remembers_it():
+    fitted = fit(tank(delay=2, goals=False), obs="level", reward_formula="-level ** 2")
+    assert fitted.summary["chosen"]["lags"] == 3
+    rng, session, level, flows, squares = np.random.default_rng(1), fitted.session(), 1.5, [0, 0], []
+    for _ in range(200):
+        flows.append(session.act(level))
+        level = 0.9 * level + 0.5 * flows[-3] + 0.05 * rng.normal()
+        squares.append(level**2)
+    least = 0.05**2 * (1 + 0.9**2 + 0.9**4)  # the noise of the three steps that no flow can answer
+    assert np.mean(squares[10:]) < 2 * least
+
+
+def test_a_plant_that_needs_no_history_gets_none(steered):
+    assert steered.summary["chosen"]["lags"] == 1
+
+
+def test_a_curved_plant_gets_a_network_that_stays_on_its_circle():
+    trial = rayca.collect("pendulum-sites", steps=4000, domain="b").drop(columns="domain")
+    fitted, rng = rayca.fit(trial=trial, learner="none"), np.random.default_rng(0)
+    assert fitted.summary["chosen"]["network"] == "large"
+    state = fitted.model.reset(200, rng)[0]
+    for _ in range(200):
+        state, seen, reward, *_ = fitted.model.step(state, rng.uniform(-2, 2, (200, 1)), rng)
+    assert np.median(np.abs(np.hypot(seen[:, 0], seen[:, 1]) - 1)) < 0.15
+    assert np.abs(seen[:, 2]).max() < 10
+    assert -16.3 < reward.min() < reward.max() <= 0
+
+
+@pytest.mark.parametrize("keys", [{}, {"reward_formula": COST + " - abs(flow - previous_flow)", "network": "large"}])
+def test_the_model_in_torch_takes_the_same_steps(keys):
+    table = pd.concat([tank(leak=leak, episodes=20).assign(domain=leak) for leak in (0.5, 0.9)])
+    table["reward"] = -table["level"].abs()
+    model = fit(table, learner="none", lags=3, updates=60, **keys).model
+    episodes, rng = rayca.read(table, obs="level,goal", action="flow"), np.random.default_rng(0)
+    world = control.learning_world(model, episodes, StructuralSettings(), None)
+    problem = control.steering_problem(world, episodes, resolve({"method": "acamda-flow"}, "").learner, 0, rng)
+    smooth = problem.smooth(Backend("cpu", rng))
+    state, action = smooth.starts(50), torch.linspace(-2, 2, 50)[:, None]
+    following, reward, _ = smooth.step(state, action)
+    width = model.dynamics.inputs.width + 1
+    theirs = [problem.world.simulator.step(state[:, :width].numpy(), action.numpy(), rng) for _ in range(200)]
+    assert np.abs(following[:, :width].numpy() - np.median([each.state for each in theirs], axis=0)).mean() < 0.03
+    assert np.median(np.abs(reward.numpy() - np.median([each.reward for each in theirs], axis=0))) < 0.15
+
+
+def test_a_transfer_says_what_it_gained_and_keeps_a_policy_that_needs_no_change():
+    sites = pd.concat([tank(leak=leak, episodes=25, goals=False).assign(domain=leak) for leak in (0.5, 0.7)])
+    fitted = fit(sites, obs="level", reward_formula="-(level - 1) ** 2", ensemble=0)
+    far, same = (tank(leak=leak, episodes=5, seed=1, goals=False) for leak in (0.9, 0.7))
+    moved = rayca.transfer(fitted, far, domain="", learner_steps=100_000).findings.adaptation
+    assert moved.error < moved.error_before / 2
+    kept = rayca.transfer(fitted, same, domain="", learner_steps=3000)
+    assert kept.findings.adaptation.kept_policy
+    assert kept.policy is fitted.policy
+
+
+def test_what_worked_on_the_grid_still_does():
+    trial = rayca.collect("pendulum-sites", steps=1800)
+    quick = {"updates": 30, "learner_steps": 3000, "ensemble": 0}
+    assert isinstance(rayca.fit(trial=trial, action_grid=5, **quick).policy.rule, Greedy)
+    warm = rayca.transfer(rayca.fit(trial=trial, **quick), task="pendulum-sites", target="far", learner_steps=400)
+    assert warm.findings.warm_start.real_steps["warm start"] > 400
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"reward_formula": "-abs(levle)"}, 'Did you mean "level"'),
+        ({"reward_formula": "level +* 2"}, r'from "\* 2" on'),
+        ({"reward_formula": "1+" * 600 + "1"}, "too long"),
+        ({"reward_formula": "log(level)"}, "no finite value .* where level is -"),
+        ({"action_range": "flow=3:-3"}, "the least and then the greatest"),
+        ({"action_range": "flo=0:1"}, 'Did you mean "flow"'),
+        ({"stride": 50}, "no episode has 50"),
+        ({"reward_formula": "level", "method": "augmented", "reward": "goal", "obs": "level"}, "cannot take --reward-"),
+    ],
+)
+def test_a_bad_statement_of_the_problem_is_refused(keys, message):
+    with pytest.raises(rayca.InputError, match=message):
+        fit(tank(episodes=3), **keys)
+
+
+def test_a_fit_with_no_reward_says_why_it_has_no_policy():
+    assert "because there is no reward" in " ".join(fit(tank(episodes=20), updates=20).summary["warnings"])
+
+
+def restated(levels, **keys):
+    table = pd.DataFrame({"t": range(len(levels)), "obs": levels, "action": [*range(len(levels) - 1), None]})
+    return prepared(
+        rayca.read(table.assign(reward=table["action"])), StructuralSettings(action_range="action=0:9", **keys)
+    )[0]
+
+
+def test_a_stride_averages_amounts_and_adds_up_rewards():
+    episodes = restated([0, 10, 20, 30, 40, 50], stride=2)
+    assert episodes.observations.ravel().tolist() == [0, 20, 40]
+    assert (episodes.actions.ravel().tolist(), episodes.rewards.tolist()) == ([0.5, 2.5], [1, 5])
+
+
+def test_a_condition_ends_an_episode_and_the_next_begins_once_it_has_passed():
+    episodes = restated([1, 2, 8, 9, 3, 4, 5], terminate_when="obs > 7", reward_formula="obs - previous_obs")
+    assert (episodes.lengths.tolist(), episodes.terminated.tolist()) == ([2, 2], [True, False])
+    assert (episodes.observations.ravel().tolist(), episodes.rewards.tolist()) == ([1, 2, 8, 3, 4, 5], [1, 6, 1, 1])
+
+
+@given(st.integers(2, 5), st.sampled_from([[0.5, 1.5, 2.5], [0, 1], [*"abc"]]))
+def test_history_is_the_same_from_a_file_as_step_by_step(lags, labels):
+    rng = np.random.default_rng(lags)
+    table = pd.DataFrame({"episode": np.arange(24) // 8, "obs": rng.normal(size=24), "action": np.resize(labels, 24)})
+    episodes = rayca.read(table)
+    history = History.of(episodes, lags)
+    states = history.states(episodes)
+    stepped = history.after(states, episodes.actions, episodes.observations[episodes.row_of_step + 1])
+    within = np.arange(23) % 8 < 7
+    np.testing.assert_array_equal(stepped[:-1][within], states[1:][within])
+    np.testing.assert_array_equal(history.last_action(stepped), episodes.actions)
+
+
+@pytest.mark.parametrize(
+    "text", ["max(level, 0) * (goal == 1) - flow % 2", "atan2(level, 2) * (1 < flow <= 3 or goal in (1, 2))"]
+)
+def test_a_formula_means_the_same_in_torch(text, steered):
+    rows = np.random.default_rng(0).integers(-3, 4, (50, 6)).astype(np.float32)
+    ours = step_formula(text, steered.model.schema, torch).unchecked(torch.tensor(rows))
+    np.testing.assert_allclose(ours, step_formula(text, steered.model.schema)(rows), atol=1e-6)
+
+
+def test_our_pendulum_is_gymnasiums():
+    theirs, rng = gymnasium.make("Pendulum-v1", g=14.0), np.random.default_rng(0)
+    seen = theirs.reset(seed=0)[0]
+    for torque in rng.uniform(-3, 3, (150, 1)):
+        step = Pendulum(14.0).step(seen[None].astype(float), torque[None], rng)
+        seen, reward, *_ = theirs.step(torque)
+        assert [*step.observation[0], step.reward[0]] == pytest.approx([*seen, reward], abs=1e-4)
+
+
+def test_our_masses_take_the_public_files_steps(public_data):
+    file = np.load(public_data / "neorl2" / "DMSD-high-100000-train.npz")
+    state = np.column_stack([file["obs"], np.zeros(len(file["obs"]))])
+    step = rayca.tasks.make_task("dmsd").simulator.step(state, file["action"], np.random.default_rng(0))
+    steady = (file["obs"][:, 4:] == file["next_obs"][:, 4:]).all(axis=1)
+    np.testing.assert_allclose(step.observation[steady], file["next_obs"][steady], atol=1e-5)
+    np.testing.assert_allclose(step.reward[steady], file["reward"][steady], atol=1e-3)
