@@ -44,7 +44,7 @@ def fit(table, **keys):
 
 @pytest.fixture(scope="module")
 def steered():
-    return fit(tank(), reward_formula=COST, action_range="flow=-3:3")
+    return fit(tank(), reward_formula=COST, action_range="flow=-3:3", learner_steps=700_000)
 
 
 def test_the_controller_is_near_the_riccati_equations(steered):
@@ -91,7 +91,9 @@ def test_a_controller_is_stored_whole_and_drawn(steered, tmp_path):
 
 
 def test_dead_time_is_found_and_the_session_remembers_it():
-    fitted = fit(tank(delay=2, goals=False), obs="level", reward_formula="-level ** 2")
+    fitted = fit(
+        tank(delay=2, goals=False), obs="level", reward_formula="-level ** 2", learner_steps=700_000, ensemble=0
+    )
     assert fitted.summary["chosen"]["lags"] == 3
     rng, session, level, flows, squares = np.random.default_rng(1), fitted.session(), 1.5, [0, 0], []
     for _ in range(200):
@@ -113,8 +115,8 @@ def test_a_curved_plant_gets_a_network_that_stays_on_its_circle():
     state = fitted.model.reset(200, rng)[0]
     for _ in range(200):
         state, seen, reward, *_ = fitted.model.step(state, rng.uniform(-2, 2, (200, 1)), rng)
-    assert np.median(np.abs(np.hypot(seen[:, 0], seen[:, 1]) - 1)) < 0.15
-    assert np.abs(seen[:, 2]).max() < 10
+    assert np.quantile(np.abs(np.hypot(seen[:, 0], seen[:, 1]) - 1), 0.95) < 0.05
+    assert np.quantile(np.abs(seen[:, 2]), 0.95) < 8.5
     assert -16.3 < reward.min() < reward.max() <= 0
 
 

@@ -70,6 +70,20 @@ def test_a_slow_series_with_no_visible_effect_suggests_a_stride():
     assert "--stride 5" in rayca.discover(table).warnings[0]
 
 
+def test_a_slow_cause_is_found_with_a_stride_that_fit_accepts():
+    rng, power, heat, sensor, rows = np.random.default_rng(0), 0, 0, 0, []
+    for time in range(240):
+        power = rng.uniform(-1, 1) if time % 3 == 0 else power
+        rows.append((time, sensor + 0.02 * rng.normal(), power))
+        heat, sensor = 0.6 * heat + 0.4 * power, 0.99 * sensor + 0.1 * heat
+    table = pd.DataFrame(rows, columns=["t", "obs", "action"])
+    table["action"] = table["action"].shift(-2, fill_value=0)  # dead time
+    graph = rayca.discover(table)
+    assert ["action", "obs"] in graph.edges
+    assert "--stride 4" in graph.warnings[0]
+    assert rayca.fit(trial=table, stride=4, updates=20).model.horizon == 60
+
+
 def test_each_heater_of_a_real_plant_drives_its_own_temperature(public_data):
     heaters, sensors = ["Heater 1 (%)", "Heater 2 (%)"], ["Temperature 1 (degC)", "Temperature 2 (degC)"]
     found = edges(public_data / "tclab" / "two_heaters.txt", time="Time (sec)", action=heaters, obs=sensors, stride=5)

@@ -35,7 +35,10 @@ cases:
   - {problem: "control: inventory", task: inventory}
   - {problem: "control: CartPole, noisy", task: cartpole-noisy-hd}
   - {problem: "control: CartPole, windy", task: cartpole-windy-hd}
-  - {problem: "control: Pendulum-v1", task: pendulum, test_episodes: 100}
+  - {problem: "control: CartPole, no velocities", task: cartpole-blind}
+  - {problem: "control: Pendulum-v1", task: pendulum, test_episodes: 300}
+  - {problem: "control: Pendulum, three sites", task: pendulum-sites}
   # Control, from the log of a narrow controller
-  - {problem: "control: Pendulum-v1, narrow log", task: pendulum, expert: steady, unconfounded: true, log_episodes: 50, test_episodes: 100}
+  - {problem: "control: Pendulum-v1, narrow log", task: pendulum, expert: steady, unconfounded: true, log_episodes: 50, test_episodes: 300}
+  - {problem: "control: DMSD", task: dmsd, expert: steady, unconfounded: true, log_episodes: 100}
 seeds: {first: 1000, count: 10}

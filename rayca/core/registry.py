@@ -108,6 +108,7 @@ TASKS = Registry(
         "cartpole-windy-sd": "rayca.tasks.cartpole:windy_sd",
         "cartpole-noisy-hd": "rayca.tasks.cartpole:noisy_hd",
         "cartpole-windy-hd": "rayca.tasks.cartpole:windy_hd",
+        "cartpole-blind": "rayca.tasks.cartpole:blind",
         "inventory": "rayca.tasks.inventory:inventory",
         "pendulum": "rayca.tasks.pendulum:pendulum",
         "pendulum-sites": "rayca.tasks.pendulum:sites",

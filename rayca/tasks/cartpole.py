@@ -7,7 +7,7 @@ import numpy as np
 
 from rayca.core.types import Array, Column, Rng, Schema, Step
 from rayca.tasks.continuous import continuous_task, numbered
-from rayca.tasks.task import Task
+from rayca.tasks.task import Task, simulator_task
 
 GRAVITY, POLE_MASS, TOTAL_MASS, FORCE, SECONDS = 9.8, 0.1, 1.1, 10.0, 0.02
 TRACK_LIMIT, ANGLE_LIMIT = 2.4, np.radians(12)
@@ -36,8 +36,7 @@ class CartPole:
         if self.windy:  # gusts from either side, with the variance of the plain noise
             noise[:, 1::2] = rng.choice([-0.95, 0.95], (len(state), 2)) + 0.3122 * noise[:, 1::2]
         state = self.drift(state, action) + NOISE * noise
-        fallen = (np.abs(state[:, 0]) > TRACK_LIMIT) | (np.abs(state[:, 2]) > ANGLE_LIMIT)
-        return Step(state, state, np.ones(len(state)), fallen)
+        return Step(state, state, np.ones(len(state)), _fallen(state))
 
     def drift(self, state: Array, action: Array) -> Array:
         """Take one Euler step with no noise."""
@@ -49,6 +48,28 @@ class CartPole:
         inertia = self.half_length * (4 / 3 - POLE_MASS * cosine**2 / TOTAL_MASS)
         turning = (GRAVITY * np.sin(angle + self.tilt) - push * cosine) / inertia
         return state + SECONDS * np.column_stack([velocity, push - moment * turning * cosine, spin, turning])
+
+
+class Blind(CartPole):
+    """It has no noise, and shows the position and the angle without their velocities."""
+
+    schema = Schema(numbered("obs", 2), CartPole.schema.actions)
+
+    def reset(self, count: int, rng: Rng) -> tuple[Array, Array]:
+        state = super().reset(count, rng)[0]
+        return state, state[:, ::2]
+
+    def step(self, state: Array, action: Array, rng: Rng) -> Step:
+        state = self.drift(state, action)
+        return Step(state, state[:, ::2], np.ones(len(state)), _fallen(state))
+
+
+def _fallen(state: Array) -> Array:
+    return (np.abs(state[:, 0]) > TRACK_LIMIT) | (np.abs(state[:, 2]) > ANGLE_LIMIT)
+
+
+def blind() -> Task:
+    return simulator_task(Blind(), steps=6000, success=200)
 
 
 def cartpole(windy: bool, heterogeneous: bool) -> Task:

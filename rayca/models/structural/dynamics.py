@@ -58,8 +58,8 @@ class Dynamics:
         return self.jumps(following, rng) if self.jumps else following
 
     def bounded(self, observation: Array) -> Array:
-        """An unstable model must not overflow."""
-        margin = 10 * (self.high - self.low)
+        """An unstable model must not overflow, and a large network knows nothing far from its data."""
+        margin = (10 if self.within is None or self.is_linear else 0.5) * (self.high - self.low)
         return np.clip(observation, self.low - margin, self.high + margin)
 
     def predict(self, state: Array, action: Array, embedding: Array) -> Array:

@@ -168,7 +168,8 @@ def fit_dynamics(
     targets = left / np.where(scale > 0, scale, np.inf)
     shifts &= scale > 0
     start = first_embedding(inputs, targets, rows.domain, mask, shifts)
-    problem = Problem(inputs, targets, rows.domain, mask, shifts, training, np.flatnonzero(parts == STOPPING), start)
+    stopping, slopes = np.flatnonzero(parts == STOPPING), linear[:-1] / np.where(scale > 0, scale, np.inf)
+    problem = Problem(inputs, targets, rows.domain, mask, shifts, training, stopping, start, slopes)
     low, high = np.nanmin(episodes.observations, axis=0), np.nanmax(episodes.observations, axis=0)
     bulk = np.nanquantile(episodes.observations, [0.005, 0.995], axis=0)
     within = None

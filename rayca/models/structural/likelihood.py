@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from rayca.core.types import Array
@@ -16,6 +17,7 @@ from rayca.neural.training import MaskedMlps, Optimiser, minimise
 
 _HIDDEN, _BATCH = {"linear": (), "small": (24,), "large": (48, 48)}, 256
 _SMALL_ERROR, _SCALE_WEIGHT = 0.1, 0.01
+_NUDGE = 0.03  # of a measurement's scatter
 _COMPONENTS = {"flow": 4, "gaussian": 1, "deterministic": 0}
 
 
@@ -46,22 +48,26 @@ def train_location_scale(problem: Problem, settings: MechanismSettings, backend:
     networks = MaskedMlps(backend, problem.mask, (*hidden, 2 * (1 + embedding.size)), skip=bool(hidden))
     inputs, targets, domains = map(backend.tensor, (problem.inputs, problem.targets.T, problem.domains))
 
+    slopes, is_state = backend.tensor(problem.slopes), backend.tensor(1.0 * (np.arange(inputs.shape[1]) < effects))
+
     def loss(rows: Tensor) -> Tensor:
-        coordinates = embedding()[domains[rows]]
-        location, log_scale = (
-            embedding.combine(heads, coordinates) for heads in networks(inputs[rows]).chunk(2, dim=2)
-        )
-        error = targets[:, rows] - location
+        coordinates, seen, wanted = embedding()[domains[rows]], inputs[rows], targets[:, rows]
+        if large:
+            # Measurements often lie on a surface, as a sine and a cosine do. Half the rows are nudged off it, with
+            # the same outcome, so that a rollout which strays is drawn back.
+            nudged = (rows * backend.ranks + backend.rank + optimiser.done) % 2 * torch.is_grad_enabled()
+            nudge = _NUDGE * nudged[:, None] * is_state * backend.noise(inputs.shape[1]).T
+            seen, wanted = seen + nudge, wanted - (nudge @ slopes).T
+        location, log_scale = (embedding.combine(heads, coordinates) for heads in networks(seen).chunk(2, dim=2))
+        error = wanted - location
         if not components:
             return error.square().mean()
         log_scale = LOG_SCALE_LIMIT * (log_scale / LOG_SCALE_LIMIT).tanh()
-        if large:
-            # A likelihood lets a network give up where it errs, and call that noise. Here the mean cannot.
-            noise = error.detach() * (-log_scale).exp()
-            return (error.square() + _SMALL_ERROR**2).sqrt().mean() + _SCALE_WEIGHT * (
-                log_scale - mixture.log_density(noise)
-            ).mean()
-        return (log_scale - mixture.log_density(error * (-log_scale).exp())).mean()
+        if not large:
+            return (log_scale - mixture.log_density(error * (-log_scale).exp())).mean()
+        # A likelihood lets a network give up where it errs, and call that noise. Here the mean cannot.
+        surprise = (1 - nudged) * (log_scale - mixture.log_density(error.detach() * (-log_scale).exp()))
+        return (error.square() + _SMALL_ERROR**2).sqrt().mean() + _SCALE_WEIGHT * surprise.mean()
 
     def export() -> Trained:
         open_heads = np.hstack([to_numpy(embedding.gate)[:, 0]] * 2)

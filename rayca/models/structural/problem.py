@@ -52,6 +52,7 @@ class Problem:
     training: Array  # rows
     stopping: Array  # rows
     first_embedding: Array  # (domains, coordinates)
+    slopes: Array  # (inputs, effects): of that linear fit, in the targets' units
     rank: int = 0
     ranks: int = 1
 
