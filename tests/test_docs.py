@@ -1,6 +1,7 @@
 import inspect
 import re
 import shlex
+import shutil
 from pathlib import Path
 
 import pytest
@@ -18,7 +19,9 @@ def blocks(page, language):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
-def test_the_examples_run_as_written(page, cli):
+def test_the_examples_run_as_written(page, cli, request):
+    if "two_heaters.txt" in page.read_text():
+        shutil.copy(request.getfixturevalue("public_data") / "tclab" / "two_heaters.txt", ".")
     names = {}
     for language, block in re.findall(r"```(python|sh)\n(.*?)```", page.read_text(), re.DOTALL):
         if language == "python":
