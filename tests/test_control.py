@@ -114,7 +114,8 @@ def test_a_curved_plant_gets_a_network_that_stays_on_its_circle():
     assert fitted.summary["chosen"]["network"] == "large"
     state = fitted.model.reset(200, rng)[0]
     for _ in range(200):
-        state, seen, reward, *_ = fitted.model.step(state, rng.uniform(-2, 2, (200, 1)), rng)
+        state, seen, *_ = fitted.model.step(before := state, torque := rng.uniform(-2, 2, (200, 1)), rng)
+    reward = fitted.model.consequences(before, torque, seen)[0]
     assert np.quantile(np.abs(np.hypot(seen[:, 0], seen[:, 1]) - 1), 0.95) < 0.05
     assert np.quantile(np.abs(seen[:, 2]), 0.95) < 8.5
     assert -16.3 < reward.min() < reward.max() <= 0
@@ -141,7 +142,7 @@ def test_a_transfer_says_what_it_gained_and_keeps_a_policy_that_needs_no_change(
     sites = pd.concat([tank(leak=leak, episodes=25, goals=False).assign(domain=leak) for leak in (0.5, 0.7)])
     fitted = fit(sites, obs="level", reward_formula="-(level - 1) ** 2", ensemble=0)
     far, same = (tank(leak=leak, episodes=5, seed=1, goals=False) for leak in (0.9, 0.7))
-    moved = rayca.transfer(fitted, far, domain="", learner_steps=100_000).findings.adaptation
+    moved = rayca.transfer(fitted, far, domain="", learner_steps=150_000).findings.adaptation
     assert moved.error < moved.error_before / 2
     kept = rayca.transfer(fitted, same, domain="", learner_steps=3000)
     assert kept.findings.adaptation.kept_policy
@@ -152,7 +153,12 @@ def test_what_worked_on_the_grid_still_does():
     trial = rayca.collect("pendulum-sites", steps=1800)
     quick = {"updates": 30, "learner_steps": 3000, "ensemble": 0}
     assert isinstance(rayca.fit(trial=trial, action_grid=5, **quick).policy.rule, Greedy)
-    warm = rayca.transfer(rayca.fit(trial=trial, **quick), task="pendulum-sites", target="far", learner_steps=400)
+    warm = rayca.transfer(
+        rayca.fit(trial=trial, **quick | {"learner_steps": 150_000}),
+        task="pendulum-sites",
+        target="far",
+        learner_steps=400,
+    )
     assert warm.findings.warm_start.real_steps["warm start"] > 400
 
 

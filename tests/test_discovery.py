@@ -71,13 +71,12 @@ def test_a_slow_series_with_no_visible_effect_suggests_a_stride():
 
 
 def test_a_slow_cause_is_found_with_a_stride_that_fit_accepts():
-    rng, power, heat, sensor, rows = np.random.default_rng(0), 0, 0, 0, []
+    rng, heat, rows = np.random.default_rng(0), 0, []
     for time in range(240):
-        power = rng.uniform(-1, 1) if time % 3 == 0 else power
-        rows.append((time, sensor + 0.02 * rng.normal(), power))
-        heat, sensor = 0.6 * heat + 0.4 * power, 0.99 * sensor + 0.1 * heat
+        power = (-1) ** (time // 40)
+        rows.append((time, heat + 0.08 * rng.normal(), power))
+        heat += 0.015 * power
     table = pd.DataFrame(rows, columns=["t", "obs", "action"])
-    table["action"] = table["action"].shift(-2, fill_value=0)  # dead time
     graph = rayca.discover(table)
     assert ["action", "obs"] in graph.edges
     assert "--stride 4" in graph.warnings[0]

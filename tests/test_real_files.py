@@ -66,6 +66,14 @@ def test_a_missing_value_is_no_action_label_or_site(code):
     np.testing.assert_array_equal(episodes.observations[::2], [[31, 0], [np.nan, 1], [62, np.nan], [58, 1]])
 
 
+def test_wide_digits_are_numbers_and_a_stray_word_among_numbers_draws_a_warning():
+    wide = TRIAL.astype(str).replace({"31.5": "\uff13\uff11\uff0e\uff15"})
+    assert rayca.read(wide).fingerprint() == rayca.read(TRIAL).fingerprint()
+    stray = TRIAL.assign(obs_age=["#DIV/0!", "47", "62", "58"])
+    assert '"#DIV/0!" is not a number' in warned(rayca.read(stray))
+    assert rayca.read(stray, missing="#DIV/0!").schema == rayca.read(TRIAL).schema
+
+
 def test_na_can_be_kept_as_a_label_and_sodium_always_is():
     episodes = rayca.read(TRIAL.assign(action=["NA", "EU"] * 2), missing="")
     assert episodes.schema.actions[0].labels == ("EU", "NA")

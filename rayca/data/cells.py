@@ -19,6 +19,7 @@ FILL_OR_DROP = "Fill the cell or remove that episode. --drop-incomplete leaves o
 _FLAG_WORDS = {word: float(value) for pair in FLAG_PAIRS for value, word in enumerate(pair)}
 _MISSING = {"NA", "na", "N/A", "n/a", "#N/A", "NaN", "nan", "NAN", "<NA>", "."}  # but Na is sodium
 _GAP_WORDS = {*map(str.lower, _MISSING), "null", "none"}  # among numbers. An action may be called "none".
+_PLAIN_DIGITS = {0x2212: "-"} | {ord(plain) + 0xFEE0: plain for plain in "0123456789+-."}  # from their wide forms
 _NUMBER = re.compile(r"[+-]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?|inf|infinity)")
 _MARKED_NUMBER = re.compile(r"[+-]?[0-9][0-9.,' \u00a0\u202f]*")
 
@@ -50,7 +51,7 @@ class Cells:
         """Blank the cells that hold one of the user's codes for a missing value, as a number or as text."""
         if not codes:
             return self.series
-        texts = {code.lower().replace("\u2212", "-") for code in codes}
+        texts = {code.lower().translate(_PLAIN_DIGITS) for code in codes}
         texts |= {str(code).lower() for code, meaning in meanings.items() if meaning.lower() in texts}
         coded = np.isin(self.numbers, [float(text) for text in texts if _NUMBER.fullmatch(text)])
         if not self.typed:
@@ -83,7 +84,7 @@ class Cells:
 
     @cached_property
     def _texts(self) -> list[str]:
-        return [str(cell).strip().lower().replace("\u2212", "-") for cell in self.factorised[1]]
+        return [str(cell).strip().lower().translate(_PLAIN_DIGITS) for cell in self.factorised[1]]
 
     def _per_row(self, per_distinct: list[float] | list[bool], when_empty: float) -> Array:
         return np.array([*per_distinct, when_empty])[self.factorised[0]]
@@ -159,6 +160,8 @@ class Cells:
     def labels(self) -> list[Label]:
         """Return the label of each distinct cell."""
         cells = self.factorised[1]
+        if not self.typed and self.is_numeric:
+            cells = [cell.translate(_PLAIN_DIGITS) if isinstance(cell, str) else cell for cell in cells]
         if self.table.decimal == ",":
             return [as_label(re.sub(r"^([+-]?\d+),(\d+)$", r"\1.\2", str(cell).strip())) for cell in cells]
         return [as_label(cell) for cell in cells]

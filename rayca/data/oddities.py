@@ -40,3 +40,15 @@ def kept_as_codes(cells: Cells) -> list[str]:
         f"{cells.table.file}, column {quoted(cells.name)}: its codes are taken as numbers ({listed}). "
         "Name any that stand for a missing value with --missing."
     ]
+
+
+def stray_text(cells: Cells) -> list[str]:
+    """Warn where a few cells, such as "about 30" or "#DIV/0!", turn a column of numbers into labels."""
+    texts = np.isnan(cells.numbers) & ~cells.empty
+    if cells.typed or not 0 < texts.sum() < (~cells.empty).sum() / 2:
+        return []
+    first = int(texts.argmax())
+    return [
+        f"{cells.table.where(first, cells.name)}: {quoted(cells.series.iloc[first])} is not a number, so the column's "
+        "numbers are taken as labels too. If nothing was recorded there, name it with --missing."
+    ]

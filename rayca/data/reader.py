@@ -14,7 +14,7 @@ from rayca.data.cells import FILL_OR_DROP, Cells, cells_of
 from rayca.data.columns import Columns, OneOfTwo, check_named
 from rayca.data.incomplete import without_incomplete
 from rayca.data.labels import encode_labels
-from rayca.data.oddities import far_off, kept_as_codes
+from rayca.data.oddities import far_off, kept_as_codes, stray_text
 from rayca.data.table import Source, Table, load_table
 from rayca.data.timeline import Timeline, find_timeline, require_key
 from rayca.data.unused import unused_note
@@ -65,9 +65,10 @@ def read(
         check_named(
             columns, list(dict.fromkeys(name for part in parts for name in part.table.header)), parts[0].table.file
         )
-    notes += [note for part in parts for note in (*part.table.notes, *part.timeline.notes)] + _unused(parts)
+    of_files = [note for part in parts for note in (*part.table.notes, *part.timeline.notes)] + _unused(parts)
     if one_decision := all(part.timeline.lengths.max() == 1 for part in parts):
         parts = _with_shared_covariates(parts, notes)
+    notes += of_files
     _check_same_roles(parts)
     roles = parts[0].table.roles
     kind = columns.action_kind or _declared_kind(given[0][0])
@@ -177,6 +178,7 @@ def _observation(parts: Sequence[Cells], notes: list[str]) -> tuple[Column, list
             where = cells.table.where(int(gaps.argmax()), cells.name)
             notes.append(f"{where}: {gaps.sum():,} cells of the column, from here on, count as not recorded.")
     if not numeric:
+        notes += [note for cells in parts for note in stray_text(cells)]
         return encode_labels(parts, [~cells.empty for cells in parts])
     cure = "Correct it, or name it with --missing if it means that nothing was recorded."
     values = [cells.finite(~cells.gaps, cure) for cells in parts]

@@ -71,8 +71,8 @@ class Judge:
         units = np.array([_effective_count(np.bincount(cases.clusters, np.abs(part))) for part in parts])
         freedom = sizes.sum() ** 2 / (sizes**2 / np.maximum(units - 1, 2)).sum()  # Welch and Satterthwaite
         # Few rows may happen to agree, so their scatter is pulled towards all the data's, the more if outliers rule.
-        variance, skew, kurtosis = self._moments
-        lacking = max(variance * sizes.sum() - of_trial @ of_trial, 0) * kurtosis**2 / (kurtosis**2 + freedom)
+        variance, skew, worth = self._moments
+        lacking = max(variance * sizes.sum() - of_trial @ of_trial, 0) * worth / (worth + freedom)
         unseen = self.mean_of(self.doubt, [(taken, np.abs(weight)) for taken, weight in terms])
         lopsided, correction = skew * ((weights / np.sqrt(sizes.sum())) ** 3).sum(), weights @ self._residuals
         return Estimate(mean + correction, np.sqrt(own + lacking + unseen**2), freedom, lopsided, correction)
@@ -108,7 +108,7 @@ class Judge:
 
     @cached_property
     def _moments(self) -> tuple[float, float, float]:
-        """The variance, the skewness and the kurtosis of one row's residual."""
+        """The variance and the skewness of one row's residual, and how many rows they are worth: the kurtosis squared."""
         own = self._centred[self.trial]
         pooled = np.concatenate([own, self.noise])
         if not (spread := pooled.std()) > 1e-6 * self.cases.spread:
@@ -116,7 +116,7 @@ class Judge:
         return (
             max(own @ own / max(len(own), 1), spread**2),
             ((pooled / spread) ** 3).mean(),
-            ((pooled / spread) ** 4).mean(),
+            ((pooled / spread) ** 4).mean() ** 2,
         )
 
 

@@ -24,6 +24,7 @@ from rayca.simulation.world import World
 MAX_LEARNING_HORIZON = 1000
 _REACH = 0.6
 _STEPS_ACROSS_DOMAINS = 768_000  # DQN's own default serves one domain
+_STEPS_FOR_THE_ACTOR = 150_000  # a hundred of its updates
 _MAX_EXPERIENCE = 100_000
 _FOLLOWED_EPISODES, _FOLLOWED_STEPS = 64, 100
 
@@ -34,8 +35,9 @@ def can_steer(model: StructuralModel) -> bool:
 
 
 def learner_for(model: StructuralModel, settings: StructuralSettings, learner: BoundLearner) -> BoundLearner:
-    """Amounts go to the actor, unless the user names a learner or a grid."""
-    if can_steer(model) and settings.learner is None and "action_grid" not in settings.model_fields_set:
+    """Amounts go to the actor, unless the user names a learner or a grid, or allows too few steps for it."""
+    enough = (getattr(learner.settings, "learner_steps", None) or _STEPS_FOR_THE_ACTOR) >= _STEPS_FOR_THE_ACTOR
+    if can_steer(model) and enough and settings.learner is None and "action_grid" not in settings.model_fields_set:
         return replace(learner, name="actor", learner=parts.learner("actor"))
     return learner
 
