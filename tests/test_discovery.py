@@ -73,7 +73,7 @@ def test_a_slow_series_with_no_visible_effect_suggests_a_stride():
 def test_a_slow_cause_is_found_with_a_stride_that_fit_accepts():
     rng, heat, rows = np.random.default_rng(0), 0, []
     for time in range(240):
-        power = (-1) ** (time // 40)
+        power = (-1) ** (time // 120)
         rows.append((time, heat + 0.08 * rng.normal(), power))
         heat += 0.015 * power
     table = pd.DataFrame(rows, columns=["t", "obs", "action"])

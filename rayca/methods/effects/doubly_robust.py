@@ -108,7 +108,7 @@ class Judge:
 
     @cached_property
     def _moments(self) -> tuple[float, float, float]:
-        """The variance and the skewness of one row's residual, and how many rows they are worth: the kurtosis squared."""
+        """A residual's variance and skewness, and how many rows those are worth: its kurtosis squared."""
         own = self._centred[self.trial]
         pooled = np.concatenate([own, self.noise])
         if not (spread := pooled.std()) > 1e-6 * self.cases.spread:
