@@ -241,3 +241,12 @@ def test_our_masses_take_the_public_files_steps(public_data):
     steady = (file["obs"][:, 4:] == file["next_obs"][:, 4:]).all(axis=1)
     np.testing.assert_allclose(step.observation[steady], file["next_obs"][steady], atol=1e-5)
     np.testing.assert_allclose(step.reward[steady], file["reward"][steady], atol=1e-3)
+
+
+def test_a_sweep_scores_held_out_rows_at_the_same_stride(tmp_path):
+    tank(goals=False).to_csv(tmp_path / "tank.csv", index=False)
+    data = {"trial": str(tmp_path / "tank.csv"), "obs": "level", "action": "flow"}
+    settings = {"learner": "none", "network": "linear", "lags": 1, "use_graph": False, "method": "acamda-flow"}
+    rayca.sweep({"data": data, "settings": settings, "grid": {"stride": [1, 4]}}, tmp_path / "out", serial=True)
+    short, long = pd.read_parquet(tmp_path / "out" / "results").sort_values("stride")["heldout_error"]
+    assert short < long < 4 * short

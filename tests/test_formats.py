@@ -138,3 +138,18 @@ def test_a_sweep_into_a_version_1_folder_keeps_its_rows_and_gives_them_the_new_c
     after = pd.read_parquet(tmp_path / "out" / "results").set_index("run_id")
     pd.testing.assert_frame_equal(after.loc[before.index, before.columns], before, check_dtype=False)
     assert (len(after), "curves" in after) == (len(before) + 1, True)
+
+
+def test_a_stored_fit_of_one_decision_scores_as_it_did():
+    scored = rayca.load(V1 / "effects").predict(pd.DataFrame({"obs_age": [30, 80], "obs_sex": ["f", None]}))
+    assert scored["recommended"].tolist() == ["none", "drug"]
+    assert scored["value_drug"].tolist() == pytest.approx([-1.0351, 1.7729], abs=1e-3)
+
+
+def test_a_stored_controller_acts_and_its_model_steps_as_they_did():
+    fitted, rng = rayca.load(V1 / "plant"), np.random.default_rng(0)
+    session = fitted.session()
+    assert [session.act([level, 0.5]) for level in (1, 0)] == pytest.approx([-0.865, -1.9679], abs=1e-3)
+    assert fitted.model.step(fitted.model.reset(1, rng)[0], np.ones((1, 1)), rng).reward[0] == pytest.approx(
+        -6.2722, abs=1e-3
+    )

@@ -25,7 +25,7 @@ from rayca.workflows import transfer
 from rayca.workflows.collect import collect
 from rayca.workflows.config import Config
 from rayca.workflows.evaluate import score
-from rayca.workflows.fit import solve
+from rayca.workflows.fit import restated, solve
 
 _stages, _fits = Recent(), Recent(4)
 
@@ -67,7 +67,8 @@ def _fitted(config: Config, task: Task | None, files: Files | None) -> tuple[Sol
         data, context = RunData(collect(task, episodes=1).select(slice(0))), replace(context, task=task)
     else:
         data = data_of(own, files, config["horizon"])
-    return solve(data.training, config, replace(context, all_episodes=data.all_episodes, from_log=data.from_log)), data
+    solution = solve(data.training, config, replace(context, all_episodes=data.all_episodes, from_log=data.from_log))
+    return solution, data._replace(held_out=data.held_out and restated(data.held_out, config, context)[0])
 
 
 def _transferred(source: Solution, task: Task, config: Config) -> Solution:
