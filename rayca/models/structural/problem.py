@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
@@ -52,7 +52,7 @@ class Problem:
     training: Array  # rows
     stopping: Array  # rows
     first_embedding: Array  # (domains, coordinates)
-    slopes: Array  # (inputs, effects): of that linear fit, in the targets' units
+    slopes: Array = field(default_factory=lambda: np.zeros(0))  # (inputs, effects): of that fit, in the targets' units
     rank: int = 0
     ranks: int = 1
 
