@@ -58,7 +58,7 @@ def cli(monkeypatch, capsys, tmp_path):
     return run
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")  # a longer life would make the server look like a process that Ray left behind
 def bucket(tmp_path_factory):
     program = shutil.which("weed")
     if program is None:

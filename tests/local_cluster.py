@@ -188,7 +188,7 @@ class LocalBucket:
         ports = [
             f"-{part}.port{kind}={free_port()}" for part in ("master", "volume", "filer") for kind in ("", ".grpc")
         ]
-        ports += [f"-s3.port={self.endpoint.split(':')[1]}", f"-s3.port.grpc={free_port()}"]
+        ports += [f"-s3.port={self.endpoint.split(':')[1]}", f"-s3.port.grpc={free_port()}", "-s3.port.iceberg=0"]
         options = "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false", "-master.volumeSizeLimitMB=64"
         command = program, "server", f"-dir={folder}", "-s3", f"-s3.config={folder}/users.json", *options, *ports
         with (folder / "log").open("w") as log:
