@@ -8,7 +8,9 @@ import pandas as pd
 import rayca
 from benchmarks.decisions import DATA, FIRST_SEED
 from benchmarks.measuring import Figures
+from benchmarks.offline_peers import returns_by_update
 
+_DMSD = DATA / "neorl2" / "DMSD-high-100000-train.npz"
 _RANDOM_RETURN, _BEST_RETURN = 30.60, 849.51  # what NeoRL-2 scores as 0 and 100
 
 
@@ -33,8 +35,7 @@ def _summary(rows: list[dict[str, float]]) -> Figures:
 
 
 def dmsd() -> Figures:
-    log = DATA / "neorl2" / "DMSD-high-100000-train.npz"
-    found = _summary([_row("dmsd", 2000, FIRST_SEED + at, log=log, unconfounded=True) for at in range(10)])
+    found = _summary([_row("dmsd", 2000, FIRST_SEED + at, log=_DMSD, unconfounded=True) for at in range(10)])
     scores = np.interp([found["return"], found["worst"]], [_RANDOM_RETURN, _BEST_RETURN], [0, 100])
     return found | {"score": scores[0], "worst score": scores[1]}
 
@@ -48,4 +49,15 @@ def mujoco() -> Figures:
             trial = rayca.collect(task, steps=10_000, horizon=horizon, seed=seed)
             rows.append(_row(task, 100, seed, trial=trial, horizon=horizon))
         found[task] = _summary(rows)
+    return found
+
+
+def peers() -> Figures:
+    """Each peer gets ten times our CPU time, and its best checkpoint is picked in the true task."""
+    found = {}
+    for task, source in (("dmsd", _DMSD), ("pendulum", rayca.collect("pendulum", steps=10_000, seed=FIRST_SEED))):
+        ours, data = _row(task, 300, FIRST_SEED, trial=source), rayca.read(source)
+        found[task] = {"rayca": {key: ours[key] for key in ("return", "cpu_seconds")}}
+        for name in ("TD3+BC", "IQL"):
+            found[task][name] = returns_by_update(name, data, task, 10 * ours["cpu_seconds"], FIRST_SEED, 300)
     return found

@@ -149,11 +149,16 @@ def retrained(
 
 
 def _value(returns: list[float], error: float, level: float) -> Value:
-    """Return the policy's value in the models that it was not trained in, which are all but the first."""
+    """Return the policy's value in the models that it was not trained in, which are all but the first.
+
+    A policy that sits on a sharp peak of the reward looks worse in every flawed model, and halves of the data make
+    more flaws than the whole. So the interval also reaches to the jackknife's correction for that.
+    """
     others, tail = returns[1:], (1 + level) / 2
     scatter = special.stdtrit(len(others), tail) * np.std(returns, ddof=1) * np.sqrt(1 + 1 / len(others))
     mean, margin = float(np.mean(others)), math.hypot(scatter, special.ndtri(tail) * error)
-    return Value(estimate=mean, low=mean - margin, high=mean + margin, rests_on="the model")
+    corrected, value = 2 * returns[0] - mean, Value(estimate=mean, low=mean - margin, high=mean + margin)
+    return value.stretched(corrected - margin, corrected + margin).but(rests_on="the model")
 
 
 def _allowing_for(value: Value, unknown: float, episodes: Episodes, horizon: int, sign: int) -> Value:

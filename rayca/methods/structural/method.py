@@ -34,7 +34,7 @@ _KEYS_OF_A_PLANT = {"reward_formula", "terminate_when", "action_range", "lags", 
 
 
 class Structural(Method):
-    version, needs_reward, needs_torch = 3, False, True
+    version, needs_reward, needs_torch = 4, False, True
     few_shot, warm_start = staticmethod(transfer.few_shot), staticmethod(transfer.warm_start)
 
     def __init__(self, printed: dict[str, Any] | None = None, **parts: Any) -> None:
@@ -115,7 +115,7 @@ class Structural(Method):
             graph, dynamics, errors = graph_with(mechanisms.lags), None, {}
         else:
             best, tried = selection.choose(episodes, graph_with, mechanisms, stream(context.seed, "fit"))
-            (mechanisms, graph, dynamics, _), errors = best, {each.name: each.error for each in tried}
+            (mechanisms, graph, dynamics, *_), errors = best, {each.name: each.error for each in tried}
         chosen = {"network": mechanisms.network, "lags": mechanisms.lags, "errors": errors}
         return partial(_fit_model, episodes, graph, mechanisms, settings), dynamics, chosen
 

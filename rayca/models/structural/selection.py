@@ -21,7 +21,7 @@ from rayca.models.structural.transitions import Inputs, Transitions, least_squar
 
 _AHEAD, _WINDOWS = 20, 2000
 _EXACT, _GOOD_ENOUGH = 1e-3, 0.01  # of a column's scatter
-_CLEARLY = 0.9  # a rival's error must be under this share of the leader's
+_CLEARLY, _MUCH = 0.9, 0.5  # a rival's error must be under this share of the leader's
 _ROWS_FOR_A_LARGE_NETWORK = 1000
 _MOST_LAGS, _ROWS_PER_INPUT, _PROBED_ROWS = 12, 15, 20_000
 _WORTH_EXPLAINING = 0.05  # of the scatter of a column's changes
@@ -32,6 +32,7 @@ class Candidate(NamedTuple):
     graph: Graph | None
     dynamics: Dynamics
     error: float  # as a share of the measurements' scatter
+    step_error: float  # of its mean one step ahead, likewise
 
     @property
     def name(self) -> str:
@@ -65,7 +66,9 @@ def _among_networks(
         return (only := fitted(settings.network))[0], only
     linear, small = tried = fitted("linear", "small")
     leader = linear if linear.error < max(_CLEARLY * small.error, 2 * _EXACT) else small
-    only_noise = _CLEARLY < linear.error / small.error < 1 / _CLEARLY and leader.error < 1
+    # Both may go equally far astray on a curved system too, but there the network's single steps are much better.
+    curved = small.step_error < _MUCH * linear.step_error
+    only_noise = _CLEARLY < linear.error / small.error < 1 / _CLEARLY and leader.error < 1 and not curved
     if only_noise or leader.error < _GOOD_ENOUGH or len(episodes.actions) < _ROWS_FOR_A_LARGE_NETWORK:
         return leader, tried
     [large] = fitted("large")
@@ -75,23 +78,31 @@ def _among_networks(
 def _candidate(episodes: Episodes, graph: Graph | None, settings: MechanismSettings, rng: Rng) -> Candidate:
     rows = Rows.of(episodes, settings.lags, rng)
     dynamics = fit_dynamics(episodes, rows, graph, settings, rng.spawn(1)[0])
-    return Candidate(settings, graph, dynamics, error_ahead(dynamics, rows.complete.select(rows.parts != TRAINING)))
+    held = rows.complete.select(rows.parts != TRAINING)
+    left = held.following - dynamics.predict(held.state, held.action, dynamics.embeddings[held.domain])
+    step_error = _typical(left / dynamics.inputs.scale[: left.shape[1]])
+    return Candidate(settings, graph, dynamics, error_ahead(dynamics, held), step_error)
 
 
 def error_ahead(dynamics: Dynamics, rows: Transitions) -> float:
-    """Run the model, noise and all, under the recorded actions. Return the geometric mean of the columns' errors."""
-    rng, width, squares = np.random.default_rng(0), rows.following.shape[1], []
+    """Run the model, noise and all, under the recorded actions, and return its typical error."""
+    rng, width, errors = np.random.default_rng(0), rows.following.shape[1], []
     goes_on = np.append((np.diff(rows.step) == 1) & (np.diff(rows.block) == 0), False)
     at, spread = np.sort(rng.permutation(len(rows))[:_WINDOWS]), dynamics.inputs.scale[:width]
     state = rows.state[at]
     for _ in range(_AHEAD):
         seen = dynamics.bounded(dynamics.sample(state, rows.action[at], dynamics.embeddings[rows.domain[at]], rng))
         seen = np.where(dynamics.jumping, rows.following[at], seen)
-        squares.append(((seen - rows.following[at]) / spread) ** 2)
+        errors.append((seen - rows.following[at]) / spread)
         state, at = dynamics.inputs.after(state, rows.action[at], seen)[goes_on[at]], at[goes_on[at]] + 1
         if not len(at):
             break
-    errors = np.sqrt(np.vstack(squares).mean(axis=0)) + _EXACT
+    return _typical(np.vstack(errors))
+
+
+def _typical(differences: Array) -> float:
+    """Return the geometric mean of the columns' root-mean-square errors."""
+    errors = np.sqrt((differences**2).mean(axis=0)) + _EXACT
     return float(np.exp(np.log(errors[errors > _EXACT] if (errors > _EXACT).any() else errors).mean()))
 
 
