@@ -53,11 +53,11 @@ def mujoco() -> Figures:
 
 
 def peers() -> Figures:
-    """Each peer gets ten times our CPU time, and its best checkpoint is picked in the true task."""
+    """Each peer gets three times our CPU time, and its best checkpoint is picked in the true task."""
     found = {}
     for task, source in (("dmsd", _DMSD), ("pendulum", rayca.collect("pendulum", steps=10_000, seed=FIRST_SEED))):
         ours, data = _row(task, 300, FIRST_SEED, trial=source), rayca.read(source)
         found[task] = {"rayca": {key: ours[key] for key in ("return", "cpu_seconds")}}
         for name in ("TD3+BC", "IQL"):
-            found[task][name] = returns_by_update(name, data, task, 10 * ours["cpu_seconds"], FIRST_SEED, 300)
+            found[task][name] = returns_by_update(name, data, task, 3 * ours["cpu_seconds"], FIRST_SEED, 300)
     return found

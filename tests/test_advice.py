@@ -11,8 +11,8 @@ import rayca
 from rayca.core.settings import MethodSettings
 from rayca.evidence.advice import advised
 from rayca.evidence.reproduction import Gap, Replay
+from rayca.evidence.second_opinion import SecondOpinion
 from rayca.evidence.status_quo import status_quo
-from rayca.methods.latent.judging import SecondOpinion
 from rayca.protocols.findings import Check, Findings, Value
 from tests.test_latent_fit import presses
 from tests.test_sweep import rows

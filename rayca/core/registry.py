@@ -52,6 +52,7 @@ METHODS = Registry(
         "acamda-flow": "rayca.methods.structural.method:ACAMDA_FLOW",
         "acamda": "rayca.methods.structural.method:ACAMDA",
         "effects": "rayca.methods.effects.method:Effects",
+        "sequence": "rayca.methods.sequence.method:SEQUENCE",
         "augmented": "rayca.methods.latent.method:AUGMENTED",
         "no-obs": "rayca.methods.latent.method:NO_OBS",
         "naive": "rayca.methods.latent.method:NAIVE",
@@ -64,7 +65,11 @@ METHODS = Registry(
         "v-dqn": "rayca.methods.reference:InTrueTask",
     },
 )
-DEFAULT_METHODS = ("acamda-flow", "effects", "augmented")  # the first that suits the data is taken
+DEFAULT_METHODS = ("acamda-flow", "effects", "sequence", "augmented")  # the first that suits the data is taken
+# A baseline's name stands for a like transformation of the data in each family. The key `family` says whose it is.
+BASELINES_OF = {
+    "sequence": {"no-obs": "rayca.methods.sequence.method:NO_OBS", "naive": "rayca.methods.sequence.method:NAIVE"}
+}
 TRIAL_ALONE = "no-obs"  # the baseline by which a report counts the trial episodes that a log saves
 
 LEARNERS = Registry(
@@ -102,6 +107,9 @@ TASKS = Registry(
         "door": "rayca.tasks.door:door",
         "tiger": "rayca.tasks.tiger:tiger",
         "gridworld": "rayca.tasks.gridworld:gridworld",
+        "sepsis": "rayca.tasks.sepsis:sepsis",
+        "icu-sepsis": "rayca.tasks.icu:icu_sepsis",
+        "ward": "rayca.tasks.ward:ward",
         "var": "rayca.tasks.var:plain",
         "var-scaled": "rayca.tasks.var:scaled",
         "cartpole-noisy-sd": "rayca.tasks.cartpole:noisy_sd",
@@ -130,9 +138,14 @@ _STORED_BY_MODULE = {
     "policies.greedy": "Greedy Standardised",
     "policies.point_based": "AlphaVectors",
     "policies.steering": "Steering",
+    "policies.terms": "Terms",
     "tabular.alphabet": "Alphabet Levels",
     "tabular.pomdp": "Pomdp",
-    "methods.effects.rule": "AsRecorded BestAction Terms",
+    "methods.effects.rule": "AsRecorded BestAction",
+    "methods.sequence.rule": "BestOpen",
+    "models.sequence.encoding": "Encoding",
+    "models.sequence.model": "Beliefs SequenceModel",
+    "models.sequence.network": "Weights",
     "models.effects.covariates": "Covariates",
     "models.effects.forest": "Forest",
     "models.effects.outcomes": "Chances Gap Potential",

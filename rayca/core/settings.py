@@ -6,7 +6,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
@@ -47,6 +47,7 @@ class MethodSettings(Settings):
     """The keys that every method has. A method's own settings extend these."""
 
     method: str | None = None
+    family: Literal["latent", "sequence"] | None = None  # of a baseline; by default that which suits the data
     learner: str | None = None
     horizon: int | None = Field(default=None, ge=1, le=MAX_HORIZON)
     discount: float | None = Field(default=None, gt=0, le=1)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import lru_cache
 
-from rayca.core.types import Episodes
+from rayca.core.types import Episodes, concatenate
 from rayca.errors import InputError
 from rayca.experiment.data import Files, collected, data_of
 from rayca.experiment.run import RunSettings
@@ -12,26 +12,34 @@ from rayca.protocols.method import Transferable
 from rayca.tasks import make_task
 from rayca.workflows.collect import collect
 from rayca.workflows.config import Config
-from rayca.workflows.fit import checked, default_method
+from rayca.workflows.fit import checked, is_settled, settled
 
-_SAMPLE = 64
+_SAMPLE, _SAMPLED_LOG = 64, 10_000
 
 
 def with_method(config: Config, files: Files | None) -> Config:
-    if config["method"] is not None:
+    if is_settled(config):
         return config
-    return config.but(method=default_method(files.episodes if files else _sample_of(config["task"]), config))
+    run = config.of(RunSettings)
+    expert = run.expert if run.log_episodes and not run.unconfounded else None
+    return settled(files.episodes if files else _sample_of(config["task"], expert), config)
 
 
 @lru_cache
-def _sample_of(task: str) -> Episodes:
-    return collect(make_task(task), episodes=_SAMPLE)
+def _sample_of(name: str, expert: str | None) -> Episodes:
+    """One sample stands for every run on a task, so that all its cells get one method."""
+    task = make_task(name)
+    if expert is None:
+        return collect(task, episodes=_SAMPLE)
+    return concatenate([collect(task, steps=_SAMPLED_LOG, expert=expert), collect(task, episodes=_SAMPLE)])
 
 
 def check(config: Config, files: Files | None) -> None:
     run, method = config.of(RunSettings), config.method
     if run.transfer and (files or not isinstance(method, Transferable) or not run.domain):
-        raise InputError("transfer takes a structural fit to a domain of a task.\nSet task, method and domain.")
+        raise InputError(
+            "transfer takes a structural or sequence fit to a domain of a task.\nSet task, method and domain."
+        )
     if files:
         if run.expert or run.episode_steps or run.steps or run.domain or run.unconfounded:
             raise InputError(

@@ -87,7 +87,7 @@ class Study:
     def keys(self) -> list[str]:
         """The settings that differ between runs, and so tell cells apart."""
         settings = dict.fromkeys(["task", "data", "expert", *self.defaults])
-        within = ("method", "seed", *self.about.compare)
+        within = ("method", "family", "seed", *self.about.compare)
         varying = [key for key in settings if key not in within and self.rows[key].nunique(dropna=False) > 1]
         if "problem" not in varying:
             return varying
@@ -97,7 +97,7 @@ class Study:
     @cached_property
     def fixed(self) -> Cell:
         """The settings that all runs share, where they are not the defaults."""
-        varying = ("method", "seed", *self.about.compare, *self.keys)
+        varying = ("method", "family", "seed", *self.about.compare, *self.keys)
         shared = {
             key: plain(self.rows[key].iloc[0])
             for key in self.defaults

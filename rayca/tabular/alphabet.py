@@ -148,6 +148,17 @@ class Alphabet:
             for action in self.actions
         ]
 
+    def caveats(self, episodes: Episodes) -> list[str]:
+        """Say what is lost of the actions, and of the episodes' ends."""
+        notes = [
+            f"{quoted(column.name)} is continuous; the policy chooses among {len(np.unique(values))} of its values."
+            for column, values in zip(self.schema.actions, self.actions.T, strict=True)
+            if column.labels is None
+        ]
+        if np.ptp(episodes.lengths) and not self.terminates:
+            notes.append("Episodes differ in length and none is marked --terminated, so all count as cut off.")
+        return notes
+
 
 def _find_actions(episodes: Episodes, bins: int) -> Array:
     columns = episodes.schema.actions

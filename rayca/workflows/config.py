@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import Any, NamedTuple
 
-from rayca.core.registry import LEARNERS, METHODS
+from rayca.core.registry import BASELINES_OF, LEARNERS, METHODS
 from rayca.core.settings import MethodSettings, Searchable, Settings, Validated, validated
 from rayca.errors import InputError, choices, quoted
 from rayca.protocols import parts
@@ -105,7 +105,7 @@ class Config:
 
     @property
     def method(self) -> Method:
-        return parts.method(self["method"])
+        return parts.method(BASELINES_OF.get(self["family"], {}).get(self["method"], self["method"]))
 
     @cached_property
     def settings(self) -> Any:

@@ -8,7 +8,8 @@ from functools import partial
 
 import numpy as np
 
-from rayca.core.registry import DEFAULT_METHODS
+from rayca.core import progress
+from rayca.core.registry import BASELINES_OF, DEFAULT_METHODS
 from rayca.core.types import Episodes
 from rayca.core.workers import overlapped
 from rayca.data.folder import Folder
@@ -21,7 +22,7 @@ from rayca.protocols.method import Context, Default, Method, Restating, Solution
 from rayca.workflows.config import Config, unused_warnings
 from rayca.workflows.fitted import Fit
 
-_NEVER_IGNORED = dict.fromkeys(("cost", "allow"), "The default fit of one decision") | dict.fromkeys(
+_NEVER_IGNORED = dict.fromkeys(("cost", "allow"), "The default fit") | dict.fromkeys(
     ("reward_formula", "terminate_when", "action_range"), "The default fit of unconfounded measurements"
 )
 
@@ -32,6 +33,22 @@ def default_method(episodes: Episodes, config: Config) -> str:
     return next(
         name for name, method in methods.items() if isinstance(method, Default) and method.suits(episodes, given)
     )
+
+
+def is_settled(config: Config) -> bool:
+    """Whether the config says which model is fitted, whatever the data."""
+    shared = any(config["method"] in names for names in BASELINES_OF.values())
+    return config["method"] is not None and (config["family"] is not None or not shared)
+
+
+def settled(episodes: Episodes, config: Config) -> Config:
+    """Choose a method or, for a baseline, the family of the method that would be chosen."""
+    if is_settled(config):
+        return config
+    if config["method"] is None:
+        return config.but(method=default_method(episodes, config))
+    name = default_method(episodes, config)
+    return config.but(family=name) if name in BASELINES_OF else config
 
 
 def check_reading(reading: Reading, method: Method) -> None:
@@ -100,12 +117,13 @@ def completed(findings: Findings, episodes: Episodes, config: Config, context: C
 def fit(reading: Reading, given: Config, seed: int, device: str, folder: Folder | None = None) -> Fit:
     """Fit users' data, with the baselines beside the chosen method."""
     episodes = reading.episodes
-    config = given.but(method=given["method"] or default_method(episodes, given), device=device)
+    config = settled(episodes, given).but(device=device)
     check_reading(reading, config.method)
     context = Context(seed, config.learner, folder=folder, from_log=np.arange(len(episodes)) < reading.log_episodes)
     others = [partial(_baseline, episodes, config.but(method=name), context) for name in config.method.baselines]
     calls: list[Callable[[], Solution | None]] = [partial(solve, episodes, config, context), *others]
-    solution, *beside = overlapped(calls)
+    with progress.shown():
+        solution, *beside = overlapped(calls)
     assert solution
     findings = solution.findings
     notes = unused_warnings(dict(config.changed), config.used, config["method"])

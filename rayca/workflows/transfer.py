@@ -29,8 +29,8 @@ def continued(fitted: Fit, changes: Mapping[str, Any]) -> Config:
 def transferable(config: Config) -> Transferable:
     if not isinstance(method := config.method, Transferable):
         raise InputError(
-            f"a fit by {config['method']} cannot be transferred: this needs a structural model.\n"
-            "Fit one to several sites, with --unconfounded."
+            f"a fit by {config['method']} cannot be transferred: this needs a structural or sequence model.\n"
+            "Fit one to several sites, with --domain."
         )
     return method
 

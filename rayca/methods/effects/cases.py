@@ -9,10 +9,10 @@ from functools import cached_property
 import numpy as np
 
 from rayca.core.types import Array, Episodes, stream
-from rayca.methods.effects.rule import Terms
-from rayca.methods.effects.settings import EffectsSettings
 from rayca.models.effects.covariates import Covariates
 from rayca.models.effects.regression import Sample
+from rayca.policies.terms import Terms
+from rayca.protocols.terms import TermsSettings
 from rayca.tabular.alphabet import Alphabet
 
 BINS = 12
@@ -39,7 +39,7 @@ def in_blocks(function: Callable[[slice], Array], count: int) -> Array:
 @dataclass(frozen=True, eq=False)
 class Cases:
     episodes: Episodes
-    settings: EffectsSettings
+    settings: TermsSettings
     seed: int
 
     def __len__(self) -> int:
@@ -64,8 +64,7 @@ class Cases:
 
     @cached_property
     def terms(self) -> Terms:
-        settings, columns = self.settings, self.episodes.schema.observations
-        return Terms(columns, settings.charges(self.names), settings.conditions(self.names), settings.sign)
+        return self.settings.terms(self.episodes.schema, self.names)
 
     @cached_property
     def net(self) -> Episodes:

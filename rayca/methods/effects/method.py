@@ -21,11 +21,11 @@ from rayca.methods.effects.crossfit import CrossFit, cross_fit
 from rayca.methods.effects.judging import Judged
 from rayca.methods.effects.population import Population
 from rayca.methods.effects.rule import AsRecorded
-from rayca.methods.effects.settings import EffectsSettings
 from rayca.methods.effects.subgroups import Description
 from rayca.policies.policy import Policy
 from rayca.protocols.findings import Estimates, Findings, Outside
 from rayca.protocols.method import Context, Method, Solution
+from rayca.protocols.terms import TermsSettings
 from rayca.tabular.alphabet import Alphabet
 
 if TYPE_CHECKING:
@@ -52,19 +52,19 @@ _ASSUMPTIONS = (
 
 
 class Effects(Method):
-    settings, takes_series, takes_clusters = EffectsSettings, False, True
+    settings, takes_series, takes_clusters = TermsSettings, False, True
 
     def suits(self, episodes: Episodes, given: Collection[str]) -> bool:
         discrete = all(column.labels for column in episodes.schema.actions)
         return bool(episodes.lengths.max() == 1) and discrete and _KEYS_OF_A_TABULAR_FIT.isdisjoint(given)
 
-    def default_learner(self, settings: EffectsSettings) -> str:
+    def default_learner(self, settings: TermsSettings) -> str:
         return "none"
 
-    def seconds(self, settings: EffectsSettings, horizon: int) -> float:
+    def seconds(self, settings: TermsSettings, horizon: int) -> float:
         return 1.0
 
-    def check(self, episodes: Episodes, settings: EffectsSettings) -> list[str]:
+    def check(self, episodes: Episodes, settings: TermsSettings) -> list[str]:
         if episodes.lengths.max() > 1 or (settings.horizon or 1) > 1:
             raise InputError("effects takes one decision an episode.\nPass --one-step, or choose --method augmented.")
         if settings.learner not in (None, "none"):
@@ -87,7 +87,7 @@ class Effects(Method):
             notes.append(f"The domains of {quoted(site.name)} are pooled; name it in --obs or --cluster to use it.")
         return notes
 
-    def look_over(self, episodes: Episodes, settings: EffectsSettings) -> dict[str, Any]:
+    def look_over(self, episodes: Episodes, settings: TermsSettings) -> dict[str, Any]:
         if not episodes.confounded.any():
             return {}
         cases = Cases(episodes, settings, 0)
@@ -100,7 +100,7 @@ class Effects(Method):
         found |= {"outside_trial": outside.model_dump()} if outside else {}
         return found | {"compatible": not reasons, "mismatches": reasons, "warnings": reasons}
 
-    def fit(self, episodes: Episodes, settings: EffectsSettings, context: Context) -> Solution:
+    def fit(self, episodes: Episodes, settings: TermsSettings, context: Context) -> Solution:
         cases, confounded = Cases(episodes, settings, context.seed), episodes.confounded
         compared, practice = population.compare(cases), context.practice(episodes)
         reasons = compared.mismatches

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from rayca.core.types import Episodes
 from rayca.errors import quoted
 from rayca.evidence.one_decision import trial_warnings
+from rayca.evidence.two_regimes import ASSUMPTIONS
 from rayca.methods.latent.settings import LatentSettings
 from rayca.tabular.alphabet import Alphabet
 
@@ -17,9 +16,7 @@ def is_one_decision(episodes: Episodes, settings: LatentSettings) -> bool:
 
 def assumptions(horizon: int) -> tuple[str, ...]:
     return (
-        "The log, the trial and the place where the policy will be used are one system, with the same kind of cases.",
-        "In the trial, actions were chosen by chance, or from the recorded columns alone.",
-        "No outcome is better or worse than the most extreme one in the data.",
+        *ASSUMPTIONS,
         *["A few dozen hidden situations at most describe the system, and its rules do not change over time."]
         * (horizon > 1),
     )
@@ -31,14 +28,7 @@ def warnings_for(episodes: Episodes, alphabet: Alphabet, settings: LatentSetting
     for name, levels in zip(names, alphabet.channels, strict=False):
         if levels.binned:
             notes.append(f"{quoted(name)} has many values, and was put in {len(levels)} bins, each worth its mean.")
-    notes += [
-        f"{quoted(column.name)} is continuous; the policy chooses among {len(np.unique(values))} of its values."
-        for column, values in zip(schema.actions, alphabet.actions.T, strict=True)
-        if column.labels is None
-    ]
-    notes += trial_warnings(episodes, alphabet)
-    if np.ptp(episodes.lengths) and not alphabet.terminates:
-        notes.append("Episodes differ in length and none is marked --terminated, so all count as cut off.")
+    notes += alphabet.caveats(episodes) + trial_warnings(episodes, alphabet)
     if (settings.horizon or 0) > episodes.lengths.max():
         notes.append(f"The horizon is longer than any episode ({episodes.lengths.max()}); the values are extrapolated.")
     if not settings.preset and is_one_decision(episodes, settings) and (settings.states or settings.updates):

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from rayca.core.types import Array, Episodes, Rng, stream
 from rayca.evidence.reproduction import Gap
+from rayca.evidence.second_opinion import SecondOpinion
 from rayca.evidence.status_quo import possible_returns
 from rayca.evidence.verdict import Values, estimates
 from rayca.methods.latent.folds import Fold, folds, replays
@@ -18,12 +17,11 @@ from rayca.methods.latent.settings import LatentSettings
 from rayca.methods.latent.unexplained import return_errors
 from rayca.models.latent.posterior import Member
 from rayca.policies.policy import Actor, Policy
-from rayca.protocols.findings import Check, Findings, Value
+from rayca.protocols.findings import Check, Findings
 from rayca.simulation.rollout import rollout
 from rayca.tabular.pomdp import Pomdp
 
 _COUNTED_STEPS = 50_000
-_DOUBTING = 0.9  # the level at which the trial overrules a promise
 _REPEATS = 20  # of each draw, with other errors
 _FEW_VISITS, _WORTH_A_WARNING, _TOO_MANY = 5, 0.1, 0.5
 
@@ -48,7 +46,7 @@ def judged(
     values = Values(draws[:, column], draws[:, :actions], np.delete(draws, column, axis=1), few=True)
     stated, second = (
         estimates(values, model.alphabet.action_names, level),
-        SecondOpinion.of(held_out, departures[column]),
+        second_opinion(held_out, departures[column]),
     )
     assert stated.policy
     share = departures[column][member.visits < _FEW_VISITS].sum() / departures[column].sum()
@@ -86,53 +84,18 @@ def _departures(model: Pomdp, policy: Policy | None, seed: int) -> Array:
     return np.vstack([found, counts.reshape(1, *fixed.shape) / len(played)])
 
 
-class SecondOpinion(NamedTuple):
-    """The policy's value in the refits, and what the held-out trial says that they have wrong."""
-
-    value: float
-    error: Gap | None  # None where the trial hardly ever did as the policy would
-    untried: float = 1.0  # the share of the policy's steps whose state and action the trial hardly shows
-
-    @classmethod
-    def of(cls, held_out: Sequence[Fold], departures: Array) -> SecondOpinion:
-        """Weigh the trial's steps so that they take each action in each state as often as the policy does."""
-        value, rows = (
-            float(np.mean([each.value for each in held_out])),
-            np.vstack([each.surprises for each in held_out]),
-        )
-        if len(rows) < _FEW_VISITS:
-            return cls(value, None)
-        surprises, taken, beliefs = rows[:, 0], rows[:, 1].astype(int), rows[:, 2:]
-        seen = np.eye(len(departures))[taken].T @ beliefs
-        weights = (beliefs * (departures / np.maximum(seen, 1))[taken]).sum(axis=1)
-        untried = float(departures[seen < _FEW_VISITS].sum() / departures.sum())
-        # Each surprise is new, given the steps before it. One that happens to be small is still no surer than most.
-        error = np.sqrt(max(weights**2 @ surprises**2, (weights @ weights) * surprises.var()))
-        return cls(value, Gap(weights @ surprises, error, len(rows) - 1), untried)
-
-    def by_the_trial(self, level: float) -> Value | None:
-        if self.error is None:
-            return None
-        estimate, margin = self.value + self.error.size, self.error.margin(level)
-        return Value(estimate=estimate, low=estimate - margin, high=estimate + margin)
-
-    def applied(self, promise: Value, level: float, sign: int, confounded: bool) -> Value:
-        """Stretch an interval to the refits' value and, where there is cause, towards the trial's own interval.
-
-        That is usually several times as wide as a right model's, so a cause is needed. Where it is not, the model has
-        no claim to know better.
-        """
-        stretched = promise.stretched(self.value, self.value)
-        if self.error is None:
-            return stretched
-        estimate, margin = self.value + self.error.size, self.error.margin(level)
-        worse, better = estimate - sign * margin, estimate + sign * margin
-        if abs(estimate - promise.estimate) > self.error.margin(_DOUBTING):
-            # A model that is shown wrong weighs steps wrongly.
-            worse = estimate - sign * math.hypot(margin, estimate - promise.estimate)
-            return stretched.stretched(*sorted((worse, better)))
-        if margin < np.ptp(promise.limits or 0):  # under twice as wide
-            return stretched.stretched(estimate - margin, estimate + margin)
-        if confounded and self.untried > _WORTH_A_WARNING:  # what only the log shows may be its decision maker's doing
-            return stretched.stretched(worse, worse)
-        return stretched
+def second_opinion(held_out: Sequence[Fold], departures: Array) -> SecondOpinion:
+    """Weigh the trial's steps so that they take each action in each state as often as the policy does."""
+    value, rows = (
+        float(np.mean([each.value for each in held_out])),
+        np.vstack([each.surprises for each in held_out]),
+    )
+    if len(rows) < _FEW_VISITS:
+        return SecondOpinion(value, None)
+    surprises, taken, beliefs = rows[:, 0], rows[:, 1].astype(int), rows[:, 2:]
+    seen = np.eye(len(departures))[taken].T @ beliefs
+    weights = (beliefs * (departures / np.maximum(seen, 1))[taken]).sum(axis=1)
+    untried = float(departures[seen < _FEW_VISITS].sum() / departures.sum())
+    # Each surprise is new, given the steps before it. One that happens to be small is still no surer than most.
+    error = np.sqrt(max(weights**2 @ surprises**2, (weights @ weights) * surprises.var()))
+    return SecondOpinion(value, Gap(weights @ surprises, error, len(rows) - 1), untried)

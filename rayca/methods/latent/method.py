@@ -8,12 +8,12 @@ from typing import Any
 
 from rayca.core.types import Episodes, Report
 from rayca.errors import InputError
-from rayca.evidence import compatibility
+from rayca.evidence import compatibility, two_regimes
 from rayca.evidence.bounds import action_bounds, policy_bounds
+from rayca.evidence.policy_table import by_history
 from rayca.evidence.verdict import estimates, verdict, widened
 from rayca.methods.latent import solving
 from rayca.methods.latent.caveats import assumptions, is_one_decision, warnings_for
-from rayca.methods.latent.policy_table import by_history
 from rayca.methods.latent.settings import LatentSettings
 from rayca.methods.latent.solving import Fitting, Solved
 from rayca.protocols.findings import Check, Findings
@@ -55,16 +55,7 @@ class Latent(Method):
         return warnings_for(episodes, alphabet, settings)
 
     def look_over(self, episodes: Episodes, settings: LatentSettings) -> dict[str, Any]:
-        if not episodes.confounded.any():
-            return {}
-        alphabet = Alphabet.of(episodes, settings.bins)
-        bounds = action_bounds(episodes.select(episodes.confounded), alphabet, int(episodes.lengths.max()))
-        found: dict[str, Any] = {"bounds": {name: each.model_dump() for name, each in bounds.items()}}
-        if not episodes.confounded.all():
-            reasons = compatibility.mismatches(episodes, alphabet)
-            found |= {"confounding": compatibility.confounding(episodes, alphabet), "compatible": not reasons}
-            found |= {"mismatches": reasons, "warnings": reasons}
-        return found
+        return two_regimes.looked_over(episodes, Alphabet.of(episodes, settings.bins))
 
     def fit(self, episodes: Episodes, settings: LatentSettings, context: Context) -> Solution:
         fitting = self._fitting(episodes, settings, context)
@@ -73,13 +64,8 @@ class Latent(Method):
         solved = _solved(NO_OBS._fitting(episodes, settings, context) if reasons else fitting, episodes, context)
         findings = _findings(solved, fitting)
         checks = [*(findings.checks or ()), *self._on_the_log(episodes, settings, reasons)]
-        findings = findings.but(meaning=self.meaning, warnings=reasons + findings.warnings, checks=checks)
-        if reasons:
-            findings = findings.but(verdict="mismatch", mismatches=reasons, verdict_of_trial=findings.verdict)
-        if episodes.confounded.any():
-            findings = findings.but(
-                bounds=action_bounds(episodes.select(episodes.confounded), alphabet, fitting.horizon)
-            )
+        findings = findings.but(meaning=self.meaning, checks=checks)
+        findings = two_regimes.with_the_log(findings, episodes, alphabet, fitting.horizon, reasons)
         row = {"samples": len(seen.actions), "episodes": len(seen)}
         row |= {"mismatch": int(bool(reasons))} if self is AUGMENTED and not settings.preset else {}
         return Solution(solved.model, solved.policy, findings, row, solved.passed and fitting.all_parts is not None)
@@ -88,7 +74,7 @@ class Latent(Method):
         if settings.preset or episodes.confounded.all() or not episodes.confounded.any():
             return []
         if self is NAIVE:
-            return [Check(name="log", passed=False, detail="naive takes the log for a trial, which it is not.")]
+            return [two_regimes.TAKEN_FOR_A_TRIAL]
         if self is NO_OBS:  # the status quo is still the log's
             mismatches = tuple(compatibility.mismatches(episodes, Alphabet.of(episodes, settings.bins)))
         return [compatibility.as_check(mismatches)]
@@ -144,7 +130,11 @@ def _findings(solved: Solved, fitting: Fitting) -> Findings:
         if seen.confounded.all():
             bounds = policy_bounds(seen, solved.policy, alphabet), action_bounds(seen, alphabet, fitting.horizon)
             found = widened(found, *bounds)
-    table = by_history(solved.model, solved.policy, fitting.seed) if found.policy_table is None else found.policy_table
+    table = (
+        by_history(solved.model, alphabet, solved.policy, fitting.seed)
+        if found.policy_table is None
+        else found.policy_table
+    )
     return found.but(policy_table=table, assumptions=assumptions(fitting.horizon))
 
 

@@ -9,10 +9,17 @@ import numpy as np
 from rayca.cassandra.reader import read_pomdp
 from rayca.cassandra.writer import write_pomdp
 from rayca.core import store
-from rayca.core.types import stream
+from rayca.core.types import Array, Rng, stream
 from rayca.errors import InputError, printable
+from rayca.methods.latent.settings import LatentSettings
+from rayca.methods.latent.solving import Fitting, one_fit
+from rayca.models.sequence.model import SequenceModel
 from rayca.policies.discounted import Solver
+from rayca.simulation.rollout import rollout
+from rayca.tabular.alphabet import Alphabet
 from rayca.tabular.pomdp import Pomdp
+
+_IMAGINED_STEPS = 200_000
 
 
 def solve(path: store.Location, beliefs: int, seed: int) -> dict[str, Any]:
@@ -37,8 +44,21 @@ def solve(path: store.Location, beliefs: int, seed: int) -> dict[str, Any]:
 
 
 def export(model: object, out: store.Location, discount: float, costs: bool) -> None:
+    if isinstance(model, SequenceModel):
+        model = _as_tables(model)
     if not isinstance(model, Pomdp):
         raise InputError("only a latent model can be a .pomdp file.\nName the folder of a fit by --method augmented.")
     if not 0 <= discount <= 1:
         raise InputError(f"--discount: {discount} is out of range.\nGive a number from 0 to 1.")
     store.write_atomically(out, write_pomdp(model, discount, costs).encode())
+
+
+def _as_tables(model: SequenceModel) -> Pomdp:
+    """Fit tables to a randomised trial in the model. They are coarser than it is."""
+    actions, settings = model.encoding.alphabet.actions, LatentSettings(preset="single")
+
+    def at_random(state: Array, observation: Array, reward: Array, rng: Rng) -> Array:
+        return actions[rng.integers(len(actions), size=len(state))]
+
+    trial = rollout(model, at_random, max(100, _IMAGINED_STEPS // model.horizon), stream(0, "export"))
+    return one_fit(Fitting(trial, Alphabet.of(trial, settings.bins), model.horizon, settings, 0))

@@ -11,9 +11,9 @@ import numpy as np
 
 from rayca.core.types import Episodes, stream
 from rayca.core.workers import parallel_calls
+from rayca.evidence import policy_table
 from rayca.evidence.one_decision import against_the_trial
 from rayca.evidence.verdict import Values
-from rayca.methods.latent import policy_table
 from rayca.methods.latent.planner import plans, policy_in
 from rayca.methods.latent.settings import LatentSettings
 from rayca.models.latent.one_decision import infer

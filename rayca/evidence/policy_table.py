@@ -6,13 +6,12 @@ from collections import Counter
 
 import numpy as np
 
-from rayca.core.types import Array, Episodes, stream
+from rayca.core.types import Array, Episodes, Simulator, stream
 from rayca.policies.policy import Actor, Policy
 from rayca.protocols.findings import TableRow
 from rayca.simulation.rollout import rollout
 from rayca.tabular.alphabet import Alphabet
 from rayca.tabular.contexts import Context, described
-from rayca.tabular.pomdp import Pomdp
 
 _MAX_ROWS, _DEPTH, _EPISODES = 20, 3, 2000
 
@@ -29,10 +28,10 @@ def by_context(alphabet: Alphabet, contexts: list[Context], actions: Array) -> R
     return rows if len(rows) <= _MAX_ROWS else []
 
 
-def by_history(model: Pomdp, policy: Policy, seed: int) -> Rows:
+def by_history(model: Simulator, alphabet: Alphabet, policy: Policy, seed: int) -> Rows:
     """Return the first decisions after the histories that the model finds common, as deep as the table stays small."""
     played = rollout(model, Actor(policy), _EPISODES, stream(seed, "table"), min(_DEPTH, model.horizon))
-    actions = np.array(model.alphabet.action_names, dtype=object)[model.alphabet.action_indices(played.actions)]
+    actions = np.array(alphabet.action_names, dtype=object)[alphabet.action_indices(played.actions)]
     histories = np.full(len(played), "", dtype=object)
     rows: Rows = []
     for time in range(played.lengths.max()):
@@ -55,6 +54,7 @@ def _news(played: Episodes, step: int, time: int, actions: Array) -> str:
     seen = [
         f"{column.name} {column.decode(value) if column.labels else format(value, '.4g')}"
         for column, value in zip(columns, values, strict=True)
+        if not np.isnan(value)
     ]
     if not time:
         return ", ".join(seen) or "at the start"

@@ -1,4 +1,4 @@
-"""The keys of the effects method, and what they mean for each action."""
+"""The keys `cost` and `allow`, and what they mean for each action."""
 
 from __future__ import annotations
 
@@ -11,11 +11,12 @@ import numpy as np
 from pydantic import field_validator
 
 from rayca.core.settings import MethodSettings, named_pairs
-from rayca.core.types import Array, label_key
+from rayca.core.types import Array, Schema, label_key
 from rayca.errors import InputError, choices, quoted
+from rayca.policies.terms import Terms
 
 
-class EffectsSettings(MethodSettings):
+class TermsSettings(MethodSettings):
     """Each key is given as a dict by action, or as one or more texts, and is held as JSON."""
 
     cost: str | None = None
@@ -38,6 +39,9 @@ class EffectsSettings(MethodSettings):
     def _formulas(cls, given: Any) -> str | None:
         formulas = {action: str(text).strip() for action, text in named_pairs(given, ":", "drug: age >= 18").items()}
         return json.dumps(formulas, sort_keys=True) if formulas else None
+
+    def terms(self, schema: Schema, names: Sequence[str]) -> Terms:
+        return Terms(schema.observations, self.charges(names), self.conditions(names), self.sign)
 
     def charges(self, names: Sequence[str]) -> Array:
         """Return what is added to each action's outcome. A cost makes it worse, whichever way that is."""

@@ -1,0 +1,57 @@
+"""What a held-out trial says about a model's promise."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from rayca.core.types import Episodes
+from rayca.evidence.reproduction import Gap
+from rayca.protocols.findings import Check, Value
+
+_DOUBTING = 0.9  # the level at which the trial overrules a promise
+_MUCH_UNTRIED = 0.1
+
+
+class SecondOpinion(NamedTuple):
+    """The policy's value in the refits, and what the held-out trial says that they have wrong."""
+
+    value: float
+    error: Gap | None  # None where the trial hardly ever did as the policy would
+    untried: float = 1.0  # the share of the policy's steps whose state and action the trial hardly shows
+
+    def missing(self, episodes: Episodes) -> list[Check]:
+        """Return a failed check if nothing but the log speaks for the policy."""
+        detail = "The trial hardly ever did as the policy would, so it cannot bear the model out."
+        return [Check(name="trial", passed=False, detail=detail)] * bool(
+            self.error is None and episodes.confounded.any()
+        )
+
+    def by_the_trial(self, level: float) -> Value | None:
+        if self.error is None:
+            return None
+        estimate, margin = self.value + self.error.size, self.error.margin(level)
+        return Value(estimate=estimate, low=estimate - margin, high=estimate + margin)
+
+    def applied(self, promise: Value, level: float, sign: int, confounded: bool) -> Value:
+        """Stretch an interval to the refits' value and, where there is cause, towards the trial's own interval.
+
+        That is usually several times as wide as a right model's, so a cause is needed. Where it is not, the model has
+        no claim to know better.
+        """
+        stretched = promise.stretched(self.value, self.value)
+        if self.error is None:
+            return stretched
+        estimate, margin = self.value + self.error.size, self.error.margin(level)
+        worse, better = estimate - sign * margin, estimate + sign * margin
+        if abs(estimate - promise.estimate) > self.error.margin(_DOUBTING):
+            # A model that is shown wrong weighs steps wrongly.
+            worse = estimate - sign * math.hypot(margin, estimate - promise.estimate)
+            return stretched.stretched(*sorted((worse, better)))
+        if margin < np.ptp(promise.limits or 0):  # under twice as wide
+            return stretched.stretched(estimate - margin, estimate + margin)
+        if confounded and self.untried > _MUCH_UNTRIED:  # what only the log shows may be its decision maker's doing
+            return stretched.stretched(worse, worse)
+        return stretched

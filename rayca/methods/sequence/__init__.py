@@ -1,0 +1,1 @@
+"""Confounded episodes with many or continuous columns."""

@@ -1,0 +1,43 @@
+"""What `fit` shows beside a sequence fit: one plain model of the trial alone, and one of log and trial pooled."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from rayca.core.types import Episodes, stream
+from rayca.evidence.verdict import Values, estimates
+from rayca.methods.sequence.candidates import POOLED, Candidate, habitual, planned_in
+from rayca.methods.sequence.judging import fixed_returns, played
+from rayca.methods.sequence.settings import SequenceSettings
+from rayca.models.sequence.fitting import Fitter
+from rayca.models.sequence.model import SequenceModel
+from rayca.policies.policy import Policy
+from rayca.protocols.findings import Estimates
+
+ALONE, POOLING = "the trial alone", "log and trial pooled, as if nothing were hidden"
+_STEPS, _DRAWS = 20_000, 1000
+
+
+def naive(
+    pooled: SequenceModel, candidates: Sequence[Candidate], episodes: Episodes, settings: SequenceSettings, seed: int
+) -> Estimates:
+    policy = next((each for each in candidates if each.kind == POOLED), candidates[-1]).policy
+    return _own_word(pooled, policy, episodes, settings, seed).but(meaning=POOLING)
+
+
+def trial_alone(fitter: Fitter, settings: SequenceSettings, seed: int) -> Estimates:
+    trial, rng = fitter.episodes.select(~fitter.episodes.confounded), stream(seed, "trial alone")
+    model = replace(fitter, episodes=trial)(1, np.ones(len(trial), dtype=bool), rng)
+    policy = planned_in(model, habitual(model, trial, settings), settings, rng)
+    return _own_word(model, policy, trial, settings, seed).but(meaning=ALONE)
+
+
+def _own_word(model: SequenceModel, policy: Policy, data: Episodes, settings: SequenceSettings, seed: int) -> Estimates:
+    """The intervals are those of a mean return, had the data been split evenly among the actions."""
+    rng, names = stream(seed, "own word"), model.encoding.alphabet.action_names
+    returns = np.append(fixed_returns(model, rng, _STEPS), played(model, policy, _STEPS, rng).returns.mean())
+    draws = returns + data.returns.std() * np.sqrt(len(names) / len(data)) * rng.standard_normal((_DRAWS, len(returns)))
+    return estimates(Values(draws[:, -1], draws[:, :-1], draws[:, :-1]), names, settings.level)

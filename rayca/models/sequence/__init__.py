@@ -1,0 +1,1 @@
+"""A neural model of recorded columns, with a small hidden state that is summed out exactly."""
