@@ -13,6 +13,7 @@ LATENT = TIGER | {"states": 3, "updates": 12}
 STRUCTURAL = {"task": "cartpole-noisy-hd", "steps": 600, "updates": 20, "learner_steps": 2000, "ensemble": 0}
 FOR_METHOD = dict.fromkeys(["augmented", "no-obs", "naive"], LATENT) | {"v-dqn": STRUCTURAL | {"learner_steps": 400}}
 FOR_METHOD["effects"] = {"task": "random-decision", "expert": "drawn", "log_episodes": 2000, "trial_episodes": 100}
+FOR_METHOD["sequence"] = {"task": "ward", "expert": "doctor", "log_episodes": 60, "states": 2, "updates": 10}
 FOR_LEARNER = {"planner": {"task": "tiger"}, "dqn": {"learner_steps": 40_000}, "dreamer": {"learner_steps": 120_000}}
 
 

@@ -38,6 +38,15 @@ def test_a_gpu_is_named_in_the_row_and_learns_what_the_cpu_does(tmp_path, method
     assert found["mse"].iloc[1] == pytest.approx(found["mse"].iloc[0], rel=1e-3)
 
 
+@with_a_gpu
+def test_a_sequence_fit_on_a_gpu_beats_the_doctor(tmp_path):
+    run = {"task": "ward", "expert": "doctor", "log_episodes": 600, "trial_episodes": 100, "states": 2, "updates": 250}
+    assert rayca.sweep(run, tmp_path, serial=True, method="sequence", gpus=1)["errors"] == {}
+    [row] = rows(tmp_path).to_dict("records")
+    assert row["device_used"] == torch.cuda.get_device_name()
+    assert row["return"] > row["status_quo_return"] + 3
+
+
 def test_a_kernel_compiles_where_no_folder_can_be_written(tmp_path):
     package = Path(rayca.__file__).parent
     read_only = "unshare", "--mount", "sh", "-c", f'mount --bind -o ro {package} {package} && exec "$@"', "sh"

@@ -35,11 +35,11 @@ class SecondOpinion(NamedTuple):
         estimate, margin = self.value + self.error.size, self.error.margin(level)
         return Value(estimate=estimate, low=estimate - margin, high=estimate + margin)
 
-    def applied(self, promise: Value, level: float, sign: int, confounded: bool) -> Value:
+    def applied(self, promise: Value, level: float, sign: int, confounded: bool, times: float = 2) -> Value:
         """Stretch an interval to the refits' value and, where there is cause, towards the trial's own interval.
 
-        That is usually several times as wide as a right model's, so a cause is needed. Where it is not, the model has
-        no claim to know better.
+        That is usually several times as wide as a right model's, so a cause is needed. Where it is under `times` as
+        wide, the model has no claim to know better.
         """
         stretched = promise.stretched(self.value, self.value)
         if self.error is None:
@@ -50,7 +50,7 @@ class SecondOpinion(NamedTuple):
             # A model that is shown wrong weighs steps wrongly.
             worse = estimate - sign * math.hypot(margin, estimate - promise.estimate)
             return stretched.stretched(*sorted((worse, better)))
-        if margin < np.ptp(promise.limits or 0):  # under twice as wide
+        if 2 * margin < times * np.ptp(promise.limits or 0):
             return stretched.stretched(estimate - margin, estimate + margin)
         if confounded and self.untried > _MUCH_UNTRIED:  # what only the log shows may be its decision maker's doing
             return stretched.stretched(worse, worse)

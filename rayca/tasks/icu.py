@@ -19,8 +19,9 @@ def icu_sepsis() -> Task:
         raise InputError("the task icu-sepsis needs its package.\nRun: pip install --no-deps icu-sepsis")
     with np.load(Path(package.origin or "").parent / "envs" / "assets" / "dynamics.npz") as tables:
         initial, transition, clinicians = tables["d_0"], tables["tx_mat"].astype(np.float32), tables["expert_policy"]
-    states, actions = np.arange(len(initial)), range(transition.shape[1])
-    schema = Schema((Column("obs", tuple(states.tolist())),), (Column("action", tuple(actions)),))
+    states = np.arange(len(initial))
+    actions = tuple(f"fluids{fluids}-pressors{pressors}" for fluids in range(5) for pressors in range(5))
+    schema = Schema((Column("obs", tuple(f"s{state}" for state in states)),), (Column("action", actions),))
     outcomes = 1.0 * (states == _SURVIVAL), states >= _DEATH
     chain = Chain(schema, _HORIZON, initial, transition, *outcomes, 1.0 * states[:, None])
     best = by_state(np.eye(len(actions))[chain.best_actions()])

@@ -24,7 +24,7 @@ _STEPS, _DRAWS = 20_000, 1000
 def naive(
     pooled: SequenceModel, candidates: Sequence[Candidate], episodes: Episodes, settings: SequenceSettings, seed: int
 ) -> Estimates:
-    policy = next((each for each in candidates if each.kind == POOLED), candidates[-1]).policy
+    policy = next((each for each in candidates if each.kind == POOLED), candidates[0]).policy
     return _own_word(pooled, policy, episodes, settings, seed).but(meaning=POOLING)
 
 

@@ -41,12 +41,12 @@ def proposed(
     learner: BoundLearner,
     seed: int,
 ) -> list[Candidate]:
-    """Imitation comes first. A learner that the user names takes the place of all the planning."""
+    """The first is the one to beat. A learner that the user names takes the place of all the planning."""
     free = habitual(pooled, episodes, settings)
     imitation = Candidate("imitation", Policy(replace(pooled.beliefs, raw=True), free, pooled.horizon))
     if learner.name != "planner":
         [(policy, trained)] = parallel_calls([partial(learner.learn, hidden.world(), stream(seed, "train"))])
-        return [imitation, Candidate("learned", policy, trained.curve)]
+        return [Candidate("learned", policy, trained.curve), imitation]
     held, some = (
         replace(free, held=True),
         episodes.select(slice(None, None, 1 + len(episodes.actions) // _RECORDED_STEPS)),
@@ -59,7 +59,7 @@ def proposed(
         ways["planned with hidden values, among usual actions"] = partial(planned_in, hidden, held)
         ways["planned with hidden values"] = partial(planned_in, hidden, free)
     policies = parallel_calls([partial(way, settings, stream(seed, kind)) for kind, way in ways.items()])
-    return [imitation, *map(Candidate, ways, policies)]
+    return [*map(Candidate, ways, policies), imitation]
 
 
 def planned_in(
@@ -68,6 +68,10 @@ def planned_in(
     from rayca.methods.sequence.planning import Moves, planned  # loads torch
     from rayca.neural.backend import Backend
 
-    moves = Moves.imagined(model, rule, rng) if recorded is None else Moves.recorded(model.beliefs, recorded)
-    rule = planned(moves, rule, model.beliefs, model.horizon, settings.discount or 1, Backend(settings.device, rng))
+    moves = (
+        Moves.imagined(model, rule, settings.updates, rng)
+        if recorded is None
+        else Moves.recorded(model.beliefs, recorded)
+    )
+    rule = planned(moves, rule, model.beliefs, model.horizon, settings, Backend(settings.device, rng))
     return Policy(replace(model.beliefs, raw=True), rule, model.horizon)

@@ -24,7 +24,7 @@ from rayca.protocols.findings import Check, Findings
 from rayca.simulation.rollout import rollout
 
 _COMPARED_STEPS, _VALUED_STEPS, _FIXED_STEPS, _REPLAYED_STEPS = 12_000, 40_000, 60_000, 20_000  # in each judge
-_DRAWS, _RARE = 4000, 0.02
+_DRAWS, _RARE, _CLEARLY = 4000, 0.02, 2
 _WORTH_A_WARNING, _TOO_MANY = 0.1, 0.5
 _REGIMES = {"the log": True, "the trial": False}
 
@@ -51,12 +51,14 @@ def fixed_returns(model: SequenceModel, rng: Rng, steps: int = _FIXED_STEPS) -> 
 
 
 def best_of(candidates: Sequence[Candidate], judges: Sequence[Member], sign: int, seed: int) -> Candidate:
-    """The best mean less one standard deviation wins."""
+    """The judges share flaws with the fits that proposed, and flatter their plans. So the first needs clear beating."""
     policies = [each.policy for each in candidates]
     returns = np.array(
         parallel_calls([partial(_compared, each.model, policies, seed, at) for at, each in enumerate(judges)])
     )
-    return candidates[int((sign * returns.mean(axis=0) - returns.std(axis=0)).argmax())]
+    gains = sign * (returns - returns[:, :1])
+    clear = gains.mean(axis=0) > _CLEARLY * gains.std(axis=0, ddof=1)
+    return candidates[int(np.where(clear, gains.mean(axis=0), 0).argmax())]
 
 
 def _compared(model: SequenceModel, policies: Sequence[Policy], seed: int, number: int) -> list[float]:
@@ -95,7 +97,9 @@ def judged(
     detail = f"In the model, the policy takes {share:.0%} of its steps where the data hardly show its action."
     checks = [check for each in replays for check in each.checks()]
     return values, Findings(**dict(stated)).but(
-        policy=second.applied(stated.policy, level, settings.sign, bool(episodes.confounded.any())).within(*possible),
+        policy=second.applied(stated.policy, level, settings.sign, bool(episodes.confounded.any()), 1).within(
+            *possible
+        ),
         trial_value=second.by_the_trial(level),
         checks=[*checks, Check(name="support", passed=share <= _TOO_MANY, detail=detail), *second.missing(episodes)],
         reproduction=[panel for each in replays for panel in each.drawn()],

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -14,7 +15,7 @@ from rayca.models.sequence.fitting import Fitter
 from rayca.models.sequence.model import SequenceModel
 
 _STATE_COUNTS = (2, 4, 8)
-_FOLDS, _FEWEST_JUDGES, _KEPT_BACK = 4, 3, 5
+_RICHER, _FEWEST_JUDGES, _KEPT_BACK = (4, 2, 2, 1), 3, 5
 _SCORED_STEPS = 20_000  # of each regime
 
 
@@ -23,10 +24,10 @@ class Member(NamedTuple):
     held_out: Episodes
     likelihoods: Array  # of those
 
-    def lead(self, others: Array) -> tuple[float, float]:
+    def lead(self, others: Array, *, on_the_trial: bool = False) -> tuple[float, float]:
         """Return by how much it predicts better, and the standard error. Each regime counts by the root of its size."""
         gains, confounded = self.likelihoods - others, self.held_out.confounded
-        regimes = [gains[confounded == flag] for flag in np.unique(confounded)]
+        regimes = [gains[confounded == flag] for flag in np.unique(confounded)[: 1 if on_the_trial else 2]]
         total = sum(each.sum() / np.sqrt(len(each)) for each in regimes)
         return float(total), float(np.sqrt(sum(each.var() for each in regimes)))
 
@@ -62,14 +63,19 @@ def _gains(richer: Member, simpler: Member) -> bool:
     return lead > error
 
 
-def judges(fitter: Fitter, pooled: SequenceModel, states: int, seed: int) -> list[Member]:
-    """Each starts afresh, without its own quarter of the data. One that chance cannot excuse for lagging is dropped."""
-    fold, found = folds(fitter.episodes, _FOLDS, stream(seed, "folds")), list[Member]()
-    jobs = [(states, fold == at, stream(seed, "judge", at)) for at in range(_FOLDS)]
+def counts_of_judges(chosen: int, given: int | None, confounded: bool) -> list[int]:
+    """Too few hidden values leave confounding in, and a likelihood hardly shows it. So most judges get more."""
+    return [given or (min(chosen * times, _STATE_COUNTS[-1]) if confounded else chosen) for times in _RICHER]
+
+
+def judges(fitter: Fitter, pooled: SequenceModel, counts: Sequence[int], seed: int) -> list[Member]:
+    """Each starts afresh, without its own quarter of the data. One that clearly lags on the trial is dropped."""
+    fold, found = folds(fitter.episodes, len(counts), stream(seed, "folds")), list[Member]()
+    jobs = [(states, fold == at, stream(seed, "judge", at)) for at, states in enumerate(counts)]
     while jobs[len(found) :]:
         progress.reached("Fitting the models that judge the policies", (6 + len(found)) / 12)
         found += parallel_map(_member, fitter, jobs[len(found) :][: current().count])
-    leads, errors = np.transpose([each.lead(pooled.log_likelihood(each.held_out)) for each in found])
+    leads, errors = np.transpose([each.lead(pooled.log_likelihood(each.held_out), on_the_trial=True) for each in found])
     plausible = leads.max() - leads <= 2 * np.hypot(errors, errors[leads.argmax()])
     return [found[at] for rank, at in enumerate(np.argsort(-leads)) if rank < _FEWEST_JUDGES or plausible[at]]
 

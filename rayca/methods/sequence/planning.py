@@ -11,14 +11,16 @@ from torch import Tensor
 
 from rayca.core.types import Array, Episodes, Rng
 from rayca.methods.sequence.rule import LOOKAHEAD, BestOpen, clock
+from rayca.methods.sequence.settings import SequenceSettings
 from rayca.models.sequence.encoding import Coded, ended
 from rayca.models.sequence.model import Beliefs, SequenceModel, drawn
 from rayca.neural.backend import Backend
 from rayca.neural.training import MaskedMlps, Optimiser
 
-_IMAGINED, _WALKERS, _EXPLORING = 100_000, 1000, 0.3
+_IMAGINED_PER_UPDATE, _MOST_WALKERS, _EXPLORING = 64, 1000, 0.3
 _UPDATES, _SWEEPS, _BATCH, _RATE, _HIDDEN = 1500, 50, 256, 0.006, (64, 64)
 _BLOCK = 4096
+_DECAY, _DECAY_IF_RECORDED = 0.05, 0.5  # a recorded reward is a draw, and an imagined one an expectation
 
 
 class Moves(NamedTuple):
@@ -29,19 +31,21 @@ class Moves(NamedTuple):
     reward: Array
     survival: Array
     following: Array
+    decay: float = _DECAY
 
     @classmethod
-    def imagined(cls, model: SequenceModel, rule: BestOpen, rng: Rng) -> Moves:
+    def imagined(cls, model: SequenceModel, rule: BestOpen, updates: int | None, rng: Rng) -> Moves:
         """Walk through the model by a mixture of usual and random actions. Rewards and endings are expectations."""
-        beliefs, found, age = model.beliefs, [], np.zeros(_WALKERS)
+        walkers = int(np.clip(_IMAGINED_PER_UPDATE * (updates or _UPDATES) // model.horizon, 50, _MOST_WALKERS))
+        beliefs, found, age = model.beliefs, [], np.zeros(walkers)
         starts = beliefs.start(model.starts)
-        memory = starts[rng.integers(len(starts), size=_WALKERS)]
-        for _ in range(_IMAGINED // _WALKERS):
+        memory = starts[rng.integers(len(starts), size=walkers)]
+        for _ in range(-(-_IMAGINED_PER_UPDATE * (updates or _UPDATES) // walkers)):
             usual = rule.chances(model.encoding.inputs(beliefs.parts(memory)[0]).dense())
             taken = drawn((1 - _EXPLORING) * usual + _EXPLORING / usual.shape[1], rng)
-            found.append(cls(memory, taken, *(ahead := beliefs.ahead(memory, taken, rng))))
-            goes_on = (rng.random(_WALKERS) < ahead.survival) & (age + 1 < model.horizon)
-            fresh = starts[rng.integers(len(starts), size=_WALKERS)]
+            found.append((memory, taken, *(ahead := beliefs.ahead(memory, taken, rng))))
+            goes_on = (rng.random(walkers) < ahead.survival) & (age + 1 < model.horizon)
+            fresh = starts[rng.integers(len(starts), size=walkers)]
             memory, age = np.where(goes_on[:, None], ahead.memory, fresh), (age + 1) * goes_on
         return cls(*map(np.concatenate, zip(*found, strict=True)))
 
@@ -50,11 +54,18 @@ class Moves(NamedTuple):
         encoding, over = pooled.encoding, ended(episodes)
         memory, taken = encoding.memories(episodes), encoding.alphabet.action_indices(episodes.actions)
         following, certain = encoding.remember(memory, taken, encoding.following(episodes)), np.ones((len(over), 1))
-        return cls(np.hstack([memory, certain]), taken, episodes.rewards, 1.0 * ~over, np.hstack([following, certain]))
+        return cls(
+            np.hstack([memory, certain]),
+            taken,
+            episodes.rewards,
+            1.0 * ~over,
+            np.hstack([following, certain]),
+            _DECAY_IF_RECORDED,
+        )
 
 
 def planned(
-    moves: Moves, rule: BestOpen, beliefs: Beliefs, horizon: int, discount: float, backend: Backend
+    moves: Moves, rule: BestOpen, beliefs: Beliefs, horizon: int, settings: SequenceSettings, backend: Backend
 ) -> BestOpen:
     """Return the rule with values. Each step is taken to have any number of steps left, up to `LOOKAHEAD`."""
     rng, longest, count = backend.rng, min(horizon, LOOKAHEAD), len(moves.taken)
@@ -64,10 +75,14 @@ def planned(
     rewards = rule.terms.sign * moves.reward
     rewards = rewards - rewards.mean() * (moves.survival.min() > 0.999)  # where no episode ends, a constant is idle
     paid = backend.tensor(rewards / ((np.sqrt(np.mean(rewards**2)) or 1) * np.sqrt(longest)))
-    kept, taken = backend.tensor(discount * moves.survival), backend.tensor(moves.taken.astype(np.int64))
+    kept, taken = (
+        backend.tensor((settings.discount or 1) * moves.survival),
+        backend.tensor(moves.taken.astype(np.int64)),
+    )
+    each_sweep = -(-(settings.updates or _UPDATES) // _SWEEPS)
     mask = np.ones((1, now.width + belief.shape[1] + 2), dtype=bool)
     network = MaskedMlps(backend, mask, (*_HIDDEN, 1 + closed.shape[1]), activation="relu")
-    optimiser = Optimiser(network.parameters(), _RATE, _UPDATES, decay=0.05)
+    optimiser = Optimiser(network.parameters(), _RATE, _SWEEPS * each_sweep, decay=moves.decay)
 
     def seen(coded: Coded, beliefs: Array, rows: Array, left: Array) -> Tensor:
         return backend.tensor(np.hstack([coded.dense(rows), beliefs[rows], clock(left)]))
@@ -77,7 +92,7 @@ def planned(
         return outputs[:, :1] + outputs[:, 1:] - outputs[:, 1:].mean(dim=1, keepdim=True)
 
     for _ in range(_SWEEPS):
-        rows = rng.integers(count, size=_BATCH * _UPDATES // _SWEEPS)
+        rows = rng.integers(count, size=_BATCH * each_sweep)
         left, at = rng.integers(1, longest + 1, len(rows)), backend.tensor(rows)
         with torch.no_grad():
             later = (values(seen(then, later_belief, rows, np.maximum(left - 1, 1))) + closed[at]).amax(dim=1)
