@@ -24,6 +24,10 @@ cases:
   - {<<: *null, problem: "null: skewed", task: "no-effect(rewards='skewed')"}
   - {<<: *null, problem: "null: offset", task: "no-effect(rewards='offset')"}
   - {<<: *null, problem: "null: tiny arm", task: "no-effect(rewards='confounded', tiny_arm=True)"}
+  # Confounded episodes of many or continuous columns
+  - &sepsis {problem: "sequence: sepsis", task: sepsis, expert: doctor, log_episodes: 5000, trial_episodes: 200, test_episodes: 10000}
+  - {<<: *sepsis, problem: "sequence: ward", task: ward}
+  - {<<: *sepsis, problem: "sequence: ICU-Sepsis", task: icu-sepsis, expert: clinicians, test_episodes: 20000}
   # One decision
   - {<<: *drawn, problem: "one decision: random", task: "random-decision(seed=SEED)", log_episodes: 5000, trial_episodes: 200}
   - &door {problem: "one decision: door, perfect_good", task: door, expert: perfect_good, log_episodes: 512, trial_episodes: 64}

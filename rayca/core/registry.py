@@ -141,6 +141,7 @@ _STORED_BY_MODULE = {
     "policies.terms": "Terms",
     "tabular.alphabet": "Alphabet Levels",
     "tabular.pomdp": "Pomdp",
+    "methods.effects.judges": "Decisions",
     "methods.effects.rule": "AsRecorded BestAction",
     "methods.sequence.rule": "BestOpen",
     "models.sequence.encoding": "Encoding",

@@ -234,17 +234,17 @@ def remove(location: Location) -> None:
         system.delete_file(path)
 
 
-def pack(content: object, about: Mapping[str, Any]) -> bytes:
-    """Return a zip of `manifest.json` and `.npy` arrays that holds a tree of dataclasses."""
-    arrays: list[Array] = []
+def pack(content: object, about: Mapping[str, Any], record: object = None) -> bytes:
+    """Return a zip of `manifest.json` and `.npy` arrays that holds a tree of dataclasses, and perhaps a second."""
+    arrays: dict[bytes, int] = {}
     manifest = {"format_version": ARCHIVE_VERSION, **about, "content": _describe(content, arrays)}
+    manifest |= {} if record is None else {"record": _describe(record, arrays)}
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         # A bare ZipInfo has a fixed date, so that equal contents give equal bytes.
         archive.writestr(zipfile.ZipInfo("manifest.json"), json.dumps(manifest, indent=1))
-        for number, array in enumerate(arrays):
-            with archive.open(zipfile.ZipInfo(f"{number}.npy"), "w") as file:
-                np.save(file, array, allow_pickle=False)
+        for array, number in arrays.items():
+            archive.writestr(zipfile.ZipInfo(f"{number}.npy"), array)
     return buffer.getvalue()
 
 
@@ -265,7 +265,7 @@ def unpack(location: Location, check: Callable[[Any], None]) -> tuple[Any, dict[
             arrays = {name: _read_array(archive.read(name)) for name in archive.namelist() if name.endswith(".npy")}
             content = _build(manifest.pop("content"), arrays, file)
             check(content)
-            return content, manifest
+            return content, manifest | {"record": _build(manifest.get("record"), arrays, file)}
     except InputError:
         raise
     except (
@@ -284,13 +284,13 @@ def unpack(location: Location, check: Callable[[Any], None]) -> tuple[Any, dict[
         ) from None
 
 
-def _describe(value: Any, arrays: list[Array]) -> Any:
+def _describe(value: Any, arrays: dict[bytes, int]) -> Any:
     if dataclasses.is_dataclass(value):
         fields = {field.name: _describe(getattr(value, field.name), arrays) for field in dataclasses.fields(value)}
         return {"type": stored_name(type(value)), "fields": fields}
     if isinstance(value, np.ndarray):
-        arrays.append(value)
-        return {"array": f"{len(arrays) - 1}.npy"}
+        np.save(saved := io.BytesIO(), value, allow_pickle=False)
+        return {"array": f"{arrays.setdefault(saved.getvalue(), len(arrays))}.npy"}  # equal arrays are stored once
     if isinstance(value, tuple):
         return [_describe(item, arrays) for item in value]
     if value is None or isinstance(value, np.generic | str | int | float):

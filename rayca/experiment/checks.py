@@ -14,7 +14,7 @@ from rayca.workflows.collect import collect
 from rayca.workflows.config import Config
 from rayca.workflows.fit import checked, is_settled, settled
 
-_SAMPLE, _SAMPLED_LOG = 64, 10_000
+_SAMPLE, _SAMPLED_STEPS = 64, 10_000
 
 
 def with_method(config: Config, files: Files | None) -> Config:
@@ -31,7 +31,7 @@ def _sample_of(name: str, expert: str | None) -> Episodes:
     task = make_task(name)
     if expert is None:
         return collect(task, episodes=_SAMPLE)
-    return concatenate([collect(task, steps=_SAMPLED_LOG, expert=expert), collect(task, episodes=_SAMPLE)])
+    return concatenate([collect(task, steps=_SAMPLED_STEPS, expert=each) for each in (expert, None)])
 
 
 def check(config: Config, files: Files | None) -> None:

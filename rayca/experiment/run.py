@@ -103,7 +103,7 @@ class Run:
     @property
     def fit_config(self) -> Config:
         """Runs that differ only in where and how they are tested have this in common, and share one fit."""
-        return self.config.without("domain", "test_episodes", "transfer", "target_steps")
+        return self.config.without("problem", "domain", "test_episodes", "transfer", "target_steps")
 
 
 def digest(identity: Any, length: int) -> str:

@@ -9,7 +9,7 @@ from threading import Lock
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar, runtime_checkable
 
 from rayca.core.settings import MethodSettings
-from rayca.core.types import Array, Episodes, Report
+from rayca.core.types import Array, Episodes, Report, Simulator
 from rayca.protocols.findings import Findings
 
 if TYPE_CHECKING:  # a stored fit opens without the reader and the tasks
@@ -68,6 +68,8 @@ class Solution:
     findings: Findings = field(default_factory=Findings)
     row: Row = field(default_factory=dict)  # such as `samples`, where they are not the steps that it was given
     read_whole_folder: bool = False  # it went beyond the sample of `Context.folder`
+    judges: tuple[Simulator, ...] = ()  # other models that the data allow, which pay rewards before any `--cost`
+    seen: Array | None = None  # a digest of each episode that was fitted; `solve` adds it
 
 
 @runtime_checkable

@@ -16,6 +16,7 @@ from rayca.data.folder import Folder
 from rayca.data.reader import Reading
 from rayca.errors import InputError, choices, quoted
 from rayca.evidence.advice import advised
+from rayca.evidence.reuse import digests
 from rayca.protocols import parts
 from rayca.protocols.findings import DataRead, Findings, signed
 from rayca.protocols.method import Context, Default, Method, Restating, Solution
@@ -91,7 +92,7 @@ def solve(episodes: Episodes, config: Config, context: Context) -> Solution:
     findings = solution.findings.but(horizon=solved and solved.horizon, warnings=(*solution.findings.warnings, *notes))
     findings = completed(findings, episodes, config, context)
     row = {"samples": len(episodes.actions), "episodes": len(episodes), **solution.row}
-    return replace(solution, findings=findings, row=row)
+    return replace(solution, findings=findings, row=row, seen=digests(episodes))
 
 
 def restated(episodes: Episodes, config: Config, context: Context) -> tuple[Episodes, Context]:

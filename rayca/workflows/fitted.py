@@ -13,6 +13,7 @@ import numpy as np
 from rayca.core import store
 from rayca.core.settings import MAX_HORIZON
 from rayca.core.together import locked, write_together
+from rayca.core.types import Array, Simulator
 from rayca.errors import InputError, printable
 from rayca.policies.greedy import random_picks
 from rayca.policies.policy import Policy, Session
@@ -36,10 +37,13 @@ class Fit:
     summary: dict[str, Any]
     config: dict[str, Any]
     fingerprint: str
+    judges: tuple[Simulator, ...] = ()
+    seen: Array | None = None
 
     @classmethod
     def of(cls, solution: Solution, config: dict[str, Any], fingerprint: str) -> Fit:
-        return cls(solution.model, solution.policy, solution.findings.to_json(), config, fingerprint)
+        summary = solution.findings.to_json()
+        return cls(solution.model, solution.policy, summary, config, fingerprint, solution.judges, solution.seen)
 
     def __repr__(self) -> str:
         return f"Fit(method={self.summary['method']!r}, data={self.fingerprint!r})"
@@ -50,7 +54,7 @@ class Fit:
 
     @property
     def solution(self) -> Solution:
-        return Solution(self.model, self.policy, self.findings)
+        return Solution(self.model, self.policy, self.findings, judges=self.judges, seen=self.seen)
 
     def session(self) -> Session:
         """Begin one episode of the policy."""
@@ -72,7 +76,8 @@ class Fit:
         """With no policy there must be no `policy.zip`, or an earlier fit's would be taken for this model's."""
         about = {"rayca": version("rayca"), "config": self.config, "fingerprint": self.fingerprint}
         about["pair"] = _digest(store.pack(self.model, about), store.pack(self.policy, {}))
-        model = store.pack(self.model, {**about, "summary": self.summary, "has_policy": self.policy is not None})
+        its_own = {"summary": self.summary, "has_policy": self.policy is not None}
+        model = store.pack(self.model, about | its_own, (self.judges, self.seen))
         return {"policy.zip": store.pack(self.policy, about) if self.policy else None, "model.zip": model}
 
 
@@ -99,7 +104,7 @@ def load(location: store.Location) -> Any:
         raise InputError(
             f"{where}: its model.zip and policy.zip come from different fits.\nFit again, or open each by itself."
         )
-    return Fit(model, policy, about["summary"], about["config"], about["fingerprint"])
+    return Fit(model, policy, about["summary"], about["config"], about["fingerprint"], *(about["record"] or ())[:2])
 
 
 def _try_out(content: Any) -> None:

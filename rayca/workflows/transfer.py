@@ -6,8 +6,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from rayca.core.types import Episodes
 from rayca.errors import InputError
+from rayca.evidence.reuse import digests
 from rayca.protocols.method import Context, Solution, Transferable
 from rayca.tasks.task import Task
 from rayca.workflows.config import Config, keys_of, kinds_named_in, resolve, unused_warnings
@@ -39,7 +42,8 @@ def few_shot(source: Solution, episodes: Episodes, config: Config, seed: int) ->
     episodes, context = restated(episodes, config, Context(seed, config.learner))
     moved = transferable(config).few_shot(source, episodes, config.settings, context)
     findings = completed(moved.findings.but(horizon=source.findings.horizon), episodes, config, context)
-    return replace(moved, findings=findings, row={"target_samples": len(episodes.actions), **moved.row})
+    seen = np.concatenate([each for each in (source.seen, digests(episodes)) if each is not None])
+    return replace(moved, findings=findings, row={"target_samples": len(episodes.actions), **moved.row}, seen=seen)
 
 
 def warm_start(source: Solution, task: Task, domain: str | None, config: Config, seed: int) -> Solution:

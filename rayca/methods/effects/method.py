@@ -18,6 +18,7 @@ from rayca.evidence.status_quo import status_quo
 from rayca.methods.effects import population
 from rayca.methods.effects.cases import BINS, Cases, without_covariates
 from rayca.methods.effects.crossfit import CrossFit, cross_fit
+from rayca.methods.effects.judges import judges
 from rayca.methods.effects.judging import Judged
 from rayca.methods.effects.population import Population
 from rayca.methods.effects.rule import AsRecorded
@@ -131,7 +132,8 @@ class Effects(Method):
         )
         if judged.trial.any() and len(cases.names) > 1:
             found = found.but(subgroups=told.subgroups(), modifiers=told.modifiers(), by_benefit=told.by_benefit())
-        return Solution(model, Policy(_familiar(cases), judged.rule, 1), found, {"mismatch": int(bool(reasons))})
+        policy = Policy(_familiar(cases), judged.rule, 1)
+        return Solution(model, policy, found, {"mismatch": int(bool(reasons))}, judges=judges(judged))
 
 
 def _status_quo(cases: Cases, rows: Array) -> Value:

@@ -68,7 +68,8 @@ class Latent(Method):
         findings = two_regimes.with_the_log(findings, episodes, alphabet, fitting.horizon, reasons)
         row = {"samples": len(seen.actions), "episodes": len(seen)}
         row |= {"mismatch": int(bool(reasons))} if self is AUGMENTED and not settings.preset else {}
-        return Solution(solved.model, solved.policy, findings, row, solved.passed and fitting.all_parts is not None)
+        read_whole = solved.passed and fitting.all_parts is not None
+        return Solution(solved.model, solved.policy, findings, row, read_whole, solved.judges)
 
     def _on_the_log(self, episodes: Episodes, settings: LatentSettings, mismatches: tuple[str, ...]) -> list[Check]:
         if settings.preset or episodes.confounded.all() or not episodes.confounded.any():

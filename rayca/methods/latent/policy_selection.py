@@ -19,7 +19,7 @@ from rayca.simulation.rollout import rollout
 from rayca.tabular.pomdp import Pomdp
 from rayca.tabular.stack import Stack
 
-_PLANNERS = 3
+_PLANNERS, _KEPT_DRAWS = 3, 12
 _CHOOSING_DRAWS, _CHOOSING_STEPS = 48, 160_000
 _REPORTING_DRAWS, _REPORTING_STEPS = 96, 1_000_000
 
@@ -37,6 +37,7 @@ class Choice(NamedTuple):
     returns: Array  # in fresh draws: a column for each fixed action, and then one for any `contender`
     column: int  # the chosen candidate's
     contender: Policy | None  # the best candidate that is not a fixed action
+    judges: tuple[Pomdp, ...]  # some of the fresh draws
 
 
 def choose(members: list[Member], learner: BoundLearner, settings: LatentSettings, seed: int) -> Choice:
@@ -54,18 +55,19 @@ def choose(members: list[Member], learner: BoundLearner, settings: LatentSetting
             scores[each] = _lower_value(sign * earned[authors != each.author])
     best = max(scores, key=lambda each: scores[each], default=None)
     safest = int(np.argmax([_lower_value(values) for values in fixed.T]))
-    returns = _fresh_returns(members, best, seed)
+    returns, judges = _fresh_returns(members, best, seed)
     if best and (trained or scores[best] > _lower_value(fixed[:, safest])):
-        return Choice(best, returns, fixed.shape[1], best.policy)
+        return Choice(best, returns, fixed.shape[1], best.policy, judges)
     always = greedy_on(members[0].model, np.eye(fixed.shape[1])[safest, :, None] + 0 * members[0].visits)
-    return Choice(Candidate("fixed", always, None), returns, safest, best.policy if best else None)
+    return Choice(Candidate("fixed", always, None), returns, safest, best.policy if best else None, judges)
 
 
-def _fresh_returns(members: list[Member], candidate: Candidate | None, seed: int) -> Array:
+def _fresh_returns(members: list[Member], candidate: Candidate | None, seed: int) -> tuple[Array, tuple[Pomdp, ...]]:
     others = [at for at in range(len(members)) if candidate is None or at != candidate.author]
     models, _ = _draws(members, others, _REPORTING_DRAWS, stream(seed, "report"))
     earned = [_returns(Stack(models), candidate.policy, _REPORTING_STEPS, seed, 1)[0]] if candidate else []
-    return np.column_stack([np.array([model.action_values() for model in models]), *earned])
+    fixed = np.array([model.action_values() for model in models])
+    return np.column_stack([fixed, *earned]), tuple(models[:: len(models) // _KEPT_DRAWS])
 
 
 def _lower_value(values: Array) -> float:

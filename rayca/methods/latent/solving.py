@@ -56,6 +56,7 @@ class Solved:
     values: Values
     findings: Findings  # what this way has to add
     passed: bool = False  # exact passes were taken
+    judges: tuple[Pomdp, ...] = ()
 
 
 def one_fit(fitting: Fitting, watch: Callable[[Pomdp], None] | None = None) -> Pomdp:
@@ -137,7 +138,7 @@ def ensemble(fitting: Fitting, learner: BoundLearner) -> Solved:
     )
     chosen = {"states": len(best.model.initial), "prior": vars(best.prior), "fits": len(members)}
     findings = _found(source, choice.chosen.curve, findings).but(chosen=chosen | {"policy": choice.chosen.kind})
-    return Solved(best.model, choice.chosen.policy, values, findings, passed=fitting.passes > 0)
+    return Solved(best.model, choice.chosen.policy, values, findings, fitting.passes > 0, choice.judges)
 
 
 def _found(source: str, curve: Curve, findings: Findings | None = None) -> Findings:

@@ -102,7 +102,7 @@ class Sequence(Method):
         row = {"samples": len(seen.actions), "episodes": len(seen)} | (
             {"mismatch": int(alone)} if self is SEQUENCE else {}
         )
-        return Solution(solution.model, _charging(solution.policy, settings), findings, row)
+        return replace(solution, policy=_charging(solution.policy, settings), findings=findings, row=row)
 
     def few_shot(self, source: Solution, episodes: Episodes, settings: SequenceSettings, context: Context) -> Solution:
         net = replace(source, policy=_charging(source.policy, SequenceSettings()))
@@ -150,7 +150,8 @@ def _solved(fitter: Fitter, settings: SequenceSettings, context: Context, with_b
             parallel_calls(list(calls.values())) if episodes.confounded.any() else [findings.estimates] * len(calls)
         )
         findings = findings.but(baselines=dict(zip(calls, beside, strict=True)))
-    return Solution(hidden, policy, findings)
+    refunds = -settings.charges(alphabet.action_names)
+    return Solution(hidden, policy, findings, judges=tuple(replace(each.model, refunds=refunds) for each in judges))
 
 
 def _charging(policy: Policy | None, settings: SequenceSettings) -> Policy | None:

@@ -31,7 +31,7 @@ class Moves(NamedTuple):
     reward: Array
     survival: Array
     following: Array
-    decay: float = _DECAY
+    decay: float
 
     @classmethod
     def imagined(cls, model: SequenceModel, rule: BestOpen, updates: int | None, rng: Rng) -> Moves:
@@ -47,7 +47,7 @@ class Moves(NamedTuple):
             goes_on = (rng.random(walkers) < ahead.survival) & (age + 1 < model.horizon)
             fresh = starts[rng.integers(len(starts), size=walkers)]
             memory, age = np.where(goes_on[:, None], ahead.memory, fresh), (age + 1) * goes_on
-        return cls(*map(np.concatenate, zip(*found, strict=True)))
+        return cls._make([*map(np.concatenate, zip(*found, strict=True)), _DECAY])
 
     @classmethod
     def recorded(cls, pooled: Beliefs, episodes: Episodes) -> Moves:

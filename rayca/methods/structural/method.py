@@ -82,9 +82,8 @@ class Structural(Method):
         findings = solution.findings.but(chosen=chosen | (solution.findings.chosen or {}))
         if solution.policy:
             findings = judging.judged(findings, [fitted, *refits], solution.policy, episodes, settings, seed)
-        return replace(
-            solution, findings=findings.but(warnings=(*findings.warnings, *stated_notes(episodes, settings)))
-        )
+        findings = findings.but(warnings=(*findings.warnings, *stated_notes(episodes, settings)))
+        return replace(solution, findings=findings, judges=tuple(each.model for each in refits))
 
     def reports_early(self, settings: StructuralSettings) -> bool:
         return True

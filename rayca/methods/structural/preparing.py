@@ -76,7 +76,7 @@ def _strided(episodes: Episodes, stride: int) -> Episodes:
         observations=episodes.observations[edges + owner],
         actions=np.where(labelled, episodes.actions[first], totals[:, :-1] / (end - first)[:, None]),
         rewards=totals[:, -1],
-        propensities=None,
+        propensities=None if episodes.propensities is None else episodes.propensities[first],
     )
 
 
@@ -97,7 +97,7 @@ def _ended(episodes: Episodes, stops: Array) -> tuple[Episodes, Array]:
         terminated=stops[last] | (episodes.terminated[origins] & np.roll(first, -1)[last]),
         confounded=episodes.confounded[origins],
         domains=episodes.domains[origins],
-        propensities=None,
+        propensities=None if episodes.propensities is None else episodes.propensities[kept],
         clusters=None,
     )
     return parts, origins

@@ -114,6 +114,7 @@ class SequenceModel:
     horizon: int
     starts: Array  # first observations from the data
     start_sites: Array
+    refunds: Array | None = None  # added to each action's reward, where rewards before costs are wanted
 
     @property
     def schema(self) -> Schema:
@@ -142,7 +143,8 @@ class SequenceModel:
         )
         hidden, seen = beliefs.following(recorded, after, hidden, rng)
         state = np.column_stack([self.encoding.remember(recorded, taken, seen), hidden, sites])
-        return Step(state, seen, alphabet.reward.values[level], over > 0)
+        refund = 0 if self.refunds is None else self.refunds[taken]
+        return Step(state, seen, alphabet.reward.values[level] + refund, over > 0)
 
     def as_recorded(self, confounded: bool, state: Array, observation: Array, reward: Array, rng: Rng) -> Array:
         """Act as the log's decision maker does, or as the trial does."""

@@ -17,7 +17,7 @@ from rayca.neural.backend import Backend, to_numpy
 from rayca.neural.training import Optimiser, minimise
 
 _BATCH_STEPS, _RATE, _DECAY_STEPS = 512, 0.012, 15_000
-_STEPS_PER_UPDATE, _FEWEST_UPDATES, _MOST_UPDATES = 60, 250, 2400
+_STEPS_PER_UPDATE, _FEWEST_UPDATES, _MOST_UPDATES = 60, 800, 2400
 _SITE_HIDDEN = 0.25  # of the episodes: the policy is not told its site
 _SITE_UPDATES = 150
 # A hidden value's own biases learn fast and its own slopes slowly, so that it means one thing in all situations.

@@ -1,0 +1,54 @@
+"""Simulators of one decision, by which a stored fit can value other policies."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from rayca.core.types import Array, Rng, Schema, Step, stream
+
+if TYPE_CHECKING:
+    from rayca.methods.effects.judging import Judged
+
+_JUDGES, _CASES = 8, 1000
+
+
+@dataclass(frozen=True, eq=False)
+class Decisions:
+    """Some cases, and what each action is worth to each before costs. The state is the case's number."""
+
+    schema: Schema
+    cases: Array
+    actions: Array  # (actions, action columns)
+    values: Array  # (cases, actions)
+    noise: Array  # outcomes less their values
+
+    @property
+    def horizon(self) -> int:
+        return 1
+
+    def reset(self, count: int, rng: Rng) -> tuple[Array, Array]:
+        state = np.resize(rng.permutation(len(self.cases)), count)
+        return state, self.cases[state]
+
+    def step(self, state: Array, action: Array, rng: Rng) -> Step:
+        taken = (action[:, None] == self.actions).all(axis=2).argmax(axis=1)
+        rewards = self.values[state, taken] + np.resize(rng.permutation(self.noise), len(state))
+        return Step(state, self.cases[state], rewards, np.zeros(len(state), dtype=bool))
+
+
+def judges(judged: Judged) -> tuple[Decisions, ...]:
+    """Each moves every action's values by a draw of their standard errors."""
+    cases, rule, rng = judged.cases, judged.rule, stream(judged.cases.seed, "judges")
+    rows = rng.permutation(np.flatnonzero(judged.today))[:_CASES]
+    scores, values = rule.score(cases.recorded[rows]), judged.fitted.values - cases.terms.charges
+    errors, shifts = (scores.high - scores.low) / (2 * rule.critical), rng.normal(size=(_JUDGES, len(cases.names)))
+    tried = rng.permutation(np.flatnonzero(judged.trial if judged.trial.any() else judged.today))[:_CASES]
+    noise = cases.episodes.rewards[tried] - values[tried, cases.action[tried]]
+    shared = cases.episodes.schema, cases.recorded[rows], rule.actions
+    return tuple(
+        Decisions(*shared, values[rows] + shift * errors, noise - noise.mean())
+        for shift in (shifts - shifts.mean(axis=0)) / shifts.std(axis=0, ddof=1)
+    )
