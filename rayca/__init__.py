@@ -1,6 +1,7 @@
 """Causal model-based reinforcement learning from logged data, scaled on Ray."""
 
 from rayca.api import (
+    assess,
     augment,
     check,
     collect,
@@ -12,6 +13,7 @@ from rayca.api import (
     fit,
     load,
     make_env,
+    plan,
     predict,
     read,
     register_rllib_env,
@@ -26,6 +28,7 @@ from rayca.errors import InputError
 __all__ = [
     "InputError",
     "Observer",
+    "assess",
     "augment",
     "check",
     "collect",
@@ -37,6 +40,7 @@ __all__ = [
     "fit",
     "load",
     "make_env",
+    "plan",
     "predict",
     "read",
     "register_rllib_env",

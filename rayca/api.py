@@ -13,14 +13,15 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from rayca.core.store import Location
-    from rayca.core.types import Episodes, Schema
+    from rayca.core.types import Episodes
     from rayca.data.columns import Columns
-    from rayca.data.reader import Reading
+    from rayca.data.reader import Sources
     from rayca.data.table import Source
     from rayca.models.structural.graph import Graph
     from rayca.policies.policy import Policy
     from rayca.workflows.config import Config
     from rayca.workflows.fitted import Fit
+    from rayca.workflows.valuing import Valuer
 
 
 def read(source: Source, **columns: Any) -> Episodes:
@@ -38,6 +39,7 @@ def collect(
     episodes: int | None = None,
     steps: int | None = None,
     expert: str | None = None,
+    policy: Fit | Policy | Location | None = None,
     horizon: int | None = None,
     domain: str | Sequence[str] | None = None,
     seed: int = 0,
@@ -48,6 +50,7 @@ def collect(
 ) -> pd.DataFrame:
     """Return a trial (random actions) or, with `expert`, a log, and write it to `out` if that is given.
 
+    With `policy`, that acts in the trial, and the column `propensity` holds the chance of each action.
     An `out` that ends in a slash becomes a folder of Parquet files, and the result is then the list of those.
     """
     from rayca.core import store
@@ -56,7 +59,11 @@ def collect(
     from rayca.tasks import make_task
     from rayca.workflows import collect as collecting
     from rayca.workflows.collect_files import collect_files
+    from rayca.workflows.fitted import model_and_policy
 
+    acting = None if policy is None else model_and_policy(policy)[1]
+    if policy is not None and (expert or acting is None):
+        raise InputError("it is not clear who acts.\nGive either --expert, or a --policy that names a fit or a plan.")
     if (episodes is None) == (steps is None):
         raise InputError("the size of the data is not clear.\nGive either --episodes or --steps.")
     check_ranges(seed=seed, episodes=episodes, steps=steps, horizon=horizon, workers=workers, wait=wait)
@@ -68,9 +75,10 @@ def collect(
     wanted: dict[str, Any] = {
         "episodes": episodes,
         "expert": expert,
-        "horizon": horizon,
+        "horizon": horizon or (acting.horizon if acting else None),
         "domain": domain,
         "seed": seed,
+        "policy": acting,
     }
     with _workers(workers, address, wait, "collect"):
         if folder:
@@ -83,7 +91,7 @@ def collect(
 
 def check(
     log: Source | Episodes | None = None,
-    trial: Source | Episodes | None = None,
+    trial: Sources | None = None,
     *,
     unconfounded: bool = False,
     **columns: Any,
@@ -99,7 +107,7 @@ def check(
 
 def fit(
     log: Source | Episodes | None = None,
-    trial: Source | Episodes | None = None,
+    trial: Sources | None = None,
     *,
     unconfounded: bool = False,
     seed: int = 0,
@@ -147,6 +155,42 @@ def predict(
     if out is not None:
         writer.write_table(frame, out)
     return frame
+
+
+def assess(
+    fitted: Fit | Location,
+    *,
+    policy: Any = None,
+    trial: Sources | None = None,
+    log: Source | Episodes | None = None,
+    seed: int = 0,
+    **columns: Any,
+) -> dict[str, Any]:
+    """Value a policy, and compare it with today's practice: by the fit's models or, with no model, by a new `trial`.
+
+    `policy` is the fit's own, another fit, a function, a rule such as `"drug: age > 60; none"`, or a column's name.
+    `log` replaces the fit's record of today's practice.
+    """
+    from rayca.workflows import assess as assessing
+
+    return assessing.assess(_valuer(fitted, seed), policy, trial, log, columns)
+
+
+def plan(fitted: Fit | Location, *, episodes: int | None = None, seed: int = 0, out: Location | None = None) -> Fit:
+    """Return the fit with the policy of its next trial, and with `episodes` and `power` in its summary."""
+    from rayca.core import store
+    from rayca.core.settings import check_ranges
+    from rayca.workflows import plan as planning
+    from rayca.workflows.fitted import Fit
+
+    check_ranges(episodes=episodes)
+    if out is not None:
+        store.check_folder(out)
+        if not isinstance(fitted, Fit) and store.absolute(out) == store.absolute(fitted):
+            raise InputError("the plan would replace the fit's own policy.\nChoose another --out.")
+    valuer = _valuer(fitted, seed)
+    with _ray_for([valuer.config]), _workers(None, None, None, "plan"):
+        return _saved(planning.plan(valuer, episodes), out)
 
 
 def discover(
@@ -204,6 +248,7 @@ def augment(
     """Return `ratio` counterfactuals for each decision, and write them to any `out`: a file, or `minari:ID`."""
     from rayca.core.settings import check_ranges
     from rayca.data import minari_datasets, writer
+    from rayca.data.translate import read_like
     from rayca.methods.structural import augment as augmenting
     from rayca.workflows.fitted import model_and_policy
 
@@ -213,7 +258,7 @@ def augment(
     elif out is not None:
         writer.check_table_path(out)
     model = augmenting.structural(model_and_policy(fitted)[0])
-    return augmenting.augment(model, _read_like(model.schema, source, columns), ratio, seed, out)
+    return augmenting.augment(model, read_like(model.schema, source, columns), ratio, seed, out)
 
 
 def load(path: Location, *, run: str | None = None) -> Any:
@@ -262,14 +307,14 @@ def transfer(
     out: Location | None = None,
     **options: Any,
 ) -> Fit:
-    """Take a structural fit to a new site. Its policy already adapts within an episode; this goes further.
+    """Take a structural or sequence fit to a new site. Its policy already adapts within an episode; this goes further.
 
     With `data`, a small unconfounded file from the site, only the domain embedding is refitted. With `task`,
     the policy goes on training in that task's domain `target`, beside one trained from scratch.
     """
     from rayca.core import store
     from rayca.core.settings import check_ranges
-    from rayca.data.translate import for_model
+    from rayca.data.translate import for_model, read_like
     from rayca.tasks import make_task
     from rayca.workflows import transfer as transferring
     from rayca.workflows.fitted import Fit
@@ -288,7 +333,7 @@ def transfer(
         moved = transferring.warm_start(source.solution, make_task(task or ""), target, config, seed)
         return _saved(transferring.as_fit(moved, config, changes, source.config, source.fingerprint), out)
     schema = source.model.schema
-    episodes = for_model(schema, _read_like(schema, data, columns.model_dump(exclude_unset=True)))
+    episodes = for_model(schema, read_like(schema, data, columns.model_dump(exclude_unset=True)))
     with _ray_for([config]):
         moved = transferring.few_shot(source.solution, episodes, config, seed)
     stored = config.values | {"seed": seed}
@@ -430,6 +475,18 @@ def _ray_for(configs: Iterable[Config]) -> AbstractContextManager[Any]:
     return connected(None, dashboard=False)
 
 
+def _valuer(fitted: Fit | Location, seed: int) -> Valuer:
+    from rayca.core.settings import check_ranges
+    from rayca.workflows.fit import config_of
+    from rayca.workflows.fitted import Fit
+    from rayca.workflows.valuing import Valuer
+
+    check_ranges(seed=seed)
+    if not isinstance(opened := fitted if isinstance(fitted, Fit) else load(fitted), Fit):
+        raise InputError("this needs both the model and the policy.\nName the folder of the fit.")
+    return Valuer(opened, config_of(opened, {"device": "auto"}), seed)
+
+
 def _saved(fitted: Fit, out: Location | None) -> Fit:
     if out is not None:
         from rayca.core.together import write_together
@@ -437,19 +494,6 @@ def _saved(fitted: Fit, out: Location | None) -> Fit:
 
         write_together(out, fitted.files() | {"report.html": fit_page(fitted)})
     return fitted
-
-
-def _read_like(schema: Schema, source: Source | Episodes, columns: Mapping[str, Any]) -> Reading:
-    """Read a table whose observations and actions are, unless the caller says otherwise, a model's."""
-    from rayca.core.settings import validated
-    from rayca.data import reader
-    from rayca.data.columns import Columns
-    from rayca.data.writer import columns_of
-
-    fitted = columns_of(schema).model_dump(include={"obs", "action"})
-    optional = {"reward": schema.reward, "domain": schema.domain.name if schema.domain else None}
-    defaults = {role: name for role, name in optional.items() if name not in (None, role)}
-    return reader.read(None, source, validated(Columns, {**fitted, **defaults, **columns}, "the columns"))
 
 
 def _columns_and_settings(options: Mapping[str, Any]) -> tuple[Columns, dict[str, Any]]:

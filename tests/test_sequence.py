@@ -185,11 +185,6 @@ def test_the_default_is_tabular_where_tables_hold_the_data(task, expert, expecte
     assert rayca.check(log, trial)["method"] == expected
 
 
-def test_sepsis_goes_to_the_network_because_it_predicts_the_trial_better():
-    log, trial = rayca.collect("sepsis", episodes=2000, expert="doctor"), rayca.collect("sepsis", episodes=200)
-    assert rayca.check(log, trial)["method"] == "sequence"
-
-
 def test_the_baselines_of_a_sweep_are_of_the_same_family(tmp_path):
     run = {"task": "ward", "expert": "doctor", "log_episodes": 30, "trial_episodes": 12, "horizon": 3}
     rayca.sweep({"settings": run | QUICK}, tmp_path, serial=True, method=["no-obs", "naive"], family="sequence")

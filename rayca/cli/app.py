@@ -57,6 +57,7 @@ def collect(
     episodes: Annotated[int | None, Option(help="How many episodes.")] = None,
     steps: Annotated[int | None, Option(help="Or how many decisions.")] = None,
     expert: Annotated[str | None, Option(help="Who acts, seeing the hidden state. Without it, chance does.")] = None,
+    policy: Annotated[str | None, Option(metavar="DIR", help="Or the policy of a fit or of a plan.")] = None,
     domain: Domains = None,
     horizon: Horizon = None,
     seed: Seed = 0,
@@ -73,6 +74,7 @@ def collect(
         episodes=episodes,
         steps=steps,
         expert=expert,
+        policy=policy,
         horizon=horizon,
         domain=domain,
         seed=seed,
@@ -178,6 +180,47 @@ def predict(
 
 @app.command()
 @with_column_flags
+def assess(
+    columns: dict[str, Any],
+    folder: Annotated[str, Argument(metavar="DIR", help="The --out folder of a fit.")],
+    policy: Annotated[
+        str | None,
+        Option(help="Another fit, a module:function, a rule such as 'drug: age > 60; none', or a column."),
+    ] = None,
+    trial: Annotated[
+        list[str] | None, Option(metavar="FILE", help="A trial that the fit never saw; may be repeated.")
+    ] = None,
+    log: Annotated[str | None, Option(metavar="FILE", help="Today's practice, if not the fit's own log.")] = None,
+    seed: Seed = 0,
+    json: Json = False,
+) -> None:
+    """Value a policy, and say whether it beats today's practice."""
+    from rayca.cli import printing
+
+    result = _aside(api.assess)(folder, policy=policy, trial=trial, log=log, seed=seed, **columns)
+    (printing.print_json if json else printing.print_assessment)(result)
+
+
+@app.command()
+def plan(
+    folder: Annotated[str, Argument(metavar="DIR", help="The --out folder of a fit.")],
+    out: Annotated[str, Option(metavar="DIR", help="Where the trial's policy goes.")],
+    episodes: Annotated[int | None, Option(help="The trial's size, if not what would settle the advice.")] = None,
+    seed: Seed = 0,
+    json: Json = False,
+) -> None:
+    """Design the next trial."""
+    from rayca.cli import printing
+
+    planned = _aside(api.plan)(folder, episodes=episodes, seed=seed, out=out)
+    if json:
+        printing.print_json(planned.summary)
+    else:
+        printing.print_plan(planned, out)
+
+
+@app.command()
+@with_column_flags
 def discover(
     columns: dict[str, Any],
     file: Annotated[str, Argument(help="A table of measurements and actions over time.")],
@@ -227,7 +270,7 @@ def augment(
 @with_column_flags
 def transfer(
     columns: dict[str, Any],
-    folder: Annotated[str, Argument(metavar="DIR", help="The --out folder of a structural fit.")],
+    folder: Annotated[str, Argument(metavar="DIR", help="The --out folder of a structural or sequence fit.")],
     out: Annotated[str, Option(metavar="DIR", help="Where the adapted fit goes.")],
     data: Annotated[str | None, Option(metavar="FILE", help="A small unconfounded file from the new site.")] = None,
     task: Annotated[str | None, Option(help="Or a true task to go on training in.")] = None,
@@ -236,7 +279,7 @@ def transfer(
     seed: Seed = 0,
     json: Json = False,
 ) -> None:
-    """Adapt a structural fit to a new site."""
+    """Adapt a fit to a new site."""
     from rayca.cli import printing
 
     options = columns | parse_settings(settings, api.transfer)

@@ -15,7 +15,10 @@ Json = Annotated[bool, Option("--json", help="Print one JSON object and nothing 
 Seed = Annotated[int, Option(help="Fixes every random choice.")]
 Settings = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting; may be repeated.")]
 Log = Annotated[str | None, Option(metavar="FILE", help="Decisions that may rest on more than the file holds.")]
-Trial = Annotated[str | None, Option(metavar="FILE", help="Decisions made at random, or from the file's columns.")]
+Trial = Annotated[
+    list[str] | None,
+    Option(metavar="FILE", help="Decisions made at random, or from the file's columns; may be repeated."),
+]
 Unconfounded = Annotated[bool, Option("--unconfounded", help="The log's decisions rest on its columns alone.")]
 Domains = Annotated[str | None, Option(metavar="D,...", help="Which of the task's domains, if not its sources.")]
 Workers = Annotated[int | None, Option(help="Spread the work over so many Ray actors.")]

@@ -97,6 +97,18 @@ def print_fit(fitted: Fit, out: str) -> None:
     say(f"The model{', the policy' if fitted.policy else ''} and report.html are in {out}")
 
 
+def print_assessment(result: dict[str, Any]) -> None:
+    warn(result["warnings"])
+    for line in wording.assessment(result):
+        say(line)
+
+
+def print_plan(planned: Fit, out: str) -> None:
+    for line in wording.next_trial(planned.summary):
+        say(line)
+    say(f"The trial's policy is in {out}. Record each action's propensity, and give the file to rayca assess --trial.")
+
+
 def _print_estimates(found: Findings) -> None:
     methods, rows = wording.side_by_side(found)
     print_table([f"total {found.data and found.data.reward}", *methods], rows)

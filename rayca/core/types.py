@@ -134,6 +134,14 @@ class Episodes:
     def returns(self) -> Array:
         return np.bincount(self.episode_of_step, self.rewards, len(self))
 
+    @property
+    def steered(self) -> Array:
+        """Which episodes come from a trial that mostly followed a policy, as a planned one does."""
+        if self.propensities is None:
+            return np.zeros(len(self), dtype=bool)
+        known = ~np.isnan(self.propensities) & ~self.confounded[self.episode_of_step]
+        return known[self.first_steps] & (4 * (self.propensities[known] > 0.9).sum() > known.sum())
+
     def select(self, which: Array | slice) -> Episodes:
         """Return the episodes picked by a mask, a slice or positions, in that order."""
         lengths, starts = self.lengths[which], self.first_rows[which]

@@ -12,7 +12,7 @@ from rayca.core.types import Array, Episodes, stream
 from rayca.core.workers import parallel_map
 from rayca.data.columns import Columns
 from rayca.data.parquet import Piece, pieces
-from rayca.data.reader import Reading, read
+from rayca.data.reader import Reading, Sources, read
 from rayca.data.table import Source
 from rayca.data.writer import columns_for, to_frame
 from rayca.errors import InputError, printable
@@ -33,7 +33,7 @@ class Folder:
 
 
 def read_with_folder(
-    log: Source | Episodes | None, trial: Source | Episodes | None, columns: Columns, unconfounded: bool, most_rows: int
+    log: Source | Episodes | None, trial: Sources | None, columns: Columns, unconfounded: bool, most_rows: int
 ) -> tuple[Reading, Folder | None]:
     """Read as `read` does, but of a log that is a folder with more than `most_rows` rows, keep only a sample."""
     files = pieces(log) if isinstance(log, str | Path) else []

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import combinations, permutations
 
 import numpy as np
 
@@ -20,6 +21,9 @@ from rayca.data.timeline import Timeline, find_timeline, require_key
 from rayca.data.unused import unused_note
 from rayca.data.writer import columns_for, to_frame
 from rayca.errors import InputError, quoted
+
+_BEYOND_CHANCE = 10  # rows
+Sources = Source | Episodes | list[Source | Episodes] | tuple[Source | Episodes, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,11 +55,10 @@ class Reading:
         return np.concatenate([table.frame.index.to_numpy()[line.decisions] for table, line in pairs])
 
 
-def read(
-    log: Source | Episodes | None, trial: Source | Episodes | None, columns: Columns, unconfounded: bool = False
-) -> Reading:
-    """Read a log and a trial together, so that they share their labels."""
-    given = [(source, name) for source, name in ((log, "log"), (trial, "trial")) if source is not None]
+def read(log: Source | Episodes | None, trial: Sources | None, columns: Columns, unconfounded: bool = False) -> Reading:
+    """Read a log and any trials together, so that they share their labels."""
+    trials = [(each, "trial") for each in (trial if isinstance(trial, list | tuple) else [trial])]
+    given = [(source, name) for source, name in ((log, "log"), *trials) if source is not None]
     if not given:
         raise InputError("there is no data.\nPass --log, --trial or both.")
     columns = OneOfTwo.model_validate(dict(columns), extra="ignore") if given[1:] else columns
@@ -97,6 +100,7 @@ def read(
     ]
     observations = _observations([part.timeline for part in parts], [values for _, values in observed])
     tables = tuple(part.table for part in parts)
+    _refuse_repeats(parts[log is not None :])
     return Reading(
         replace(concatenate(episodes), observations=observations, warnings=tuple(dict.fromkeys(notes))),
         tables,
@@ -114,6 +118,12 @@ def _load(source: Source | Episodes, columns: Columns, name: str, confounded: bo
     cells = cells_of(table)
     table = replace(table, notes=(*table.notes, *(note for each in cells.values() for note in kept_as_codes(each))))
     return _Part(table, cells, find_timeline(table, cells, table.columns), confounded)
+
+
+def _refuse_repeats(trials: Sequence[_Part]) -> None:
+    for one, other in combinations((part.table for part in trials), 2):
+        if len(one.frame) > _BEYOND_CHANCE and one.frame.equals(other.frame):
+            raise InputError(f"{other.file}: it has the same rows as {one.file}.\nGive each trial once.")
 
 
 def _unused(parts: Sequence[_Part]) -> list[str]:
@@ -157,7 +167,7 @@ def _with_shared_covariates(parts: Sequence[_Part], notes: list[str]) -> list[_P
 
 def _check_same_roles(parts: Sequence[_Part]) -> None:
     for role in ("obs", "action", "reward", "domain"):
-        for one, other in zip(parts, reversed(parts), strict=True):
+        for one, other in permutations(parts, 2):
             present = [name.casefold() for name in getattr(other.table.roles, role)]
             if absent := [name for name in getattr(one.table.roles, role) if name.casefold() not in present]:
                 raise InputError(

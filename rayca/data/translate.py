@@ -1,12 +1,16 @@
 """Carrying arrays from one schema to another that has the same column names."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
+from rayca.core.settings import validated
 from rayca.core.types import UNSEEN, Array, Column, Episodes, Schema, as_label
-from rayca.data.reader import Reading
+from rayca.data.columns import Columns
+from rayca.data.reader import Reading, Sources, read
+from rayca.data.writer import columns_of
 from rayca.errors import InputError, choices, quoted
 
 
@@ -52,6 +56,29 @@ def translate(episodes: Episodes, schema: Schema, source_name: str) -> Episodes:
     )
 
 
+def read_like(schema: Schema, source: Sources, columns: Mapping[str, Any]) -> Reading:
+    """Read a table whose observations and actions are, unless the caller says otherwise, a model's."""
+    fitted = columns_of(schema).model_dump(include={"obs", "action"})
+    optional = {"reward": schema.reward, "domain": schema.domain.name if schema.domain else None}
+    defaults = {role: name for role, name in optional.items() if name not in (None, role)}
+    return read(None, source, validated(Columns, {**fitted, **defaults, **columns}, "the columns"))
+
+
+def with_actions_of(schema: Schema, reading: Reading) -> Episodes:
+    """Return what was read, with a model's own action columns and labels."""
+    episodes, file = reading.episodes, reading.tables[0].file
+    actions = Translation(episodes.schema.actions, schema.actions, file)(episodes.actions)
+    for column, values in zip(schema.actions, actions.T, strict=True):
+        unknown = np.isnan(values) | ((values == UNSEEN) & (column.labels is not None))
+        if unknown.any():
+            raise InputError(
+                f"{file}, row {reading.step_rows[unknown.argmax()]}, column {quoted(column.name)}: "
+                "the model has never seen this action.\n"
+                "Fit a model to this file, with --action-kind continuous if it is an amount."
+            )
+    return replace(episodes, schema=replace(episodes.schema, actions=schema.actions), actions=actions)
+
+
 def for_model(schema: Schema, reading: Reading) -> Episodes:
     """Return what was read in the model's own order of columns and labels."""
     table = reading.tables[0]
@@ -62,15 +89,7 @@ def for_model(schema: Schema, reading: Reading) -> Episodes:
         raise InputError(
             f"{table.file}, column {quoted(labelled[0])}: it holds labels.\nThe model takes numbers there."
         )
-    episodes = translate(reading.episodes, schema, table.file)
-    for column, values in zip(schema.actions, episodes.actions.T, strict=True):
-        unknown = np.isnan(values) | ((values == UNSEEN) & (column.labels is not None))
-        if unknown.any():
-            raise InputError(
-                f"{table.file}, row {reading.step_rows[unknown.argmax()]}, column {quoted(column.name)}: "
-                "the model has never seen this action.\n"
-                "Fit a model to this file, with --action-kind continuous if it is an amount."
-            )
+    episodes = translate(with_actions_of(schema, reading), schema, table.file)
     if (
         np.isnan(episodes.observations[episodes.row_of_step] + episodes.observations[episodes.row_of_step + 1])
         .any(axis=1)

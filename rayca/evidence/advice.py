@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -32,10 +33,6 @@ def advised(findings: Findings, episodes: Episodes, today: Episodes, settings: M
         gain = improvement(value, current, settings.sign)
         if findings.trial_value and episodes.confounded.any() and gain.limits and gain.limits[0] > 0:
             checks.append(_confirmed(improvement(findings.trial_value, current, settings.sign)))
-    sound = all(check.passed for check in checks)
-    advice: Advice = "test"
-    if gain.limits:
-        advice = "keep" if gain.limits[1] < 0 else "adopt" if gain.limits[0] > 0 and sound else "test"
     # A mismatch has a verdict and warnings of its own.
     failed = [
         check.detail for check in checks if not check.passed and not (findings.mismatches and check.name == "log")
@@ -45,11 +42,16 @@ def advised(findings: Findings, episodes: Episodes, today: Episodes, settings: M
         policy=value,
         status_quo=current,
         improvement=gain,
-        advice=advice,
+        advice=advice_on(gain, checks),
         checks=checks,
         warnings=(*findings.warnings, *failed),
         **dict.fromkeys(recommended if failed else (), "undecided"),
     )
+
+
+def advice_on(gain: Value, checks: Sequence[Check]) -> Advice:
+    low, high = gain.limits or (0, 0)
+    return "keep" if high < 0 else "adopt" if low > 0 and all(check.passed for check in checks) else "test"
 
 
 def improvement(policy: Value, current: Value, sign: int) -> Value:

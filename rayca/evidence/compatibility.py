@@ -28,7 +28,9 @@ def mismatches(episodes: Episodes, alphabet: Alphabet, starts: bool = True) -> l
     if episodes.confounded.all() or not episodes.confounded.any():
         return []
     data, reasons = FirstDecisions.of(episodes, alphabet), []
-    for family in (list(_other_starts(data)) if starts else [], list(_outside_bounds(data))):
+    # A policy gives an action to other cases than chance does, so its outcomes need not keep within the bounds.
+    by_chance = FirstDecisions.of(episodes.select(~episodes.steered), alphabet) if episodes.steered.any() else data
+    for family in (list(_other_starts(data)) if starts else [], list(_outside_bounds(by_chance))):
         tests = sum(count for _, count, _ in family)
         reasons += [text for p, _, text in sorted(family)[:3] if p * tests < ALPHA]
     return reasons

@@ -7,8 +7,8 @@ from scipy import special
 
 from rayca.core.types import Array, Episodes
 
-_RUN = 32  # episodes in a row, which are telling even where single ones often coincide
-_BEYOND_CHANCE = 1e-9
+_RUN = 64  # the last episodes of a fit, which are its trial's
+_BEYOND_CHANCE = 1e-7
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -23,30 +23,18 @@ def digests(episodes: Episodes) -> Array:
 
 
 def were_seen(new: Array, old: Array) -> bool:
-    """Whether more of the new digests equal ones that occur once among the old than fresh episodes would.
-
-    By Good and Turing's argument, a fresh episode does so with about twice the share of those that occur twice.
-    """
-    for run in {1, min(_RUN, len(new), len(old))} - {0}:
-        ours, theirs = _runs(new, run), _runs(old, run)
-        values, counts = np.unique(theirs, return_counts=True)
-        found = np.isin(ours, values[counts == 1]).sum()
-        expected = len(ours) * (2 * (counts == 2).sum() + 1) / max(len(theirs), 1)
-        # One chance match of a run brings some of its neighbours with it.
-        if found > max(2 * expected, min(run, len(ours)) / 2) and special.pdtrc(found - 1, expected) < _BEYOND_CHANCE:
-            return True
-    return (
-        len(new) >= _RUN
-        and np.ptp(new) > 0
-        and any(np.array_equal(new, each) for each in (old[: len(new)], old[-len(new) :]))
-    )
-
-
-def _runs(values: Array, run: int) -> Array:
-    mixed = np.zeros(max(0, len(values) - run + 1), dtype=np.uint64)
-    for at in range(run):
-        mixed = _stirred(mixed, values[at : at + len(mixed)])
-    return mixed
+    """Short episodes often coincide, so a match counts only if chance cannot explain it."""
+    values, counts = np.unique(old, return_counts=True)
+    # By Good and Turing's argument, a fresh episode equals one that occurred once with about this chance.
+    found, expected = np.isin(new, values[counts == 1]).sum(), len(new) * (2 * (counts == 2).sum() + 1) / len(old)
+    if found > 2 * expected and special.pdtrc(found - 1, expected) < _BEYOND_CHANCE:
+        return True
+    for part, whole in ((new, old), (old[-_RUN:], new)):
+        if part.tobytes() in whole.tobytes():
+            changes = part[np.append(True, part[1:] != part[:-1])]  # a sorted file repeats itself
+            if len(whole) * np.prod(counts[np.searchsorted(values, changes) % len(values)] / len(old)) < _BEYOND_CHANCE:
+                return True
+    return False
 
 
 def _stirred(mixed: Array, values: Array) -> Array:

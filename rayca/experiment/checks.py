@@ -40,6 +40,10 @@ def check(config: Config, files: Files | None) -> None:
         raise InputError(
             "transfer takes a structural or sequence fit to a domain of a task.\nSet task, method and domain."
         )
+    if run.rounds > 1 and (files or (run.trial_episodes or 0) < run.rounds):
+        raise InputError(
+            "rounds divide trial_episodes, and collect them in a task.\nSet task, and enough trial_episodes."
+        )
     if files:
         if run.expert or run.episode_steps or run.steps or run.domain or run.unconfounded:
             raise InputError(
@@ -71,7 +75,11 @@ def check(config: Config, files: Files | None) -> None:
 
 def keys_in_use(config: Config, files: Files | None, searching: bool) -> set[str]:
     """Return the keys that bear on a run's result."""
-    idle = {"sample_rows", *["target_steps"] * (config["transfer"] != "few-shot")}
+    idle = {
+        "sample_rows",
+        *["target_steps"] * (config["transfer"] != "few-shot"),
+        *["design"] * (config["rounds"] == 1),
+    }
     idle |= {"test_episodes"} if files else set() if searching else {"holdout"}
     if config.method.needs_task:
         idle |= {"expert", "log_episodes", "trial_episodes", "steps", "episode_steps"}

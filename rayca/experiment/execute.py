@@ -16,6 +16,7 @@ from rayca.core.types import Report
 from rayca.errors import InputError, choices, quoted
 from rayca.experiment.columns import OF_A_SOLUTION
 from rayca.experiment.data import Files, RunData, collected, data_of, split
+from rayca.experiment.rounds import in_planned_rounds
 from rayca.experiment.run import Run, RunSettings
 from rayca.metrics.heldout import HeldOut
 from rayca.protocols.method import Context, Recent, Solution, Watchable
@@ -65,6 +66,8 @@ def _fitted(config: Config, task: Task | None, files: Files | None) -> tuple[Sol
     context = Context(own.seed, config.learner, _stages)
     if task and config.method.needs_task:
         data, context = RunData(collect(task, episodes=1).select(slice(0))), replace(context, task=task)
+    elif own.rounds > 1 and own.design == "planned":
+        data = in_planned_rounds(config, context)
     else:
         data = data_of(own, files, config["horizon"])
     solution = solve(data.training, config, replace(context, all_episodes=data.all_episodes, from_log=data.from_log))

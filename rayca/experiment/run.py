@@ -36,6 +36,8 @@ class RunSettings(Settings):
     holdout: float = Field(default=0.25, gt=0, lt=1)
     transfer: Literal["few-shot", "warm-start"] | None = None
     target_steps: int = Field(default=200, ge=10, le=MAX_STEPS)
+    rounds: int = Field(default=1, ge=1, le=100)
+    design: Literal["planned", "random"] = "planned"  # of the rounds after the first
     preference: str | None = None
     gpus: float = Field(default=0.0, ge=0, le=8)
 

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
-from rayca.core.types import Array, Behaviour, Episodes, Rng, stream
+from rayca.core.types import Array, Behaviour, Episodes, Rng, Schema, Simulator, stream
 from rayca.data.translate import Translation
 from rayca.errors import InputError, quoted
 from rayca.policies.policy import Actor, Policy
@@ -89,19 +90,31 @@ def _episodes_under(case: Case, task: Task, behaviour: Callable[[], Behaviour]) 
 
 def acting_in(task: Task, policy: Policy, horizon: int) -> Behaviour:
     """Return the policy as a behaviour for one batch of the task's episodes, matched by names and labels."""
-    schema = task.simulator.schema
-    see = Translation(schema.observations, policy.schema.observations, f"the task {task.name}")
-    do = Translation(policy.schema.actions, schema.actions, "the policy")
-    for column in policy.schema.actions:
+    return _acting(task.simulator.schema, f"the task {task.name}", policy.actor(horizon))
+
+
+def played_with_chances(system: Simulator, name: str, policy: Policy, count: int, rng: Rng, horizon: int) -> Episodes:
+    actor, chances = policy.actor(horizon), []
+    acting = _acting(system.schema, name, actor)
+
+    def noted(state: Array, observation: Array, reward: Array, rng: Rng) -> Array:
+        action = acting(state, observation, reward, rng)
+        chances.append(np.resize(actor.propensity, count))
+        return action
+
+    episodes = rollout(system, noted, count, rng, horizon)
+    return replace(episodes, propensities=np.transpose(chances)[np.arange(len(chances)) < episodes.lengths[:, None]])
+
+
+def _acting(schema: Schema, name: str, actor: Actor) -> Behaviour:
+    ours = actor.policy.schema
+    see = Translation(schema.observations, ours.observations, name)
+    do = Translation(ours.actions, schema.actions, "the policy")
+    for column in ours.actions:
         known = next((each for each in schema.actions if each.name.casefold() == column.name.casefold()), column)
         if foreign := [label for label in column.labels or () if known.labels and known.encode(label) < 0]:
             raise InputError(
-                f"the policy can take the action {quoted(foreign[0])}, which {task.name} does not have.\n"
+                f"the policy can take the action {quoted(foreign[0])}, which {name} does not have.\n"
                 "Evaluate it in the task that its data came from."
             )
-    actor = Actor(policy, horizon)
-
-    def act(state: Array, observation: Array, reward: Array, rng: Rng) -> Array:
-        return do(actor.act(see(observation), reward))
-
-    return act
+    return lambda state, observation, reward, rng: do(actor(state, see(observation), reward, rng))

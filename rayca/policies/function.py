@@ -31,7 +31,12 @@ class Observation(tuple[Any, ...]):
 
 
 @dataclass(frozen=True, eq=False)
-class _Raw(Observed):
+class Raw(Observed):
+    """The features are each column's last recorded value, or NaN."""
+
+    def start(self, observation: Array) -> Array:
+        return observation
+
     def features(self, memory: Array) -> Array:
         return memory
 
@@ -46,7 +51,10 @@ class _Calling:
 
     def _action(self, row: Array) -> list[float]:
         observed, acted = self.schema.observations, self.schema.actions
-        values = [column.decode(value) for column, value in zip(observed, row, strict=True)]
+        values = [
+            column.decode(value) if column.labels is None or value >= 0 else None
+            for column, value in zip(observed, row, strict=True)
+        ]
         answer = self.function(values[0] if len(values) == 1 else Observation(values, [each.name for each in observed]))
         cells = in_column_order(answer, acted, "action")
         action = [encode(column, cell) for column, cell in zip(acted, cells, strict=True)]
@@ -59,4 +67,4 @@ class _Calling:
 
 def from_function(function: Callable[[Any], Any], schema: Schema, horizon: int) -> Policy:
     """`function` gets one observation and returns one action, both in the user's own labels. It has no memory."""
-    return Policy(_Raw(schema), _Calling(function, schema), horizon)
+    return Policy(Raw(schema), _Calling(function, schema), horizon)

@@ -51,7 +51,10 @@ class Policy:
 
     def session(self) -> Session:
         """Begin one episode."""
-        return Session(self)
+        return Session(self, self.actor())
+
+    def actor(self, horizon: int | None = None) -> Actor:
+        return Actor(self, horizon)
 
 
 class Actor:
@@ -60,6 +63,8 @@ class Actor:
     def __init__(self, policy: Policy, horizon: int | None = None) -> None:
         self.policy, self.steps_left = policy, horizon or policy.horizon
         self._last: tuple[Array, Array] | None = None
+        self.steps_taken, self.features = 0, np.zeros((0, 0))
+        self.propensity = np.ones(1)  # the chance of each of the last actions
 
     def __call__(self, state: Array, observation: Array, reward: Array, rng: Rng) -> Array:
         return self.act(observation, reward)
@@ -69,17 +74,28 @@ class Actor:
         memory = history.update(*self._last, observation, reward) if self._last else history.start(observation)
         # Past the horizon nobody knows when the episode will end, so look as far ahead as possible.
         steps_left = self.steps_left if self.steps_left > 0 else self.policy.horizon
-        action = self.policy.rule.choose(history.features(memory), steps_left)
-        self._last, self.steps_left = (memory, action), self.steps_left - 1
+        self.features = history.features(memory)
+        action = self.policy.rule.choose(self.features, steps_left)
+        self._last, self.steps_left, self.steps_taken = (memory, action), self.steps_left - 1, self.steps_taken + 1
         return action
+
+    def took(self, action: Array) -> None:
+        """Say that these actions were taken in place of the last ones."""
+        assert self._last
+        self._last = self._last[0], action
 
 
 class Session:
     """One episode of a policy, in the user's own labels."""
 
-    def __init__(self, policy: Policy) -> None:
-        self._policy, self._actor = policy, Actor(policy)
+    def __init__(self, policy: Policy, actor: Actor | None = None) -> None:
+        self._policy, self._actor = policy, actor or Actor(policy)
         self._warned = False
+
+    @property
+    def propensity(self) -> float:
+        """The chance of the last action. It is 1 unless the policy is that of a planned trial."""
+        return float(self._actor.propensity[0])
 
     def act(self, observation: Any = None, reward: float | None = None) -> Label | dict[str, Label]:
         """Return the next action, given what is seen now and the reward of the previous action.

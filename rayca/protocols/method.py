@@ -135,6 +135,14 @@ class Watchable(Protocol):
 
 
 @runtime_checkable
+class Doubting(Protocol):
+    """A method that can say where its fits disagree about the best action, for `rayca plan`."""
+
+    def rivals(self, solution: Solution, settings: Any, context: Context) -> list[Policy]:
+        """Return some policies that would be best if the judges were right."""
+
+
+@runtime_checkable
 class Transferable(Protocol):
     """A method whose solution can be taken to a new domain."""
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import json
+from collections.abc import Sequence
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -80,7 +81,8 @@ def sweep_files(study: Study) -> tuple[bytes, dict[str, bytes]]:
 
 def fit_page(fitted: Fit) -> bytes:
     graph = getattr(fitted.model, "graph", None)
-    return _page(fitted.findings, graph_figure(graph) if isinstance(graph, Graph) else None)
+    figure = graph_figure(graph) if isinstance(graph, Graph) else None
+    return _page(fitted.findings, figure, wording.next_trial(fitted.summary))
 
 
 def graph_files(graph: Graph, found: Findings) -> dict[str, bytes]:
@@ -88,7 +90,7 @@ def graph_files(graph: Graph, found: Findings) -> dict[str, bytes]:
     return {"graph.png": figure, "graph.html": _page(found, figure), "graph.json": summary}
 
 
-def _page(found: Findings, graph: bytes | None) -> bytes:
+def _page(found: Findings, graph: bytes | None, next_trial: Sequence[str] = ()) -> bytes:
     figures = {
         "graph": graph,
         "intervals": found.actions and found.policy and found.policy.limits and interval_figure(found),
@@ -97,4 +99,4 @@ def _page(found: Findings, graph: bytes | None) -> bytes:
         "loop": found.closed_loop and found.data and loop_figure(found.closed_loop, found.data.actions),
         "curves": found.curves and fit_curves(found.curves),
     }
-    return render("fit.html", found=found, figures=figures, wording=wording)
+    return render("fit.html", found=found, figures=figures, wording=wording, next_trial=next_trial)

@@ -54,6 +54,31 @@ def advice(found: Findings) -> list[str]:
     return [f"Test first: {why}.", today, change]
 
 
+def assessment(result: Mapping[str, Any]) -> list[str]:
+    unread = DataRead(log_episodes=0, trial_episodes=0, steps=0, observations={}, actions={}, reward=result["reward"])
+    found = Findings.from_json(result).but(data=unread)
+    if result["rests_on"] == "the model":
+        return [*advice(found), "These figures rest on the fit's models, and are not measurements."]
+    measured = [each.detail for each in found.checks or () if each.name == "overlap" and each.passed]
+    return [*advice(found), *(f"{line} The figures rest on its chances, and on no model." for line in measured)]
+
+
+def next_trial(summary: Mapping[str, Any]) -> list[str]:
+    """Say what `plan` added to a fit's summary, if anything."""
+    if "power" not in summary:
+        return []
+    what = "cases" if summary["horizon"] == 1 else "episodes"
+    return [
+        f"A trial of {summary['episodes']:,} {what} has a chance of about {summary['power']:.0%} to settle the advice, "
+        "as adopt or as keep.",
+        f"About {summary['following']:.0%} of them follow the policy throughout. "
+        "The others try what the fits disagree about.",
+        f"Against today's practice, the whole trial may cost {stated(Value(**summary['trial_cost']))} in "
+        f"{summary['data']['reward']}; a negative cost is a gain. These figures rest on the fit's models.",
+        *summary.get("enrol", ()),
+    ]
+
+
 def _failures(details: list[str]) -> list[str]:
     return [f"{len(details)} checks failed." if details[1:] else "A check failed.", *details] if details else []
 

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from rayca.core import store
 from rayca.core.settings import MAX_STEPS
 from rayca.core.types import Column, Episodes, Schema, concatenate, cut_off, stream
 from rayca.core.workers import parallel_map
 from rayca.errors import InputError
+from rayca.metrics.returns import played_with_chances
+from rayca.policies.policy import Policy
 from rayca.simulation.rollout import rollout
 from rayca.tasks import make_task
 from rayca.tasks.task import Task
@@ -25,15 +29,16 @@ def collect(
     horizon: int | None = None,
     domain: str | Sequence[str] | None = None,
     seed: int = 0,
+    policy: Policy | None = None,
 ) -> Episodes:
-    """Return a trial or, with an expert, a log, split evenly over the domains.
+    """Return a trial, of any `policy`, or with an expert a log, split evenly over the domains.
 
     Within each domain, a smaller dataset is a prefix of a larger one.
     """
     schema, shares = allot(task, episodes, steps, expert, horizon, domain)
     parts = []
     for position, (name, share) in enumerate(shares.items()):
-        source = Source(task.name, name, expert, horizon, seed)
+        source = Source(task.name, name, expert, horizon, seed, policy)
         part = _in_steps(source, share) if steps else _in_episodes(source, share)
         parts.append(replace(part, schema=schema, domains=np.full(len(part), position)))
     return concatenate(parts).marked(confounded=expert is not None)
@@ -67,9 +72,14 @@ class Source:
     expert: str | None
     horizon: int | None
     seed: int
+    policy: Policy | None = None
 
     def block(self, number: int) -> Episodes:
         task = make_task(self.task)
+        if self.policy:  # each policy has luck of its own, so that no trial repeats the cases that chose it
+            system, stage = task.domains.get(self.domain, task.simulator), f"{zlib.crc32(store.pack(self.policy, {}))}"
+            rng, name = stream(self.seed, stage + self.domain, number), f"the task {task.name}"
+            return played_with_chances(system, name, self.policy, task.block, rng, self.horizon or system.horizon)
         behaviour = task.expert(self.expert) if self.expert else task.random
         rng = stream(self.seed, ("log" if self.expert else "trial") + self.domain, number)
         return rollout(task.domains.get(self.domain, task.simulator), behaviour, task.block, rng, self.horizon)

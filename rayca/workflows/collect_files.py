@@ -13,6 +13,7 @@ from rayca.core.types import Schema, concatenate
 from rayca.core.workers import parallel_map
 from rayca.data.writer import to_frame, write_table
 from rayca.errors import InputError, printable
+from rayca.policies.policy import Policy
 from rayca.tasks import make_task
 from rayca.tasks.task import Task
 from rayca.workflows.collect import Source, allot
@@ -29,6 +30,7 @@ def collect_files(
     horizon: int | None,
     domain: str | Sequence[str] | None,
     seed: int,
+    policy: Policy | None,
 ) -> pd.DataFrame:
     """Write the episodes that `collect` gives, each file by the worker that made it, and return the files' list."""
     schema, shares = allot(task, episodes, None, expert, horizon, domain)
@@ -40,7 +42,7 @@ def collect_files(
     size = task.block * max(1, _FILE_STEPS // (task.block * (horizon or task.simulator.horizon)))
     parts, before = [], 0
     for name, share in shares.items():
-        source = Source(task.name, name, expert, horizon, seed)
+        source = Source(task.name, name, expert, horizon, seed, policy)
         parts += [(source, range(first, min(first + size, share)), before) for first in range(0, share, size)]
         before += share
     with store.marked(store.absolute(folder)) as marker:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +21,7 @@ from rayca.evidence.reuse import digests
 from rayca.protocols import parts
 from rayca.protocols.findings import DataRead, Findings, signed
 from rayca.protocols.method import Context, Default, Method, Restating, Solution
-from rayca.workflows.config import Config, unused_warnings
+from rayca.workflows.config import Config, keys_of, kinds_named_in, resolve, unused_warnings
 from rayca.workflows.fitted import Fit
 
 _NEVER_IGNORED = dict.fromkeys(("cost", "allow"), "The default fit") | dict.fromkeys(
@@ -50,6 +51,14 @@ def settled(episodes: Episodes, config: Config) -> Config:
         return config.but(method=default_method(episodes, config))
     name = default_method(episodes, config)
     return config.but(family=name) if name in BASELINES_OF else config
+
+
+def config_of(fitted: Fit, changes: Mapping[str, Any]) -> Config:
+    """Return a fit's own config, under the changes."""
+    stored = fitted.config | {"method": fitted.summary["method"]}
+    kinds = kinds_named_in(stored, "the fit")
+    known = {key: stored[key] for key in stored.keys() & keys_of(kinds)}
+    return resolve(known | dict(changes), "the settings", others=kinds)
 
 
 def check_reading(reading: Reading, method: Method) -> None:
@@ -135,7 +144,8 @@ def fit(reading: Reading, given: Config, seed: int, device: str, folder: Folder 
         )
     baselines = {each.findings.method: each.findings.estimates for each in beside if each} or findings.baselines
     findings = findings.but(baselines=baselines, warnings=(*findings.warnings, *notes))
-    return Fit.of(replace(solution, findings=findings), given.values | {"seed": seed}, episodes.fingerprint())
+    stored = given.values | {"seed": seed, "family": config["family"]}
+    return Fit.of(replace(solution, findings=findings), stored, episodes.fingerprint())
 
 
 def _baseline(episodes: Episodes, config: Config, context: Context) -> Solution | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,13 +10,14 @@ import numpy as np
 import pandas as pd
 
 from rayca.core.settings import validated
-from rayca.core.types import Array, Column, Schema
+from rayca.core.types import Array, Column, Schema, stream
 from rayca.data.cells import Cells
 from rayca.data.columns import ToScore
 from rayca.data.table import Source, Table, load_table
 from rayca.data.writer import decoded
 from rayca.errors import InputError, quoted
 from rayca.policies.policy import Actor, Policy, Scores, Scoring
+from rayca.policies.trial import TrialPolicy
 
 _ROWS_AT_ONCE = 2**13
 
@@ -33,7 +35,7 @@ def predict(policy: Policy | None, source: Source, columns: Mapping[str, Any]) -
         rows = np.zeros((min(_ROWS_AT_ONCE, len(table.frame) - first), len(known)), order="F")
         for at, each in enumerate(values):
             rows[:, at] = each[first : first + _ROWS_AT_ONCE]
-        blocks.append(_scored(policy, rows))
+        blocks.append(_assigned(policy, rows, first) if isinstance(policy, TrialPolicy) else _scored(policy, rows))
         unfamiliar.append(policy.filter.unfamiliar(rows))
     added = pd.concat(blocks, ignore_index=True)
     if taken := [name for name in added if name in table.header]:
@@ -72,6 +74,13 @@ def _scored(policy: Policy, rows: Array) -> pd.DataFrame:
         for name, taken in zip(names, scores.given_intention.T, strict=True):
             table |= _actions(f"if_intended_{name}", schema, scores.actions[taken])
     return pd.DataFrame(table)
+
+
+def _assigned(policy: TrialPolicy, rows: Array, block: int) -> pd.DataFrame:
+    """The draws follow from the plan's seed and from the cases, so that running it again changes no assignment."""
+    actor = policy.actor(rng=stream(policy.seed, f"assign {zlib.crc32(rows.tobytes())}", block))
+    table = _actions("recommended", policy.schema, actor.act(rows, np.zeros(len(rows))))
+    return pd.DataFrame(table | {"propensity": actor.propensity})
 
 
 def _actions(title: str, schema: Schema, actions: Array) -> dict[str, Any]:

@@ -13,19 +13,14 @@ from rayca.errors import InputError
 from rayca.evidence.reuse import digests
 from rayca.protocols.method import Context, Solution, Transferable
 from rayca.tasks.task import Task
-from rayca.workflows.config import Config, keys_of, kinds_named_in, resolve, unused_warnings
-from rayca.workflows.fit import completed, restated
+from rayca.workflows.config import Config, unused_warnings
+from rayca.workflows.fit import completed, config_of, restated
 from rayca.workflows.fitted import Fit
 
 
 def continued(fitted: Fit, changes: Mapping[str, Any]) -> Config:
-    """Return the fit's own config, under the changes. The steps of its first training do not carry over."""
-    stored = fitted.config | {"method": fitted.summary["method"], "learner_steps": None}
-    kinds = kinds_named_in(stored, "the fit")
-    config = resolve(
-        {key: stored[key] for key in stored.keys() & keys_of(kinds)} | dict(changes), "the settings", others=kinds
-    )
-    transferable(config)
+    """The steps of the fit's first training do not carry over."""
+    transferable(config := config_of(fitted, {"learner_steps": None} | dict(changes)))
     return config
 
 

@@ -21,7 +21,7 @@ from rayca.methods.effects.crossfit import CrossFit, cross_fit
 from rayca.methods.effects.judges import judges
 from rayca.methods.effects.judging import Judged
 from rayca.methods.effects.population import Population
-from rayca.methods.effects.rule import AsRecorded
+from rayca.methods.effects.rule import AsRecorded, BestAction, Leaning
 from rayca.methods.effects.subgroups import Description
 from rayca.policies.policy import Policy
 from rayca.protocols.findings import Estimates, Findings, Outside
@@ -134,6 +134,12 @@ class Effects(Method):
             found = found.but(subgroups=told.subgroups(), modifiers=told.modifiers(), by_benefit=told.by_benefit())
         policy = Policy(_familiar(cases), judged.rule, 1)
         return Solution(model, policy, found, {"mismatch": int(bool(reasons))}, judges=judges(judged))
+
+    def rivals(self, solution: Solution, settings: TermsSettings, context: Context) -> list[Policy]:
+        assert solution.policy
+        rule = solution.policy.rule
+        assert isinstance(rule, BestAction)
+        return [replace(solution.policy, rule=Leaning(rule, at)) for at in range(len(rule.actions))]
 
 
 def _status_quo(cases: Cases, rows: Array) -> Value:

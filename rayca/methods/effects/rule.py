@@ -80,3 +80,17 @@ class BestAction:
 
     def _shown(self, encoded: Array) -> Array:
         return self.assignment(encoded) >= self.least_chances
+
+
+@dataclass(frozen=True, eq=False)
+class Leaning:
+    """Takes one action wherever the intervals leave room for it to be the best."""
+
+    rule: BestAction
+    action: int
+
+    def choose(self, features: Array, steps_left: int) -> Array:
+        scores, terms = self.rule.score(features), self.rule.terms
+        worst, best = (terms.sign * each for each in (scores.low, scores.high)[:: terms.sign])
+        room = best[:, self.action] > worst[np.arange(len(features)), scores.chosen]
+        return scores.actions[np.where(room & terms.allowed(features)[:, self.action], self.action, scores.chosen)]

@@ -58,11 +58,12 @@ def _fold(sign: int, shared: tuple[Member, Episodes, Policy], job: tuple[Array, 
         own = held_out[episodes.confounded[held_out] == confounded][: max(25, _HELD_OUT_STEPS // longest)]
         if not len(own):
             continue
-        seen = observed[name] = episodes.select(own)
-        behaviour = _as_logged(model) if confounded else Imitation(episodes.select(~episodes.confounded), rng)
-        count = max(50, _REPLAYED_STEPS // longest)
-        limits = np.resize(np.where(seen.terminated, longest, seen.lengths), count)
-        imagined[name] = cut_off(rollout(model, behaviour, count, rng, longest), limits)
+        seen = episodes.select(own)
+        if confounded or not episodes.steered.any():  # a policy with a memory cannot be imitated from one row
+            behaviour = _as_logged(model) if confounded else Imitation(episodes.select(~episodes.confounded), rng)
+            count = max(50, _REPLAYED_STEPS // longest)
+            limits = np.resize(np.where(seen.terminated, longest, seen.lengths), count)
+            observed[name], imagined[name] = seen, cut_off(rollout(model, behaviour, count, rng, longest), limits)
         if not confounded:
             surprises = _surprises(model, policy, seen.select(slice(max(1, _SURPRISED_STEPS // longest))), sign, rng)
     count = max(20, _VALUED_STEPS // model.horizon)

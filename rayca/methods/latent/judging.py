@@ -35,7 +35,7 @@ def judged(
     seen, departures = replays(held_out), _departures(model, choice.contender, seed)
     arrivals, actions = np.einsum("paz,azy->pay", departures, model.transition), len(model.alphabet.actions)
     # A gap under the data's own behaviour counts against fixed actions. The policy gets a second opinion.
-    shown = max(each.gap.shown for each in seen) * model.horizon / episodes.lengths.max()
+    shown = max((each.gap.shown for each in seen), default=0) * model.horizon / episodes.lengths.max()
     draws, rng, possible = (
         np.tile(choice.returns, (_REPEATS, 1)),
         stream(seed, "errors"),

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import Any
 
-from rayca.core.types import Episodes, Report
+from rayca.core.types import Episodes, Report, stream
 from rayca.errors import InputError
 from rayca.evidence import compatibility, two_regimes
 from rayca.evidence.bounds import action_bounds, policy_bounds
@@ -14,8 +14,10 @@ from rayca.evidence.policy_table import by_history
 from rayca.evidence.verdict import estimates, verdict, widened
 from rayca.methods.latent import solving
 from rayca.methods.latent.caveats import assumptions, is_one_decision, warnings_for
+from rayca.methods.latent.planner import planned
 from rayca.methods.latent.settings import LatentSettings
 from rayca.methods.latent.solving import Fitting, Solved
+from rayca.policies.policy import Policy
 from rayca.protocols.findings import Check, Findings
 from rayca.protocols.method import Context, Method, Solution
 from rayca.tabular.alphabet import Alphabet
@@ -79,6 +81,11 @@ class Latent(Method):
         if self is NO_OBS:  # the status quo is still the log's
             mismatches = tuple(compatibility.mismatches(episodes, Alphabet.of(episodes, settings.bins)))
         return [compatibility.as_check(mismatches)]
+
+    def rivals(self, solution: Solution, settings: LatentSettings, context: Context) -> list[Policy]:
+        assert context.learner
+        judges = [each for each in solution.judges[::3] if isinstance(each, Pomdp)]
+        return [planned(each, context.learner, stream(context.seed, "rival", at)) for at, each in enumerate(judges)]
 
     def reports_early(self, settings: LatentSettings) -> bool:
         return settings.preset == "single"

@@ -81,7 +81,7 @@ def judged(
     ]
     returns, possible = np.array([each.returns for each in hearings]), possible_returns(episodes, model.horizon)
     # No value is known better than the data's own mean, nor better than the judges reproduce that.
-    shown = max(each.gap.shown for each in replays) * model.horizon / episodes.lengths.max()
+    shown = max((each.gap.shown for each in replays), default=0) * model.horizon / episodes.lengths.max()
     floor = np.hypot(
         shown, completed_returns(episodes, model.horizon)[0].std() / np.sqrt(len(episodes) / len(returns.T))
     )
@@ -121,7 +121,8 @@ def _hearing(judge: Member, policy: Policy, regimes: list[bool], rng: Rng) -> He
     model, held_out, observed, imagined = judge.model, judge.held_out, {}, {}
     longest = int(held_out.lengths.max())
     for name, confounded in _REGIMES.items():
-        if len(seen := held_out.select(held_out.confounded == confounded)):
+        # A planned trial's policy has a memory, and the model's habits cannot replay that.
+        if len(seen := held_out.select(held_out.confounded == confounded)) and not seen.steered.any():
             count = max(50, _REPLAYED_STEPS // longest)
             replayed = rollout(model, partial(model.as_recorded, confounded), count, rng, longest)
             limits = np.resize(np.where(seen.terminated, longest, seen.lengths), count)

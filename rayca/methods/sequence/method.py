@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from rayca.core import progress
-from rayca.core.types import Array, Episodes
+from rayca.core.types import Array, Episodes, stream
 from rayca.core.workers import parallel_calls
 from rayca.errors import InputError, quoted
 from rayca.evidence import compatibility, two_regimes
@@ -18,10 +18,11 @@ from rayca.evidence.bounds import action_bounds, policy_bounds
 from rayca.evidence.policy_table import by_history
 from rayca.evidence.verdict import verdict, widened
 from rayca.methods.sequence import baselines, candidates, contest, judging, members, transfer
+from rayca.methods.sequence.rule import BestOpen
 from rayca.methods.sequence.settings import MAX_STATES, SequenceSettings
 from rayca.models.sequence.encoding import Encoding
 from rayca.models.sequence.fitting import Fitter
-from rayca.models.sequence.model import Beliefs
+from rayca.models.sequence.model import Beliefs, SequenceModel
 from rayca.policies.policy import Policy
 from rayca.protocols.method import Context, Method, Recent, Solution
 from rayca.tabular.alphabet import Alphabet
@@ -103,6 +104,14 @@ class Sequence(Method):
             {"mismatch": int(alone)} if self is SEQUENCE else {}
         )
         return replace(solution, policy=_charging(solution.policy, settings), findings=findings, row=row)
+
+    def rivals(self, solution: Solution, settings: SequenceSettings, context: Context) -> list[Policy]:
+        if not (solution.policy and isinstance(rule := solution.policy.rule, BestOpen)):
+            return []
+        judges = [replace(each, refunds=None) for each in solution.judges[:3] if isinstance(each, SequenceModel)]
+        free, luck = replace(rule, held=False), partial(stream, context.seed, "rival")
+        plans = [partial(candidates.planned_in, each, free, settings, luck(at)) for at, each in enumerate(judges)]
+        return [policy for each in parallel_calls(plans) if (policy := _charging(each, settings))]
 
     def few_shot(self, source: Solution, episodes: Episodes, settings: SequenceSettings, context: Context) -> Solution:
         net = replace(source, policy=_charging(source.policy, SequenceSettings()))

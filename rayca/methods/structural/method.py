@@ -18,8 +18,9 @@ from rayca.methods.structural.settings import AdversarialSettings, DiscoverySett
 from rayca.models.structural.dynamics import Dynamics
 from rayca.models.structural.formulas import needs_last_action, step_formula
 from rayca.models.structural.graph import Graph
-from rayca.models.structural.model import Fitted
+from rayca.models.structural.model import Fitted, StructuralModel
 from rayca.models.structural.transitions import check_continuous
+from rayca.policies.policy import Policy
 from rayca.protocols.learner import BoundLearner
 from rayca.protocols.method import Context, Method, Solution
 from rayca.tabular.alphabet import MAX_EXACT_LEVELS
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 Fitting = Callable[..., Fitted]
 """From a generator to a model."""
 
+_RIVAL_STEPS = 150_000
 _KEYS_OF_A_PLANT = {"reward_formula", "terminate_when", "action_range", "lags", "stride"}
 
 
@@ -84,6 +86,26 @@ class Structural(Method):
             findings = judging.judged(findings, [fitted, *refits], solution.policy, episodes, settings, seed)
         findings = findings.but(warnings=(*findings.warnings, *stated_notes(episodes, settings)))
         return replace(solution, findings=findings, judges=tuple(each.model for each in refits))
+
+    def rivals(self, solution: Solution, settings: StructuralSettings, context: Context) -> list[Policy]:
+        """The data are gone, so the policy's own play stands for them, and a short training begins from there."""
+        if not (solution.policy and context.learner):
+            return []
+        judges = [each for each in solution.judges[:2] if isinstance(each, StructuralModel)]
+        brief, seed = context.learner.settings.model_copy(update={"learner_steps": _RIVAL_STEPS}), context.seed
+        learner = replace(context.learner, settings=brief)
+        trainings = [
+            partial(
+                control.train,
+                each,
+                judging.played_in(each, solution.policy, seed),
+                settings,
+                control.learner_for(each, settings, learner),
+                seed,
+            )
+            for each in judges
+        ]
+        return [policy for policy, _ in parallel_calls(trainings)]
 
     def reports_early(self, settings: StructuralSettings) -> bool:
         return True

@@ -1,0 +1,189 @@
+"""`rayca assess`: what a policy is worth, and whether it beats today's practice."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from rayca.core.types import Array, Episodes, concatenate
+from rayca.data.reader import Reading, Sources
+from rayca.data.translate import Translation, read_like, with_actions_of
+from rayca.errors import InputError, quoted
+from rayca.evidence import compatibility
+from rayca.evidence.advice import advice_on, improvement
+from rayca.evidence.reuse import digests, were_seen
+from rayca.evidence.status_quo import completed_returns, possible_returns, status_quo
+from rayca.policies.policy import Policy, Scoring
+from rayca.protocols.findings import Check, Value
+from rayca.protocols.method import Context
+from rayca.tabular.alphabet import Alphabet
+from rayca.workflows.fit import restated
+from rayca.workflows.rules import InColumn, named_policy
+from rayca.workflows.valuing import Valuer
+
+_MOSTLY, _MOST_UNSEEN = 0.9, 0.05
+_BINS = 12
+
+
+def assess(
+    valuer: Valuer, named: Any, trial: Sources | None, log: Sources | None, columns: Mapping[str, Any]
+) -> dict[str, Any]:
+    found, settings = valuer.found, valuer.config.settings
+    policy, chose_it = (valuer.own, None) if named is None else named_policy(named, valuer.schema, valuer.horizon)
+    tried, logged = (None if each is None else _read(valuer, policy, each, columns) for each in (trial, log))
+    practice = logged.episodes if logged else None
+    today, checks = _today(valuer, practice, tried.episodes if tried else None)
+    notes = [note for each in (tried, logged) if each for note in each.episodes.warnings]
+    more: dict[str, Any] = {"rests_on": "the trial" if tried else "the model"}
+    if tried:
+        _refuse_what_was_seen(valuer, tried, [valuer.fit.seen, chose_it], notes)
+        value, own_checks, more["effective_episodes"] = _by_trial(valuer, policy, tried, notes)
+        more["episodes"] = len(tried.episodes)
+    else:
+        value, own_checks = _by_model(valuer, policy, practice)
+    gain, checks = improvement(value, today, settings.sign), [*own_checks, *checks]
+    if named is None and not (tried or logged) and found.improvement:
+        gain = found.improvement
+    parts = {"policy": value.but(rests_on=more["rests_on"]), "status_quo": today, "improvement": gain}
+    return {
+        **{key: each.model_dump(exclude_none=True) for key, each in parts.items()},
+        "advice": advice_on(gain, checks),
+        "checks": [each.model_dump() for each in checks],
+        **more,
+        "horizon": valuer.horizon,
+        "minimise": settings.minimise,
+        "level": settings.level,
+        "warnings": notes,
+        "reward": valuer.schema.reward,
+    }
+
+
+def _read(valuer: Valuer, policy: Policy, source: Sources, columns: Mapping[str, Any]) -> Reading:
+    """Return the episodes of the fit's problem, before costs, with the columns that either policy needs."""
+    ours = valuer.schema
+    names = {column.name.casefold() for column in ours.observations}
+    further = [column for column in policy.schema.observations if column.name.casefold() not in names]
+    schema = replace(ours, observations=(*ours.observations, *further), domain=None)
+    reading = read_like(schema, source, {"one_step": valuer.horizon == 1} | dict(columns))
+    episodes = reading.episodes
+    seen = Translation(episodes.schema.observations, schema.observations, reading.tables[0].file)(episodes.observations)
+    episodes = replace(
+        with_actions_of(schema, reading), observations=seen, schema=replace(schema, reward=episodes.schema.reward)
+    )
+    if isinstance(policy.rule, InColumn):
+        _check_column(policy, episodes, reading)
+    if valuer.terms is None:
+        episodes = restated(episodes, valuer.config, Context(0, None))[0]
+    if episodes.schema.reward is None:
+        raise InputError(f'{reading.tables[0].file}: there is no column "reward".\nName one with --reward.')
+    return replace(reading, episodes=episodes)
+
+
+def _check_column(policy: Policy, episodes: Episodes, reading: Reading) -> None:
+    [column] = policy.schema.observations
+    values = Translation(episodes.schema.observations, [column], "the data")(episodes.observations[episodes.first_rows])
+    if (unknown := ~(values[:, 0] >= 0)).any():
+        raise InputError(
+            f"{reading.tables[0].file}, row {reading.step_rows[unknown.argmax()]}, column {quoted(column.name)}: "
+            f"this is not an action.\nGive every row one of: {', '.join(map(quoted, column.labels or ()))}."
+        )
+
+
+def _today(valuer: Valuer, log: Episodes | None, trial: Episodes | None) -> tuple[Value, list[Check]]:
+    """Return the status quo, and any reasons not to compare with it."""
+    found = valuer.found
+    if log is None:
+        if found.status_quo is None:
+            raise InputError("this fit does not hold what today's practice earns.\nGive that with --log.")
+        checks = [each for each in found.checks or () if each.name == "horizon" and trial]
+        return found.status_quo, checks + [compatibility.as_check(found.mismatches or ())] * bool(
+            found.mismatches and trial
+        )
+    value, too_short = status_quo(valuer.net(log), valuer.horizon, valuer.config.settings.level)
+    checks = [too_short] if too_short else []
+    if trial and all(column.labels for column in log.schema.actions):
+        both = concatenate([log.marked(confounded=True), trial])
+        checks.append(compatibility.as_check(compatibility.mismatches(both, Alphabet.of(both, _BINS))))
+    return value, checks
+
+
+def _refuse_what_was_seen(valuer: Valuer, trial: Reading, records: Sequence[Array | None], notes: list[str]) -> None:
+    episodes = trial.episodes
+    own = len(valuer.schema.observations)
+    stated = restated(episodes, valuer.config, Context(0, None))[0] if valuer.terms else episodes
+    new = digests(replace(stated, observations=stated.observations[:, :own]))
+    files = np.split(new, np.cumsum([len(each.lengths) for each in trial.timelines]))
+    if any(were_seen(part, old) for old in records if old is not None for part in files if len(part)):
+        raise InputError(
+            f"{' and '.join(each.file for each in trial.tables)}: a fit saw these episodes when it chose the policy, "
+            "so they would flatter it.\nGive a trial that was run afterwards, or leave --trial out."
+        )
+    if records[0] is None:
+        notes.append("This fit does not record which episodes it saw. Make sure that the trial is new.")
+
+
+def _by_trial(valuer: Valuer, policy: Policy, reading: Reading, notes: list[str]) -> tuple[Value, list[Check], float]:
+    trial = reading.episodes
+    chances = np.full(len(trial.actions), np.nan) if trial.propensities is None else trial.propensities.copy()
+    if (unknown := np.isnan(chances)).any():
+        _, taken, counts = np.unique(trial.actions[unknown], axis=0, return_inverse=True, return_counts=True)
+        chances[unknown] = (counts / counts.sum())[taken]
+        notes.append(
+            f"{unknown.sum():,} of the trial's steps have no propensity, so each action's share stands for its chance. "
+            "That is right only if chance alone chose, with the same odds throughout."
+        )
+    measurement = valuer.by_trial(policy, replace(trial, propensities=chances))
+    overlap, value = measurement.check(), measurement.value(valuer.config.settings.level)
+    checks, possible = [overlap], possible_returns(valuer.net(trial), valuer.horizon)
+    if (unseen := 1 - completed_returns(trial, valuer.horizon)[1]) > _MOST_UNSEEN:
+        detail = f"The trial's episodes stop short of the horizon, so {unseen:.0%} of their steps are extrapolated."
+        checks.append(Check(name="horizon", passed=False, detail=detail))
+    if not all(each.passed for each in checks):
+        ends = (*possible, *measurement.extremes)
+        value = Value(estimate=np.clip(value.estimate, min(ends), max(ends)), low=min(ends), high=max(ends))
+    return value, checks, measurement.effective
+
+
+def _by_model(valuer: Valuer, policy: Policy, log: Episodes | None) -> tuple[Value, list[Check]]:
+    """Another policy is valued by how it differs from the fit's own, and is never known better than that one."""
+    found, level = valuer.found, valuer.config.settings.level
+    own, checks = found.policy or Value(estimate=valuer.own_returns.mean()), list(found.checks or ())
+    if policy is valuer.own:
+        return own, checks
+    if isinstance(policy.rule, InColumn):
+        gains, agreement = _of_a_column(valuer, policy, log)
+    else:
+        played = valuer.imagined(policy)
+        gains = np.array([valuer.net(each).returns.mean() for each in played]) - valuer.own_returns.mean(axis=1)
+        agreement = valuer.agreement(policy, played)
+    detail = f"The policy does as the fit's own at {agreement:.0%} of its steps"
+    detail += "." if agreement >= _MOSTLY else ", so the fit's checks do not speak for it. A new --trial would."
+    checks.append(Check(name="likeness", passed=agreement >= _MOSTLY, detail=detail))
+    value = Value(estimate=own.estimate + gains.mean())
+    if own.limits is None or len(gains) < 2:
+        return value, checks
+    scatter = special.stdtrit(len(gains) - 1, (1 + level) / 2) * gains.std(ddof=1)
+    down, up = np.hypot(np.abs(np.subtract(own.limits, own.estimate)), scatter)
+    return value.but(low=value.estimate - down, high=value.estimate + up), checks
+
+
+def _of_a_column(valuer: Valuer, policy: Policy, log: Episodes | None) -> tuple[Array, float]:
+    """No judge can draw a column that it never saw, so the log's own cases are scored. Return two likely gains."""
+    rule, [column] = valuer.own.rule, policy.schema.observations
+    if log is None or not isinstance(rule, Scoring):
+        raise InputError(
+            f"--policy: there is no fit or action {quoted(column.name)}.\n"
+            "If it is a column, give a file that has it: a new --trial or, for an effects fit, a --log."
+        )
+    rows = log.observations[log.first_rows]
+    scores = rule.score(rows[:, : len(valuer.schema.observations)])
+    taken = Translation(log.schema.observations, [column], "the log")(rows)[:, 0].astype(int)
+    cases, differs = np.arange(len(rows)), taken != scores.chosen
+    errors = (scores.high - scores.low) / (2 * special.ndtri((1 + valuer.config.settings.level) / 2))
+    gain = (scores.values[cases, taken] - scores.values[cases, scores.chosen]).mean()
+    error = (differs * np.hypot(errors[cases, taken], errors[cases, scores.chosen])).mean()
+    return gain + error * np.resize([-1, 1], 30), float(1 - differs.mean())

@@ -1,0 +1,142 @@
+"""Valuing any policy for the problem of a fit: in the fit's models, or by a trial."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from rayca.core.types import Array, Episodes, Rng, Schema, Simulator, concatenate, cut_off, stream
+from rayca.data.translate import Translation
+from rayca.errors import InputError
+from rayca.evidence.off_policy import Measurement, measured
+from rayca.evidence.status_quo import completed_returns
+from rayca.metrics.returns import played_with_chances
+from rayca.policies.policy import Actor, Policy, Scoring
+from rayca.policies.terms import Terms
+from rayca.policies.trial import SAME_AMOUNT, spans
+from rayca.protocols.findings import Findings
+from rayca.protocols.terms import TermsSettings
+from rayca.simulation.world import Choices
+from rayca.workflows.config import Config
+from rayca.workflows.fitted import Fit
+
+_IMAGINED_STEPS, _FEWEST_IMAGINED, _MOST_IMAGINED = 120_000, 20, 1000
+_EXTREME = 0.005
+
+
+@dataclass(frozen=True, eq=False)
+class Valuer:
+    fit: Fit
+    config: Config
+    seed: int
+
+    def __post_init__(self) -> None:
+        if self.fit.policy is None:
+            raise InputError("this fit has no policy.\nFit again with a --reward, and a learner.")
+
+    @cached_property
+    def own(self) -> Policy:
+        """The fit's policy or, of a planned trial, its candidate."""
+        assert self.fit.policy
+        return Policy(self.fit.policy.filter, self.fit.policy.rule, self.fit.policy.horizon)
+
+    @cached_property
+    def found(self) -> Findings:
+        return self.fit.findings
+
+    @property
+    def schema(self) -> Schema:
+        return self.own.schema
+
+    @property
+    def horizon(self) -> int:
+        return self.own.horizon
+
+    @property
+    def judges(self) -> tuple[Simulator, ...]:
+        return self.fit.judges or ((self.fit.model,) if self.fit.model else ())
+
+    @cached_property
+    def choices(self) -> Choices:
+        if self.fit.model is None:
+            return Choices.on_grid(self.schema, np.zeros((2, len(self.schema.actions))))
+        return self.fit.model.world().choices
+
+    @cached_property
+    def terms(self) -> Terms | None:
+        """The costs and restrictions, if the fit had any."""
+        settings = self.config.settings
+        return (
+            getattr(self.own.rule, "terms", None)
+            if isinstance(settings, TermsSettings) and (settings.cost or settings.allow)
+            else None
+        )
+
+    def net(self, episodes: Episodes) -> Episodes:
+        if self.terms is None:
+            return episodes
+        return replace(
+            episodes, rewards=episodes.rewards + self.terms.charges[self.choices.nearest(episodes.actions)[:, 0]]
+        )
+
+    def imagined(self, policy: Policy) -> list[Episodes]:
+        """Return the policy's episodes in each judge, before costs. All policies meet the same luck."""
+        if not self.judges:
+            raise InputError("this fit has no model to value a policy in.\nGive a new --trial to rayca assess.")
+        count = int(np.clip(_IMAGINED_STEPS / self.horizon / len(self.judges), _FEWEST_IMAGINED, _MOST_IMAGINED))
+        return [
+            played_with_chances(judge, "the fit", policy, count, self._luck(at), self.horizon)
+            for at, judge in enumerate(self.judges)
+        ]
+
+    def _luck(self, judge: int) -> Rng:
+        return stream(self.seed, "judge", judge)
+
+    @cached_property
+    def own_returns(self) -> Array:
+        """Those of the fit's policy, with a row for each judge."""
+        return np.array([self.net(each).returns for each in self.imagined(self.own)])
+
+    def by_trial(self, policy: Policy, trial: Episodes) -> Measurement:
+        """The trial has its chances and the fit's own actions. It may have further observations."""
+        trial = cut_off(trial, np.full(len(trial), self.horizon))
+        net, last = self.net(trial), trial.first_steps + trial.lengths - 1
+        rewards = net.rewards.copy()
+        rewards[last] += completed_returns(net, self.horizon)[0] - net.returns
+        agrees, features = self.retraced(policy, trial)
+        extremes = np.quantile(self.own_returns if self.judges else net.returns, [_EXTREME, 1 - _EXTREME])
+        assert trial.propensities is not None
+        return measured(replace(net, rewards=rewards), trial.propensities, agrees, features, extremes)
+
+    def retraced(self, policy: Policy, episodes: Episodes) -> tuple[Array, Array]:
+        """Return whether the policy would have taken each action, and what the fit makes of each situation."""
+        chosen, features = _along(policy, episodes, self.horizon)
+        if policy is not self.own:
+            features = _along(self.own, episodes, self.horizon)[1]
+        if isinstance(rule := self.own.rule, Scoring):
+            picks = Choices(((scores := rule.score(features)).actions,)).nearest(chosen)
+            features = np.take_along_axis(scores.values, picks, axis=1)
+        near = np.abs(chosen - episodes.actions) <= SAME_AMOUNT * spans(self.own, self.choices) + 1e-9
+        return near.all(axis=1), features
+
+    def agreement(self, policy: Policy, played: list[Episodes]) -> float:
+        """Return the share of its steps at which a policy does as the fit's own would."""
+        return float(self.retraced(self.own, concatenate([each.select(slice(200)) for each in played]))[0].mean())
+
+
+def _along(policy: Policy, episodes: Episodes, horizon: int) -> tuple[Array, Array]:
+    """Return the policy's action and features at each step, after the steps that were really taken."""
+    ours, theirs, actor = policy.schema, episodes.schema, Actor(policy, horizon)
+    seen = Translation(theirs.observations, ours.observations, "the data")(episodes.observations)
+    taken = Translation(theirs.actions, ours.actions, "the data")(episodes.actions)
+    reward, found = np.full(len(episodes), np.nan), []
+    for time in range(episodes.lengths.max()):
+        steps = episodes.first_steps + np.minimum(time, episodes.lengths - 1)  # one that has ended is held still
+        found.append((actor.act(seen[episodes.row_of_step[steps]], reward), actor.features))
+        actor.took(taken[steps])
+        reward = episodes.rewards[steps]
+    running = np.arange(len(found)) < episodes.lengths[:, None]
+    chosen, features = (np.stack(each, axis=1)[running] for each in zip(*found, strict=True))
+    return Translation(ours.actions, theirs.actions, "the policy")(chosen), features
