@@ -29,7 +29,7 @@ def returns_by_update(name: str, data: Episodes, task: str, seconds: float, seed
     with tempfile.TemporaryDirectory() as folder:
         np.savez(
             Path(folder, "data.npz"),
-            observations=seen.features(data.observations[data.row_of_step]).astype(np.float32),
+            observations=seen.features(np.nan_to_num(data.observations[data.row_of_step])).astype(np.float32),
             actions=data.actions.astype(int if data.schema.actions[0].labels else np.float32),
             rewards=data.rewards.astype(np.float32),
             terminals=ended,
