@@ -50,13 +50,16 @@ def test_a_folder_is_written_and_fitted_shard_by_shard_as_in_one_process(tmp_pat
     assert sharded.summary["data"]["log_episodes"] == 3000
 
 
-@pytest.mark.parametrize("family", ["latent", "structural"])
+@pytest.mark.parametrize("family", ["latent", "sequence", "structural"])
 def test_a_fit_on_two_actors_is_the_serial_one(family):
     if family == "latent":
         log, trial = (
             rayca.collect("tiger", episodes=n, expert=who, horizon=6) for n, who in ((200, "random"), (20, None))
         )
         options = {"log": log, "trial": trial, "updates": 30, "states": 4}
+    elif family == "sequence":
+        log, trial = (rayca.collect("ward", episodes=30, expert=who, horizon=3) for who in ("doctor", None))
+        options = {"log": log, "trial": trial, "updates": 10, "states": 2, "allow": "drug: obs_temperature > 0"}
     else:
         options = {"trial": rayca.collect("var", steps=900), "updates": 50, "learner_steps": 3000, "ensemble": 2}
     assert rayca.fit(workers=2, device="cpu", **options).summary == rayca.fit(device="cpu", **options).summary

@@ -153,3 +153,14 @@ def test_a_stored_controller_acts_and_its_model_steps_as_they_did():
     assert fitted.model.step(fitted.model.reset(1, rng)[0], np.ones((1, 1)), rng).reward[0] == pytest.approx(
         -6.2722, abs=1e-3
     )
+
+
+@pytest.mark.parametrize(
+    ("kind", "seen", "action", "chance", "value"),
+    [("sequence_plan", [0, -3, 1], "fluids", 0.9875, -8.523), ("effects_plan", 50, "none", 0.4773, 0.149)],
+)
+def test_a_stored_plan_draws_its_action_and_its_judges_value_a_rule_as_they_did(kind, seen, action, chance, value):
+    fitted = rayca.load(V1 / kind)
+    session = fitted.policy.session(seed=1)
+    assert (session.act(seen), session.propensity) == (action, pytest.approx(chance, abs=1e-3))
+    assert rayca.assess(fitted, policy="drug")["policy"]["estimate"] == pytest.approx(value, abs=0.02)

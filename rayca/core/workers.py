@@ -69,6 +69,7 @@ def using(workers: Workers) -> Iterator[None]:
 @contextmanager
 def on_threads() -> Iterator[None]:
     """Our matrices are small, so BLAS's own threads would only spin beside these."""
+    os.environ.setdefault("OMP_WAIT_POLICY", "passive")  # torch's spinning threads stall each other on a busy machine
     with using(Workers()), threadpool_limits(1, "blas"):
         yield
 

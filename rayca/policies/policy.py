@@ -53,6 +53,11 @@ class Policy:
         """Begin one episode."""
         return Session(self, self.actor())
 
+    @property
+    def plain(self) -> Policy:
+        """The policy with no exploration, where it is that of a planned trial."""
+        return Policy(self.filter, self.rule, self.horizon)
+
     def actor(self, horizon: int | None = None) -> Actor:
         return Actor(self, horizon)
 

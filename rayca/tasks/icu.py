@@ -20,7 +20,7 @@ def icu_sepsis() -> Task:
     with np.load(Path(package.origin or "").parent / "envs" / "assets" / "dynamics.npz") as tables:
         initial, transition, clinicians = tables["d_0"], tables["tx_mat"].astype(np.float32), tables["expert_policy"]
     states = np.arange(len(initial))
-    actions = tuple(f"fluids{fluids}-pressors{pressors}" for fluids in range(5) for pressors in range(5))
+    actions = tuple(f"doses{number}" for number in range(transition.shape[1]))
     schema = Schema((Column("obs", tuple(f"s{state}" for state in states)),), (Column("action", actions),))
     outcomes = 1.0 * (states == _SURVIVAL), states >= _DEATH
     chain = Chain(schema, _HORIZON, initial, transition, *outcomes, 1.0 * states[:, None])

@@ -45,9 +45,9 @@ def named_policy(given: Any, schema: Schema, horizon: int) -> tuple[Policy, Arra
     if isinstance(given, os.PathLike) or (isinstance(given, str) and (os.path.exists(given) or _is_a_path(given))):
         given = load(given)
     if isinstance(given, Fit) and given.policy:
-        return given.policy, given.seen
+        return given.policy.plain, given.seen
     if isinstance(given, Policy):
-        return given, None
+        return given.plain, None
     if isinstance(given, str) and re.fullmatch(r"[\w.]+:\w+", given) and _code(schema, given.partition(":")[0]) < 0:
         given = import_object(given, "function")
     if callable(given):

@@ -38,9 +38,8 @@ class Valuer:
 
     @cached_property
     def own(self) -> Policy:
-        """The fit's policy or, of a planned trial, its candidate."""
         assert self.fit.policy
-        return Policy(self.fit.policy.filter, self.fit.policy.rule, self.fit.policy.horizon)
+        return self.fit.policy.plain
 
     @cached_property
     def found(self) -> Findings:
