@@ -1,4 +1,4 @@
-"""What the scripts beside this one share. Each prints the tables that docs/results.md quotes, with no training."""
+"""What the scripts beside this one share. Each prints the tables that the manual quotes, with no training."""
 
 from pathlib import Path
 
