@@ -5,7 +5,8 @@ from experiment import load, show
 from rayca.report.tables import audit_table
 
 study = load("audit")
-runs = study.rows.assign(kind=study.rows["problem"].str.extract("^(one decision|control)")[0].fillna("latent"))
+kinds = study.rows["problem"].str.extract("^(one decision|control|sequence)")[0]
+runs = study.rows.assign(kind=kinds.fillna("latent"))
 shares = {"runs": ("seed", "size"), "coverage": ("covered", "mean"), "wrongly": ("wrongly_adopted", "mean")}
 shares |= {"real_gains": ("gain_adopted", "count"), "of_those_adopted": ("gain_adopted", "mean")}
 show(

@@ -1,4 +1,4 @@
-"""Return and divergence on tiger against the size of the trial, and the README's figure."""
+"""Return and divergence on tiger against the size of the trial, and the manual's figure."""
 
 from pathlib import Path
 
