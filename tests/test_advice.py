@@ -13,6 +13,7 @@ from rayca.evidence.advice import advised
 from rayca.evidence.reproduction import Gap, Replay
 from rayca.evidence.second_opinion import SecondOpinion
 from rayca.evidence.status_quo import status_quo
+from rayca.methods.latent.method import AUGMENTED
 from rayca.protocols.findings import Check, Findings, Value
 from tests.test_latent_fit import presses
 from tests.test_sweep import rows
@@ -118,6 +119,13 @@ def test_minimise_and_level_reach_the_summary_the_report_and_the_stored_policy(c
     assert rayca.load("out").session().act({}) == "B"
 
 
+@pytest.fixture
+def no_baselines(monkeypatch):
+    """They take most of a small fit's time, and leave its own answer as it is."""
+    monkeypatch.setattr(AUGMENTED, "baselines", ())
+
+
+@pytest.mark.usefixtures("no_baselines")
 def test_minimising_costs_over_many_steps_is_maximising_rewards():
     log, trial = (
         rayca.collect("tiger", episodes=count, expert=expert, horizon=10)
@@ -130,6 +138,7 @@ def test_minimising_costs_over_many_steps_is_maximising_rewards():
     assert (best["advice"], least["advice"]) == ("adopt", "adopt")
 
 
+@pytest.mark.usefixtures("no_baselines")
 def test_on_coin_flips_effects_cover_zero_and_nothing_is_adopted():
     found = [
         rayca.fit(

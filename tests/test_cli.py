@@ -21,7 +21,7 @@ def test_collect_fit_and_evaluate_find_the_better_button(cli):
     assert summary["effects"][0]["estimate"] == pytest.approx(0.2, abs=0.12)
     assert sorted(path.name for path in Path("out").iterdir()) == ["model.zip", "policy.zip", "report.html"]
     assert cli("evaluate", "out", "--task", "door", "--json").json["return"] == pytest.approx(0.6)
-    assert 'the action "A", which tiger does not have' in cli("evaluate", "out", "--task", "tiger").err
+    assert 'the action "A", which the task tiger does not have' in cli("evaluate", "out", "--task", "tiger").err
 
 
 @pytest.mark.usefixtures("door_files")

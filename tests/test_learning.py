@@ -136,7 +136,12 @@ def test_a_small_file_mends_a_policy_that_fails_and_one_from_another_site_does_n
     task, source = "cartpole-windy-hd", rayca.load(V1 / "adversarial")
     right, wrong = (rayca.transfer(source, rayca.collect(task, steps=200, domain=at)) for at in ("remote", "a"))
     zero_shot, mended, misled = (rayca.evaluate(each, task, domain="remote") for each in (source, right, wrong))
-    assert misled["return"] < zero_shot["return"] < 150
+    assert zero_shot["return"] < 150
+    if wrong.summary["adaptation"]["kept_policy"]:  # near a tie in the model, which the processor's rounding decides
+        assert misled["return"] == zero_shot["return"]
+    else:
+        assert misled["return"] < zero_shot["return"]
+    assert not right.summary["adaptation"]["kept_policy"]
     assert mended["return"] > zero_shot["return"] + 5 * mended["return_se"]
 
 

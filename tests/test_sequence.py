@@ -94,7 +94,7 @@ def test_a_network_that_ignores_its_inputs_has_the_likelihood_of_the_tabular_mod
         np.log([*initial[0], *habits.flat]),
     )
     ours = replace(model, weights=replace(model.weights, heads=heads, choosing=choosing))
-    emission = np.ones((model.encoding.alphabet.missing, 3))
+    emission = np.full((model.encoding.alphabet.missing, 3), 1 / model.encoding.outcomes)
     emission[:2] = sights.T
     tables = Pomdp(model.encoding.alphabet, initial[0], np.stack([moves] * 3), emission, habits[:3].T, 5)
     assert ours.log_likelihood(episodes) == pytest.approx(tables.log_likelihood(episodes), rel=1e-5)
@@ -114,7 +114,7 @@ def test_the_filter_has_the_beliefs_of_the_likelihood_on_a_trial():
 @pytest.fixture(scope="module")
 def fitted(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ward")
-    return rayca.fit(*ward(1500, 150), out=folder, method="sequence", states=2), folder
+    return rayca.fit(*ward(1500, 300), out=folder, method="sequence", states=2), folder
 
 
 def test_it_beats_the_doctor_at_the_fitted_sites_and_at_an_unseen_one(fitted):

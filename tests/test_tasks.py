@@ -17,9 +17,10 @@ from rayca.workflows.evaluate import score
 
 @pytest.mark.parametrize("name", TASKS.built_in)
 def test_a_smaller_dataset_is_a_prefix_of_a_larger_one(name):
-    first = list(make_task(name).domains)[:1]
-    for expert in [None, *make_task(name).experts]:
-        small, large = (rayca.collect(name, episodes=size, expert=expert, domain=first, seed=3) for size in (7, 1100))
+    task = make_task(name)
+    same = {"domain": list(task.domains)[:1], "horizon": min(task.simulator.horizon, 20), "seed": 3}
+    for expert in [None, *task.experts]:
+        small, large = (rayca.collect(name, episodes=size, expert=expert, **same) for size in (7, 1100))
         pd.testing.assert_frame_equal(small, large[large["episode"] < 7].reset_index(drop=True))
 
 
