@@ -14,6 +14,7 @@ from rayca.evidence.reproduction import Gap, Replay
 from rayca.evidence.second_opinion import SecondOpinion
 from rayca.evidence.status_quo import status_quo
 from rayca.methods.latent.method import AUGMENTED
+from rayca.policies.imitation import Imitation
 from rayca.protocols.findings import Check, Findings, Value
 from tests.test_latent_fit import presses
 from tests.test_sweep import rows
@@ -158,6 +159,16 @@ def test_a_log_that_never_drops_the_pole_cannot_say_what_random_actions_earn():
     assert summary["advice"] != "adopt"
     assert "reward" in failed(summary)
     assert any("random actions earn is a guess" in warning for warning in summary["warnings"])
+
+
+@pytest.mark.parametrize("labels", [5, 500])
+def test_imitation_repeats_a_rule_on_few_labels_or_many(labels):
+    rng = np.random.default_rng(0)
+    code, rule = rng.integers(labels, size=10_000), rng.permutation(labels) % 3
+    table = pd.DataFrame({"obs_code": [f"c{each}" for each in code], "action": np.array([*"abc"])[rule[code]]})
+    episodes = rayca.read(table.assign(reward=rng.random(len(code))))
+    seen = episodes.observations[episodes.row_of_step]
+    assert (Imitation(episodes, rng)(seen, seen, episodes.rewards, rng) == episodes.actions).all()
 
 
 def test_a_sweep_judges_the_advice_by_the_true_task(tmp_path):

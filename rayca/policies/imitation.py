@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 from scipy.spatial import KDTree
 
@@ -11,6 +13,7 @@ from rayca.simulation.world import Observed
 _MAX_STEPS, _JUDGED = 20_000, 1000
 _NEIGHBOURS = 1, 4, 16, 64
 _JITTER = 1e-6
+_MOST_LABELS = 48  # with an axis for each of more, a tree is no faster than trying every step
 
 
 class Imitation:
@@ -34,7 +37,11 @@ class Imitation:
     def _features(self, observation: Array) -> Array:
         if not self.schema.observations:
             return np.zeros((len(observation), 1))
-        return Observed(self.schema).features(np.nan_to_num(observation))
+        columns = tuple(
+            replace(each, labels=None) if len(each.labels or ()) > _MOST_LABELS else each
+            for each in self.schema.observations
+        )
+        return Observed(replace(self.schema, observations=columns)).features(np.nan_to_num(observation))
 
     def _jittered(self, features: Array, rng: Rng) -> Array:
         """Ties are broken along one more axis. Noise on every axis would leave the tree nothing to split on."""
