@@ -1,7 +1,7 @@
 """How well planned and random trials measure a fit's policy.
 
 python analysis/next_trial.py          the table and the figure, from the stored rows
-python analysis/next_trial.py RUNS     first add rows for the fits that tune_configs/next_trial.yaml kept in RUNS
+python analysis/next_trial.py RUNS     first add rows for any new fits that tune_configs/next_trial.yaml kept in RUNS
 """
 
 import re
@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 
 import rayca
 
-FOLDER = Path(__file__).parent / "results" / "next_trial"
+FOLDER = Path(__file__).parent / "trials"
 SIZES, REPEATS = (50, 200, 800), 2
 
 
@@ -59,11 +59,14 @@ def drawn(means: pd.DataFrame) -> Figure:
 FOLDER.mkdir(exist_ok=True)
 for folder in sys.argv[1:]:
     for problem, runs in pd.read_parquet(Path(folder, "results")).groupby("problem"):
-        rows = [row for _, run in runs.iterrows() for row in trials_of(folder, run)]
-        pd.DataFrame(rows).to_csv(FOLDER / (re.sub(r"\W+", "_", problem) + ".csv"), index=False, float_format="%.4g")
+        file = FOLDER / (re.sub(r"\W+", "_", problem) + ".csv")
+        done = pd.read_csv(file)["seed"] if file.exists() else []
+        for _, run in runs[~runs["seed"].isin(done)].iterrows():
+            rows = pd.DataFrame(trials_of(folder, run))
+            rows.to_csv(file, mode="a", header=not file.exists(), index=False, float_format="%.4g")
 trials = pd.concat(map(pd.read_csv, sorted(FOLDER.glob("*.csv")))).groupby(["problem", "design", "episodes"])
 shares = dict.fromkeys(["answered", "covered", "settled", "power", "wrongly_adopted"], "mean")
 table = trials.agg({"seed": "nunique", "width": "median"} | shares).reset_index()
 show(table)
 if not sys.argv[1:]:
-    drawn(table).savefig(FOLDER.parents[2] / "docs" / "figures" / "next_trial.png", dpi=110)
+    drawn(table).savefig(FOLDER.parents[1] / "docs" / "figures" / "next_trial.png", dpi=110)

@@ -253,3 +253,15 @@ def test_planned_rounds_spend_the_same_budget_as_random_ones(tmp_path):
         found.loc[each, "imagined_return"] for each in ((1, "planned"), (3, "random"), (3, "planned"))
     )
     assert once == at_random != planned
+
+
+def test_a_collected_trial_of_one_decision_is_assessed_as_its_decisions_alone_are():
+    task = "random-decision(seed=1)"
+    fit = rayca.fit(rayca.collect(task, episodes=1000, expert="drawn"), rayca.collect(task, episodes=100))
+    trial = rayca.collect(task, episodes=1000, policy=rayca.plan(fit), seed=5)
+    assert len(trial) == 2000  # each decision is followed by a final observation
+    said, alone = (rayca.assess(fit, trial=each) for each in (trial, trial.dropna(subset="action")))
+    assert (said["episodes"], said["policy"]) == (1000, alone["policy"])
+    assert said["policy"]["low"] < rayca.evaluate(fit, task, episodes=50_000)["return"] < said["policy"]["high"]
+    with pytest.raises(rayca.InputError, match="is no action"):
+        rayca.assess(fit, trial=trial.drop(index=2))

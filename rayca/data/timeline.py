@@ -41,8 +41,15 @@ def find_timeline(table: Table, cells: dict[str, Cells], columns: Columns) -> Ti
     )
     acted, blamed = decisions(table, cells), cells[(*roles.action, *roles.obs)[0]]
     if _row_by_row(table, columns):
-        blamed.require(~acted, "{} is no action", "Fill the cell, remove the row, or pass --drop-incomplete.")
-        return Timeline(slice(None), np.arange(count), acted, np.ones(count, dtype=np.int64), terminated)
+        closing = np.append(False, acted[:-1]) & bool(roles.episode)  # an episode's final observation may follow it
+        for ranks in (_ranks(cells[name]) for name in roles.episode if not acted.all()):
+            closing &= (ranks == np.roll(ranks, 1)) & np.append(ranks[1:] != ranks[:-1], True)
+        blamed.require(
+            ~(acted | closing), "{} is no action", "Fill the cell, remove the row, or pass --drop-incomplete."
+        )
+        return Timeline(
+            slice(None), np.flatnonzero(acted), acted, np.ones(acted.sum(), dtype=np.int64), terminated[acted]
+        )
     order, begins, time = in_order(table, cells, columns)
 
     def in_rows(mask: Array) -> Array:
