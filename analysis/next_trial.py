@@ -22,7 +22,7 @@ def trials_of(folder: str, run: pd.Series) -> list[dict]:
     task, found = run.task.replace("SEED", str(run.seed)), []
     fit = rayca.load(folder, run=run.run_id)
     plan = rayca.plan(fit, seed=run.seed)
-    truth = rayca.evaluate(fit.policy, task, episodes=max(8000, int(run.test_episodes)))["return"]
+    truth = rayca.evaluate(fit.policy, task, episodes=max(3000, int(run.test_episodes)))["return"]
     powers = {size: rayca.plan(plan, episodes=size, seed=run.seed).summary["power"] for size in SIZES}
     for design, policy, repeats in (("planned", plan, REPEATS), ("random", None, 1)):
         for repeat in range(repeats):

@@ -4,5 +4,8 @@ from experiment import load, show
 
 from rayca.report.tables import audit_table, comparison_table, mean_table
 
-for study in map(load, ("sequence", "hidden_values")):
-    show(mean_table(study, "return"), audit_table(study), comparison_table(study).query("metric == 'return'"))
+show(audit_table(load("sequence")))
+for study in map(load, ("sequence", "hidden_values", "trial_alone")):
+    show(mean_table(study, "return"))
+    if len(tests := comparison_table(study)):
+        show(tests.query("metric == 'return'"))
