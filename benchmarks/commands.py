@@ -17,6 +17,31 @@ started = time.perf_counter()
 {function}(sys.argv[1])
 print(time.perf_counter() - started)
 """
+_ACT = """
+import sys, time, numpy, pandas, rayca
+policy, rows, seconds = rayca.load(sys.argv[1]), pandas.read_csv(sys.argv[2], nrows=2000), []
+for _, episode in rows.groupby("episode"):
+    session, reward = policy.session(), None
+    for row in episode.dropna(subset="reward").to_dict("records"):
+        started = time.perf_counter()
+        session.act(row, reward)
+        seconds.append(time.perf_counter() - started)
+        reward = row["reward"]
+print(1e6 * numpy.median(seconds))
+"""
+_TIGER_LOG = "--episodes 8192 --expert noisy_good"
+_FITS = {  # the task, the arguments of `collect` for each file, and those of `fit`
+    "door": ("door", {"log": "--episodes 1000 --expert noisy_good", "trial": "--episodes 200"}, ""),
+    "tiger, single": ("tiger", {"log": _TIGER_LOG, "trial": "--episodes 4"}, "--set preset=single"),
+    "tiger": ("tiger", {"log": _TIGER_LOG, "trial": "--episodes 32"}, ""),
+    "tiger, 1,300 rows": ("tiger", {"log": "--episodes 20 --expert noisy_good", "trial": "--episodes 6"}, ""),
+    "gridworld": ("gridworld", {"log": "--episodes 8192 --expert shortest_path", "trial": "--episodes 128"}, ""),
+    "sepsis": ("sepsis", {"log": "--episodes 5000 --expert doctor", "trial": "--episodes 200"}, ""),
+    "cartpole-windy-hd": ("cartpole-windy-hd", {"trial": "--steps 6000"}, ""),
+    "inventory": ("inventory", {"trial": "--steps 8000"}, ""),
+    "pendulum": ("pendulum", {"trial": "--steps 10000"}, ""),
+    "dmsd": ("dmsd", {"log": "--episodes 100 --expert steady"}, "--unconfounded"),
+}
 
 
 def cost(*command: object) -> Figures:
@@ -34,38 +59,20 @@ def help() -> Figures:
 
 
 def fits() -> Figures:
-    """From files to a policy and its report. A latent fit includes both baselines."""
-    cases = {
-        "door": (("door", "noisy_good", 1000), ("--episodes", 200), ()),
-        "tiger, single": (("tiger", "noisy_good", 8192), ("--episodes", 4), ("--set", "preset=single")),
-        "tiger": (("tiger", "noisy_good", 8192), ("--episodes", 32), ()),
-        "gridworld": (("gridworld", "shortest_path", 8192), ("--episodes", 128), ()),
-        "cartpole-windy-hd": (("cartpole-windy-hd", None, 0), ("--steps", 6000), ()),
-        "inventory": (("inventory", None, 0), ("--steps", 8000), ()),
-    }
+    """From files to a policy and its report, with any baselines; then one `act` of that policy."""
     found = {}
     with tempfile.TemporaryDirectory() as folder:
         # A child inherits its parent's peak memory, so this process only starts others.
         cost(sys.executable, "-c", _COMPILE)
-        for name, ((task, expert, size), trial, options) in cases.items():
-            cost(RAYCA, "collect", task, *trial, "--seed", 1000, "--out", f"{folder}/trial.csv")
-            if expert:
-                cost(
-                    RAYCA,
-                    "collect",
-                    task,
-                    "--episodes",
-                    size,
-                    "--expert",
-                    expert,
-                    "--seed",
-                    1000,
-                    "--out",
-                    f"{folder}/log.csv",
-                )
-            files = "--trial", f"{folder}/trial.csv", *(("--log", f"{folder}/log.csv") if expert else ())
-            used = cost(RAYCA, "fit", *files, *options, "--seed", 1000, "--out", f"{folder}/out", "--json")
+        for name, (task, files, options) in _FITS.items():
+            given = []
+            for kind, size in files.items():
+                cost(RAYCA, "collect", task, *size.split(), "--seed", 1000, "--out", f"{folder}/{kind}.csv")
+                given += [f"--{kind}", f"{folder}/{kind}.csv"]
+            used = cost(RAYCA, "fit", *given, *options.split(), "--seed", 1000, "--out", f"{folder}/out", "--json")
+            acting = cost(sys.executable, "-c", _ACT, f"{folder}/out/policy.zip", given[-1])
             found[name] = {key: used[key] for key in ("cpu_seconds", "peak_megabytes")}
+            found[name]["act_microseconds"] = float(acting["output"])
     return found
 
 

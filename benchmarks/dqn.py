@@ -105,7 +105,9 @@ def peers() -> Figures:
     for name, learner in (("rayca", ours), ("stable_baselines3", stable_baselines3), ("rllib", rllib)):
         seconds, reached = zip(*(learner(world, seed) for seed, world in worlds.items()), strict=True)
         found[name] = {"seconds": seconds, "reached": reached}
-        found[name]["times_rayca"] = sum(seconds) / sum(found["rayca"]["seconds"])
+        counted = list(found["rayca"]["reached"])  # a run of ours that missed the goal has no time to compare
+        times = (np.sum(each, where=counted) for each in (seconds, found["rayca"]["seconds"]))
+        found[name]["times_rayca"] = np.divide(*times) if any(counted) else None
     return found
 
 
