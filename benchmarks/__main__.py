@@ -77,8 +77,9 @@ def run_here(section: str) -> None:
     found = json.loads(json.dumps(found), parse_float=lambda text: float(f"{float(text):.4g}"))
     kept = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
     described = kept.get("machine", {}) | machine()  # other sections may have used peers that are not installed now
-    if (usual := kept.get("machine", described)["processor"]) != described["processor"]:
-        found["processor"], described["processor"] = described["processor"], usual
+    for key in ("processor", "avx512"):  # a section names its own where it is not the usual one
+        if (usual := kept.get("machine", described)[key]) != described[key]:
+            found[key], described[key] = described[key], usual
     RESULTS.write_text(json.dumps(kept | {"machine": described, section: found}, indent=1) + "\n")
     print(section, json.dumps(found), flush=True)
 
