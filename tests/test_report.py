@@ -132,3 +132,10 @@ def test_the_outcome_follows_the_ranks_as_the_p_value_does(tmp_path):
     [test] = rayca.compare(tmp_path).to_dict("records")
     assert test["p_value"] == pytest.approx(stats.wilcoxon(lead).pvalue)
     assert (test["mean_difference"] < 0, test["outcome"]) == (True, "better")
+
+
+def test_seeds_are_called_missing_only_where_a_run_is():
+    whole = Study.load([Path(__file__).parents[1] / "analysis" / "results" / "hidden_values"])
+    assert whole.rows["gain_adopted"].isna().any()
+    assert whole.warnings == []
+    assert "seeds lack" in Study(whole.rows.iloc[1:], whole.errors, whole.about).warnings[0]

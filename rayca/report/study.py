@@ -170,15 +170,14 @@ class Study:
         notes = []
         if self.errors:
             notes.append(f"{len(self.errors)} runs failed, and are missing from every figure and test.")
-        if any(test["unpaired"] for test in self.comparisons):
+        # A run has `gain_adopted` only where its gain is real, so gaps in that are no sign of missing runs.
+        tests = [test for test in self.comparisons if test["metric"] != "gain_adopted"]
+        if any(test["unpaired"] for test in tests):
             notes.append("Some seeds lack one of the methods; a test uses only the seeds that have both.")
         if len(self.methods) > 1 and not self.comparisons:
             notes.append("No two methods share a seed and a cell, so nothing could be tested.")
-        families = Counter((test["metric"], *test["cell"].values()) for test in self.comparisons)
-        if any(
-            2.0 ** (1 - test["n"]) * families[test["metric"], *test["cell"].values()] > ALPHA
-            for test in self.comparisons
-        ):
+        families = Counter((test["metric"], *test["cell"].values()) for test in tests)
+        if any(2.0 ** (1 - test["n"]) * families[test["metric"], *test["cell"].values()] > ALPHA for test in tests):
             notes.append(f"Some cells have too few seeds for every baseline's test to be able to reach p < {ALPHA}.")
         if self.rows["task"].isna().any():
             notes.append(
