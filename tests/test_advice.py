@@ -188,3 +188,18 @@ def test_a_trial_that_is_nearly_as_precise_as_the_model_gets_its_say(error, limi
     opinion = SecondOpinion(10, Gap(-1, error, 10**6), untried=0)
     stated = opinion.applied(Value(estimate=10, low=9, high=11), 0.9, 1, confounded=True)
     assert stated.limits == pytest.approx(limits, abs=1e-3)
+
+
+def test_tables_do_not_advise_adopting_on_episodes_that_suit_another_model():
+    def episodes(count, seed):
+        rng = np.random.default_rng(seed)
+        action = rng.integers(2, size=3 * count)
+        columns = {"episode": np.arange(3 * count) // 3, "action": action, "obs": rng.normal(size=3 * count)}
+        return pd.DataFrame(columns | {"reward": 1.0 * (rng.random(3 * count) < 0.1 + 0.8 * action)})
+
+    files = episodes(200, 0), episodes(200, 1)
+    labelled = rayca.fit(*(each.assign(obs=each["obs"] > 0) for each in files), method="augmented", states=3).summary
+    binned = rayca.fit(*files, method="augmented", states=3).summary
+    assert (labelled["advice"], binned["advice"]) == ("adopt", "test")
+    assert [check["name"] for check in binned["checks"] if not check["passed"]] == ["family"]
+    assert sum("--method sequence" in warning for warning in binned["warnings"]) == 1

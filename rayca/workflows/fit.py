@@ -19,7 +19,7 @@ from rayca.errors import InputError, choices, quoted
 from rayca.evidence.advice import advised
 from rayca.evidence.reuse import digests
 from rayca.protocols import parts
-from rayca.protocols.findings import DataRead, Findings, signed
+from rayca.protocols.findings import Check, DataRead, Findings, signed
 from rayca.protocols.method import Context, Default, Method, Restating, Solution
 from rayca.workflows.config import Config, keys_of, kinds_named_in, resolve, unused_warnings
 from rayca.workflows.fitted import Fit
@@ -98,10 +98,24 @@ def solve(episodes: Episodes, config: Config, context: Context) -> Solution:
     if not isinstance(solution, Solution):
         raise InputError(f"{config['method']} returned {quoted(type(solution).__name__)}.\nReturn a Solution.")
     solved = solution.model or solution.policy
-    findings = solution.findings.but(horizon=solved and solved.horizon, warnings=(*solution.findings.warnings, *notes))
-    findings = completed(findings, episodes, config, context)
+    own = solution.findings.but(horizon=solved and solved.horizon, warnings=(*solution.findings.warnings, *notes))
+    findings = completed(own, episodes, config, context)
+    if findings.advice == "adopt" and (
+        doubt := _passed_over(episodes, config)
+    ):  # asked last, since it can take a while
+        findings = completed(own.but(checks=[*(own.checks or ()), doubt]), episodes, config, context)
     row = {"samples": len(episodes.actions), "episodes": len(episodes), **solution.row}
     return replace(solution, findings=findings, row=row, seen=digests(episodes))
+
+
+def _passed_over(episodes: Episodes, config: Config) -> Check | None:
+    """The last default takes any data. On episodes that another suits, it can pass its own checks and be wrong."""
+    if config["method"] != DEFAULT_METHODS[-1] or episodes.lengths.max() == 1:
+        return None
+    if (better := default_method(episodes, resolve({}, "the settings"))) == config["method"]:
+        return None
+    detail = f"These episodes suit --method {better} better, and {config['method']} can promise far too much on them."
+    return Check(name="family", passed=False, detail=detail)
 
 
 def restated(episodes: Episodes, config: Config, context: Context) -> tuple[Episodes, Context]:
