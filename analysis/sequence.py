@@ -4,7 +4,7 @@ from experiment import load, show
 
 from rayca.report.tables import audit_table, comparison_table, mean_table
 
-show(audit_table(load("sequence")))
+show(audit_table(load("sequence")), audit_table(load("tabular_sepsis")))
 for study in map(load, ("sequence", "hidden_values", "trial_alone")):
     show(mean_table(study, "return"))
     if len(tests := comparison_table(study)):
