@@ -1,5 +1,6 @@
 """A Ray head, and further nodes, as processes of our own on loopback."""
 
+import itertools
 import json
 import os
 import socket
@@ -28,10 +29,15 @@ print("Ray runtime started", flush=True)
 signal.pause()
 """
 
+# Above Ray's workers' ports, and below those that the kernel hands out, which any process could take before we do.
+_PORTS = itertools.count(22_000 + 500 * (int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:]) % 20))
+
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+    while True:
+        port = next(_PORTS)
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
 
 
 def wait_until(condition, seconds=180):
