@@ -100,9 +100,8 @@ def solve(episodes: Episodes, config: Config, context: Context) -> Solution:
     solved = solution.model or solution.policy
     own = solution.findings.but(horizon=solved and solved.horizon, warnings=(*solution.findings.warnings, *notes))
     findings = completed(own, episodes, config, context)
-    if findings.advice == "adopt" and (
-        doubt := _passed_over(episodes, config)
-    ):  # asked last, since it can take a while
+    # This check can take a contest between two models, so it is made only where it could change the advice.
+    if findings.advice == "adopt" and (doubt := _passed_over(episodes, config)):
         findings = completed(own.but(checks=[*(own.checks or ()), doubt]), episodes, config, context)
     row = {"samples": len(episodes.actions), "episodes": len(episodes), **solution.row}
     return replace(solution, findings=findings, row=row, seen=digests(episodes))
