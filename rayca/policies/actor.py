@@ -83,15 +83,21 @@ class _Learning:
 
     def _rollout(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """Return each step's features, its lambda-return, the chance of reaching it, and the actor's raw output."""
-        state, features, steps = self.state, [self.smooth.features(self.state)], []
+        visited, features, steps = [self.state], [self.smooth.features(self.state)], []
         for _ in range(_AHEAD):
             push = self.actor(features[-1])[0]
             shares = OVERSHOOT * push.tanh()
-            shares = shares + (shares.clamp(-1, 1) - shares).detach()
-            state, reward, going_on = self.smooth.step(state, self.middle + self.half * shares)
+            action = torch.addcmul(self.middle, self.half, shares + (shares.clamp(-1, 1) - shares).detach())
+            visited.append(state := self.smooth.step(visited[-1], action))
             features.append(self.smooth.features(state))
-            steps.append((reward, going_on, push))
-        seen, (rewards, going_on, pushes) = torch.stack(features), map(torch.stack, zip(*steps, strict=True))
+            steps.append((action, push))
+        seen, (actions, pushes), states = (
+            torch.stack(features),
+            map(torch.stack, zip(*steps, strict=True)),
+            torch.cat(visited),
+        )
+        outcomes = self.smooth.outcomes(states[:-_BATCH], actions.flatten(0, 1), states[_BATCH:])
+        rewards, going_on = (each.view(_AHEAD, _BATCH) for each in outcomes)
         values, kept = self._value(seen[1:]), self.discount * going_on
         near, returns = rewards / self.unit + (1 - _TRACE) * kept * values, [values[-1]]
         for own, share in zip(near.unbind()[::-1], (_TRACE * kept).unbind()[::-1], strict=True):

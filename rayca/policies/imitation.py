@@ -27,12 +27,26 @@ class Imitation:
         points = self._jittered(seen, rng)
         self.neighbours = self._best_count(points, steps, rng)
         self.tree = KDTree(points) if self.neighbours else None
+        kinds, kind_of, sizes = np.unique(points[:, :-1], axis=0, return_inverse=True, return_counts=True)
+        common = sizes >= self.neighbours
+        self.ties = (
+            KDTree(kinds[common]) if self.tree and 2 * sizes[common].sum() > len(points) > 2 * len(sizes) else None
+        )
+        self.by_kind, self.firsts, self.sizes = np.argsort(kind_of), (np.cumsum(sizes) - sizes)[common], sizes[common]
 
     def __call__(self, state: Array, observation: Array, reward: Array, rng: Rng) -> Array:
         if self.tree is None:
             return self.actions[rng.integers(len(self.actions), size=len(observation))]
-        near = self.tree.query(self._jittered(self._features(observation), rng), range(1, self.neighbours + 1))[1]
-        return self.actions[near[np.arange(len(near)), rng.integers(self.neighbours, size=len(near))]]
+        points = self._jittered(self._features(observation), rng)
+        picked, tied = np.zeros(len(points), dtype=int), np.zeros(len(points), dtype=bool)
+        if self.ties:  # among enough equal steps any will do, and no search is needed
+            distance, kind = self.ties.query(points[:, :-1])
+            tied = distance == 0
+            picked = self.by_kind[self.firsts[kind] + rng.integers(self.sizes[kind])]
+        if not tied.all():
+            near = self.tree.query(points[~tied], range(1, self.neighbours + 1))[1]
+            picked[~tied] = near[np.arange(len(near)), rng.integers(self.neighbours, size=len(near))]
+        return self.actions[picked]
 
     def _features(self, observation: Array) -> Array:
         if not self.schema.observations:

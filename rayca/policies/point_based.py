@@ -16,6 +16,7 @@ _MAX_SYMBOLS = 256
 _OFFSET = 1000
 _EXPLORERS = 64
 _BLOCK_CELLS = 2**21
+_BLOCK_ROWS = 512  # the scores of so many stay in the processor's cache
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,9 +36,10 @@ class AlphaVectors:
 
     def choose(self, features: Array, steps_left: int) -> Array:
         stage = self._stage(steps_left)
-        blocks = range(0, len(features), 512)  # the scores of so many stay in the processor's cache
-        best = [(features[first : first + 512] @ self.vectors[stage].T).argmax(axis=1) for first in blocks]
-        return self.actions[stage].take(np.concatenate(best), axis=0)
+        if len(features) > _BLOCK_ROWS:
+            blocks = np.split(features, range(_BLOCK_ROWS, len(features), _BLOCK_ROWS))
+            return np.concatenate([self.choose(block, steps_left) for block in blocks])
+        return self.actions[stage].take((features @ self.vectors[stage].T).argmax(axis=1), axis=0)
 
 
 def plan(

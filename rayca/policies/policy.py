@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
@@ -12,6 +13,8 @@ import numpy as np
 from rayca.core.types import Array, Column, Filter, Label, Rng, Schema, Simulator, stream
 from rayca.errors import InputError, quoted
 from rayca.simulation.rollout import rollout
+
+_REWARD = Column("reward")
 
 
 class Rule(Protocol):
@@ -112,14 +115,16 @@ class Session:
         schema = self._policy.schema
         cells = in_column_order(observation, schema.observations, "observation")
         encoded = np.array([[encode(*pair) for pair in zip(schema.observations, cells, strict=True)]], dtype=float)
-        self._warn_once(cells, self._policy.filter.unfamiliar(encoded)[0])
-        action = self._actor.act(encoded, np.array([encode(Column("reward"), reward)]))[0]
-        labels = {column.name: column.decode(value) for column, value in zip(schema.actions, action, strict=True)}
+        self._warn_once(cells, encoded)
+        action = self._actor.act(encoded, np.array([encode(_REWARD, reward)]))[0]
+        labels = {
+            column.name: column.decode(value) for column, value in zip(schema.actions, action.tolist(), strict=True)
+        }
         return labels if len(labels) > 1 else labels[schema.actions[0].name]
 
-    def _warn_once(self, cells: Sequence[Any], unfamiliar: Array) -> None:
-        if unfamiliar.any() and not self._warned:
-            self._warned, first = True, int(unfamiliar.argmax())
+    def _warn_once(self, cells: Sequence[Any], encoded: Array) -> None:
+        if not self._warned and True in (unfamiliar := self._policy.filter.unfamiliar(encoded)[0].tolist()):
+            self._warned, first = True, unfamiliar.index(True)
             name = self._policy.schema.observations[first].name
             seen = f"{quoted(cells[first])} in {quoted(name)}"
             warnings.warn(
@@ -132,7 +137,7 @@ def in_column_order(given: Any, columns: Sequence[Column], what: str) -> list[An
     names = [column.name for column in columns]
     if given is None:
         return [None] * len(names)
-    if isinstance(given, Mapping) or hasattr(given, "keys"):  # a pandas row is no Mapping
+    if hasattr(given, "keys"):  # a pandas row is no Mapping
         if not (absent := [name for name in names if name not in given]):
             return [given[name] for name in names]
         fault = f"no {quoted(absent[0])}"
@@ -150,7 +155,7 @@ def encode(column: Column, cell: Any) -> float:
         value = column.encode(cell)
     except (TypeError, ValueError):
         value = np.inf
-    if np.isinf(value):
+    if math.isinf(value):
         raise InputError(f"{quoted(column.name)}: {quoted(cell)} is not a finite number.\nPass one, or None.")
     return value
 

@@ -38,5 +38,8 @@ class Smooth(Protocol):
 
     def features(self, state: Tensor) -> Tensor: ...
 
-    def step(self, state: Tensor, action: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Return the next states, the rewards, which are better when higher, and the chances of going on."""
+    def step(self, state: Tensor, action: Tensor) -> Tensor:
+        """Return the next states."""
+
+    def outcomes(self, state: Tensor, action: Tensor, following: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the rewards of some steps, which are better when higher, and the chances of going on."""

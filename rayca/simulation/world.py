@@ -42,6 +42,8 @@ class Choices:
 
     def best(self, scores: Array) -> Array:
         """Return each head's highest-scoring pick. The heads' scores lie side by side, and more may follow."""
+        if len(self.heads) == 1:
+            return scores[:, : len(self.heads[0])].argmax(axis=1)[:, None]
         ends = np.cumsum(self.sizes)
         return np.column_stack(
             [scores[:, end - size : end].argmax(axis=1) for size, end in zip(self.sizes, ends, strict=True)]

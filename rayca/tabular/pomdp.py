@@ -83,6 +83,8 @@ class Pomdp:
     # Filter
 
     def start(self, observation: Array) -> Array:
+        if len(observation) == 1:
+            return self._condition_one(self.initial, observation[0].tolist())
         return self._condition(self.initial, self.alphabet.symbols(observation, np.nan, np.nan))[0]
 
     def update(self, memory: Array, action: Array, observation: Array, reward: Array) -> Array:
@@ -90,8 +92,17 @@ class Pomdp:
 
         The logging policy is left out on purpose: an action that we chose says nothing about the state.
         """
-        predicted = self.predict(memory, self.alphabet.action_indices(action))
-        return self._condition(predicted, self.alphabet.symbols(observation, reward, 0.0))[0]
+        taken = self.alphabet.action_indices(action)
+        if len(memory) == 1:
+            return self._condition_one(memory[0] @ self.transition[taken[0]], [*observation[0].tolist(), *reward, 0.0])
+        return self._condition(self.predict(memory, taken), self.alphabet.symbols(observation, reward, 0.0))[0]
+
+    def _condition_one(self, belief: Array, values: list[float]) -> Array:
+        """A policy in use acts on one row at a time, and NumPy's overhead would be most of that."""
+        joint = belief
+        for row in self.alphabet.recorded_rows(values):
+            joint = joint * self.emission[row]
+        return (joint / evidence if (evidence := joint.sum()) > 0 else belief.copy())[None]
 
     def features(self, memory: Array) -> Array:
         return memory

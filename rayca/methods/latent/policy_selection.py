@@ -22,6 +22,7 @@ from rayca.tabular.stack import Stack
 _PLANNERS, _KEPT_DRAWS = 3, 12
 _CHOOSING_DRAWS, _CHOOSING_STEPS = 48, 160_000
 _REPORTING_DRAWS, _REPORTING_STEPS = 96, 1_000_000
+_LUCK = 0.2  # of the variance among the draws: so much widens an interval by a ninth
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,8 +98,16 @@ def _draws(members: list[Member], which: range | list[int], count: int, rng: Rng
 
 
 def _returns(stack: Stack, policy: Policy, steps: int, seed: int, block: int = 0) -> tuple[Array, bool]:
-    """Return the policy's mean return in each model, and whether its actions vary. Policies meet the same luck."""
-    each = int(np.clip(steps / stack.horizon / stack.count, 4, 1000))
-    played = rollout(stack, Actor(policy), each * stack.count, stream(seed, "imagine", block))
-    commonest = np.bincount(stack.alphabet.action_indices(played.actions)).max()
-    return played.returns.reshape(each, stack.count).mean(axis=0), commonest < 0.995 * len(played.actions)
+    """Return the policy's mean return in each model, and whether its actions vary. Policies meet the same luck.
+
+    It stops early once luck accounts for little of how the models differ.
+    """
+    each, returns = int(np.clip(steps / stack.horizon / stack.count, 4, 1000)), np.zeros((0, stack.count))
+    for stage, count in enumerate((first := max(4, each // 4), each - first)):
+        played = rollout(stack, Actor(policy), count * stack.count, stream(seed, "imagine", 2 * block + stage))
+        returns = np.vstack([returns, played.returns.reshape(count, stack.count)])
+        varied = np.bincount(stack.alphabet.action_indices(played.actions)).max() < 0.995 * len(played.actions)
+        luck = returns.var(axis=0, ddof=1).mean() / len(returns)
+        if len(returns) == each or luck <= _LUCK * returns.mean(axis=0).var():
+            break
+    return returns.mean(axis=0), varied

@@ -36,7 +36,7 @@ _KEYS_OF_A_PLANT = {"reward_formula", "terminate_when", "action_range", "lags", 
 
 
 class Structural(Method):
-    version, needs_reward, needs_torch = 4, False, True
+    version, needs_reward, needs_torch = 5, False, True
     few_shot, warm_start = staticmethod(transfer.few_shot), staticmethod(transfer.warm_start)
 
     def __init__(self, printed: dict[str, Any] | None = None, **parts: Any) -> None:
@@ -177,6 +177,10 @@ def _fit_model(
 ) -> Fitted:
     from rayca.models.structural.fitting import fit_structural  # loads torch
 
+    as_tuned = settings.updates is None and settings.learning_rate is None
+    if options.get("half") and as_tuned and (mechanisms.mechanism, mechanisms.network) == ("flow", "small"):
+        # As many passes over half the data. The large network would end measurably worse.
+        mechanisms = replace(mechanisms, updates=mechanisms.updates // 2, learning_rate=2 * mechanisms.learning_rate)
     fitted = fit_structural(episodes, graph, mechanisms, rng, **options)
     limits = fitted.model.action_range.copy()
     for at, ends in settings.ranges(episodes.schema).items():

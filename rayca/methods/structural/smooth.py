@@ -64,6 +64,8 @@ class SmoothModel:
         return self._tensor(np.hstack([self.rows.state, embedding, embedding])), self._tensor(self.rows.action)
 
     def _parts(self, state: Tensor) -> tuple[Tensor, ...]:
+        if not self.size:  # a split would cost the gradient as much as a layer does
+            return state, state[:, :0], state[:, :0]
         return state.split([state.shape[1] - 2 * self.size, self.size, self.size], dim=1)
 
     def features(self, state: Tensor) -> Tensor:
@@ -71,14 +73,21 @@ class SmoothModel:
             (torch.cat(self._parts(state)[::2], dim=1) if self.size else state) - self.seen_centre
         ) / self.seen_scale
 
-    def step(self, state: Tensor, action: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def _inputs(self, own: Tensor, action: Tensor) -> Tensor:
+        return (torch.cat([own, action], dim=1) - self.centre) / self.scale
+
+    def step(self, state: Tensor, action: Tensor) -> Tensor:
         own, embedding, estimate = self._parts(state)
-        before, inputs = own[:, : self.width], (torch.cat([own, action], dim=1) - self.centre) / self.scale
-        seen = self._following(inputs, embedding)
-        reward, going_on = self._outcomes(own, action, inputs, seen)
-        remembered = [seen - before, action, own[:, self.width : -self.width - action.shape[1]]]
-        following = torch.cat([seen, *remembered * (own.shape[1] > self.width), embedding, estimate], dim=1)
-        return following, self.sign * reward - self._charge(inputs, seen), going_on
+        seen = self._following(self._inputs(own, action), embedding)
+        if own.shape[1] > self.width:
+            earlier = own[:, self.width : -self.width - action.shape[1]]
+            seen = torch.cat([seen, seen - own[:, : self.width], action, earlier], dim=1)
+        return torch.cat([seen, embedding, estimate], dim=1) if self.size else seen
+
+    def outcomes(self, state: Tensor, action: Tensor, following: Tensor) -> tuple[Tensor, Tensor]:
+        inputs, seen = self._inputs(own := self._parts(state)[0], action), following[:, : self.width]
+        reward, going_on = self._consequences(own, action, inputs, seen)
+        return self.sign * reward - self._charge(inputs, seen), going_on
 
     def _following(self, inputs: Tensor, embedding: Tensor) -> Tensor:
         assert self.mechanism
@@ -92,7 +101,7 @@ class SmoothModel:
             seen = torch.where(self.jumped[drawn].isnan(), seen, self.jumped[drawn])
         return seen.clamp(*self.bounds)
 
-    def _outcomes(self, own: Tensor, action: Tensor, inputs: Tensor, seen: Tensor) -> tuple[Tensor, Tensor]:
+    def _consequences(self, own: Tensor, action: Tensor, inputs: Tensor, seen: Tensor) -> tuple[Tensor, Tensor]:
         outcomes, width, nothing = self.model.outcomes, self.width, torch.zeros_like(seen[:, 0])
         transition = torch.cat([inputs, (seen - self.centre[:width]) / self.scale[:width]], dim=1)
         reward = outcomes.reward_centre + (

@@ -16,7 +16,7 @@ from rayca.models.latent.validation import Validated, Validator
 
 _STATE_COUNTS = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48)
 _MAX_CELLS = 2**16  # of the transition table; a larger one is fitted only on request
-_FIRST_STARTS, _MORE_STARTS = 6, 18
+_FIRST_STARTS, _MORE_STARTS, _MOST_STARTS = 2, 4, 18  # at one state count
 _FEWEST, _MOST = 4, 8
 
 
@@ -29,32 +29,44 @@ def fit_ensemble(
     passes: int = 0,
     all_parts: Parts | None = None,
 ) -> list[Member]:
-    """Return the plausible fits, best first.
-
-    Spare states let a fit explain the trial away as a rare kind of episode, and take the log at face value.
-    So state counts are tried from below, until two in a row bring no gain.
-    """
-    validator, actions = Validator(corpus, rng), len(corpus.alphabet.actions)
+    """Return the plausible fits, best first."""
+    actions = len(corpus.alphabet.actions)
     sizes = [states] if states else [size for size in _STATE_COUNTS if actions * size**2 <= _MAX_CELLS]
-    fits: list[Validated] = []
-
-    def best_size() -> int:
-        return max(fits, key=validator.score).states
-
-    def started(size: int, count: int) -> list[Validated]:
-        return parallel_map(partial(_start, size, updates), validator, list(enumerate(rng.spawn(count))), compiled=True)
-
-    for position, size in enumerate(sizes):
-        fits += started(size, _FIRST_STARTS)
-        if position - sizes.index(best_size()) == 2:
-            break
-    fits += started(best_size(), _MORE_STARTS)
-    fits.sort(key=validator.score, reverse=True)
-    kept = [fit for rank, fit in enumerate(fits) if rank < _FEWEST or validator.is_plausible(fit, fits[0])][:_MOST]
+    kept = _searched(Validator(corpus, rng), sizes, updates, rng)
     parts = all_parts or Slices(corpus)
     for _ in range(passes):
         kept = _recounted(kept, corpus, parts)
     return [Member(corpus, fit.counts, fit.prior, horizon) for fit in kept]
+
+
+def _searched(validator: Validator, sizes: list[int], updates: int | None, rng: Rng) -> list[Validated]:
+    """Spare states let a fit explain the trial away as a rare kind of episode, and take the log at face value.
+
+    So state counts are tried from below, until two in a row bring no gain. A count with no states to spare is the
+    hardest to fit, so the one under the best gets more starts. The best gets more until enough fits agree.
+    """
+    fits: list[Validated] = []
+    starts = [0] * len(sizes)
+
+    def start(at: int, count: int) -> int:
+        """Return the position of the best state count so far."""
+        jobs = list(enumerate(rng.spawn(count)))
+        fits.extend(parallel_map(partial(_start, sizes[at], updates), validator, jobs, compiled=True))
+        fits.sort(key=validator.score, reverse=True)
+        starts[at] += count
+        return sizes.index(fits[0].states)
+
+    for position in range(len(sizes)):
+        if position - (best := start(position, _FIRST_STARTS)) == 2:
+            break
+    while True:
+        kept = [fit for rank, fit in enumerate(fits) if rank < _FEWEST or validator.is_plausible(fit, fits[0])]
+        if best and starts[best - 1] == _FIRST_STARTS:
+            best = start(best - 1, _MORE_STARTS)
+        elif starts[best] == _FIRST_STARTS or (len(kept) < _MOST and starts[best] < _MOST_STARTS):
+            best = start(best, _MORE_STARTS)
+        else:
+            return kept[:_MOST]
 
 
 def _start(states: int, updates: int | None, validator: Validator, job: tuple[int, Rng]) -> Validated:

@@ -17,7 +17,8 @@ _TINY = 1e-24  # added to messages: their products with a table then stay clear 
 _CHANNELS_PER_SCALING = 3  # a product of more small probabilities could underflow
 
 _compiled = compiled()
-_inner = compiled(forceinline=True)
+_inner = compiled(no_cpython_wrapper=True)  # compiles sooner, and cannot be called from Python
+_inlined = compiled(no_cpython_wrapper=True, forceinline=True)
 
 
 class Tables(NamedTuple):
@@ -59,7 +60,9 @@ class _Work(NamedTuple):
 def forward_backward(tables: Tables, data: Sequences, episodes: Array, weights: Array, counts: Tables | None) -> Array:
     """Return the log-likelihood of each of `episodes`, and add their weighted expected counts to any `counts`."""
     states = tables.initial.shape[1]
-    actions, used = len(tables.logging) - 1, np.count_nonzero(tables.logging[-1])
+    actions, used = len(tables.logging) - 1, states
+    while tables.logging[-1, used - 1] == 0:
+        used -= 1
     reverse = np.empty_like(tables.transition)
     for first in range(0, actions * states, states):
         for i in range(states):
@@ -85,14 +88,16 @@ def forward_backward(tables: Tables, data: Sequences, episodes: Array, weights: 
     return log_likelihood
 
 
-@_compiled
+@_inner
 def _zeros(rows: int, states: int) -> Array:
     matrix = _empty(rows, states)
-    matrix[:] = 0
+    for row in range(rows):
+        for j in range(0, states, LANES):
+            store(matrix, row, j, splat(0))
     return matrix
 
 
-@_compiled
+@_inner
 def _empty(rows: int, states: int) -> Array:
     """Return a matrix that starts on a cache line, so that no vector straddles two."""
     flat = np.empty(rows * states + LANES, dtype=np.float32)
@@ -100,7 +105,7 @@ def _empty(rows: int, states: int) -> Array:
     return flat[skip : skip + rows * states].reshape(rows, states)
 
 
-@_compiled
+@_inner
 def _lay_out(data: Sequences, episodes: Array, capacity: int, actions: int, used: int) -> _Chunk:
     """Take as many of `episodes` as fit, and group their rows by a counting sort."""
     starts, sources = np.zeros(capacity + 1, dtype=np.int64), np.empty(capacity, dtype=np.int64)
@@ -127,7 +132,7 @@ def _lay_out(data: Sequences, episodes: Array, capacity: int, actions: int, used
     return _Chunk(starts[: taken + 1], sources, grouped, bounds, horizon, used)
 
 
-@_compiled
+@_inner
 def _forward(tables: Tables, data: Sequences, chunk: _Chunk, work: _Work, log_likelihood: Array) -> None:
     forward, evidence, emission, symbols = work.forward, work.evidence, tables.emission, data.symbols
     states, channels = forward.shape[1], symbols.shape[1]
@@ -167,7 +172,7 @@ def _forward(tables: Tables, data: Sequences, chunk: _Chunk, work: _Work, log_li
         log_likelihood[episode] += np.log(pending[episode])
 
 
-@_compiled
+@_inner
 def _backward(reverse: Array, chunk: _Chunk, work: _Work, weights: Array) -> None:
     """An episode's weight starts its backward message, and so scales all of its counts."""
     evidence, backward = work.evidence, work.backward
@@ -184,7 +189,7 @@ def _backward(reverse: Array, chunk: _Chunk, work: _Work, weights: Array) -> Non
         _multiply(evidence, 1, reverse, backward, 0, chunk, time - 1)
 
 
-@_inner
+@_inlined
 def _multiply(source: Array, read: int, matrices: Array, target: Array, write: int, chunk: _Chunk, time: int) -> None:
     """Set `target[row + write] = source[row + read] @ matrices[action]` for the rows of one time, four at once."""
     states, rows = source.shape[1], chunk.grouped
@@ -206,7 +211,7 @@ def _multiply(source: Array, read: int, matrices: Array, target: Array, write: i
                 store(target, d + write, j, sum_d)
 
 
-@_compiled
+@_inner
 def _count(tables: Tables, data: Sequences, chunk: _Chunk, work: _Work, counts: Tables) -> None:
     """Sum one chunk in float32, and add it to the totals in float64."""
     forward, backward = work.forward, work.backward
@@ -235,7 +240,7 @@ def _count(tables: Tables, data: Sequences, chunk: _Chunk, work: _Work, counts: 
                 counts.transition[action * states + i, j] += pairs[i, j] * tables.transition[action * states + i, j]
 
 
-@_compiled
+@_inner
 def _outer_sum(left: Array, right: Array, rows: Array, used: int) -> Array:
     """Return the sum over `rows` of the outer product of `left[row]` and `right[row + 1]`."""
     states = left.shape[1]

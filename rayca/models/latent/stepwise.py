@@ -31,7 +31,9 @@ def improve(tables: Tables, counts: Tables, data: Sequences, schedule: Schedule,
     for update in range(len(schedule.steps)):
         step = schedule.steps[update]
         for table in (counts.initial, counts.transition, counts.emission, counts.logging):
-            table *= 1 - step
+            for row in range(len(table)):
+                for state in range(table.shape[1]):
+                    table[row, state] *= 1 - step
         forward_backward(tables, data, schedule.episodes[update], schedule.weights[update] * step, counts)
         maximise(counts, tables, shape)
 
@@ -61,10 +63,10 @@ def _normalise_row(counts: Array, probabilities: Array, states: int) -> None:
 
 @_compiled
 def _normalise_columns(counts: Array, probabilities: Array, first: int, last: int, states: int) -> None:
-    total = np.full(states, (last - first) * _EMPTY)
+    total = np.zeros(states)
     for row in range(first, last):
         for state in range(states):
-            total[state] += counts[row, state]
+            total[state] += counts[row, state] + _EMPTY
     for row in range(first, last):
         for state in range(states):
             probabilities[row, state] = max((counts[row, state] + _EMPTY) / total[state], FLOOR)

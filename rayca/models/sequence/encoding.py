@@ -129,11 +129,14 @@ class Encoding:
         return np.where(ended(episodes)[:, None], np.nan, self.known(episodes.observations[episodes.row_of_step + 1]))
 
     def standardised(self, memory: Array) -> Array:
-        return np.nan_to_num((memory[:, : len(self.centre)] - self.centre) / self.scale)
+        values = (memory[:, : len(self.centre)] - self.centre) / self.scale
+        return np.where(np.isnan(values), 0, values)
 
     def _levels(self, values: Array, columns: Array) -> tuple[Array, Array]:
-        levels = [self.alphabet.observations[at].nearest(np.nan_to_num(values[:, at])) for at in columns]
-        return np.array(levels, dtype=int).reshape(len(columns), len(values)).T, ~np.isnan(values[:, columns])
+        own = values[:, columns]
+        own = np.where(known := ~np.isnan(own), own, 0)
+        levels = [self.alphabet.observations[at].nearest(each) for at, each in zip(columns, own.T, strict=True)]
+        return np.array(levels, dtype=int).reshape(len(columns), len(values)).T, known
 
     def inputs(self, memory: Array) -> Coded:
         (levels, known), last = self._levels(memory, self.discrete), memory[:, -1:].astype(int)
@@ -160,7 +163,7 @@ class Encoding:
         seen[:, at] = (self.centre[at] + self.scale[at] * standard).clip(low, high)
         return seen
 
-    @property
+    @cached_property
     def near_the_data(self) -> Array:
         return self.limits + [[-0.5], [0.5]] * np.ptp(self.limits, axis=0) * self.numeric
 

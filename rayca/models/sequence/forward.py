@@ -30,12 +30,13 @@ def sum_out(terms: Array, lengths: Array) -> tuple[Array, Array, Array]:
                     pairs[step, old, new] /= beliefs[step, new]
                 beliefs[step, new] /= total
         first += length
-        later[:] = beliefs[first - 1]
+        for state in range(states):
+            later[state] = beliefs[first - 1, state]
         for step in range(first - 1, first - length - 1, -1):
             for old in range(states):
                 earlier[old] = 0
                 for new in range(states):
                     pairs[step, old, new] *= later[new]
                     earlier[old] += pairs[step, old, new]
-            later[:] = earlier
+            earlier, later = later, earlier
     return totals, pairs, beliefs

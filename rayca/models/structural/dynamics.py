@@ -88,8 +88,9 @@ class Dynamics:
         inputs, trend = self._prepare(state, action)
         heads, deviation = self.mechanism.moments(inputs, embedding)
         surprise = ((following - trend) / np.where(self.scale > 0, self.scale, 1) - heads[..., 0].T) / deviation
-        slopes = np.where(np.isnan(surprise.T)[..., None], 0, heads[..., 1:] / deviation.T[..., None])
-        return np.einsum("enk,enl->nkl", slopes, slopes), np.einsum("enk,ne->nk", slopes, np.nan_to_num(surprise))
+        slopes, missing = heads[..., 1:] / deviation.T[..., None], np.isnan(surprise)
+        slopes[missing.T], surprise[missing] = 0, 0
+        return np.einsum("enk,enl->nkl", slopes, slopes), np.einsum("enk,ne->nk", slopes, surprise)
 
     def embed(self, state: Array, action: Array, following: Array) -> Array:
         """Return the embedding, shape (coordinates,), of a new domain that these transitions come from."""

@@ -50,7 +50,8 @@ class LocationScale:
     deviations: Array
 
     def _heads(self, inputs: Array, embedding: Array) -> tuple[Array, Array]:
-        location, log_scale = np.split(self.network(inputs), 2, axis=2)
+        heads = self.network(inputs)
+        location, log_scale = heads[..., : heads.shape[2] // 2], heads[..., heads.shape[2] // 2 :]
         return location, np.exp(LOG_SCALE_LIMIT * np.tanh(at_embedding(log_scale, embedding) / LOG_SCALE_LIMIT))
 
     def draw_noise(self, count: int, rng: Rng) -> Array:
