@@ -16,7 +16,8 @@ from rayca.models.latent.validation import Validated, Validator
 
 _STATE_COUNTS = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48)
 _MAX_CELLS = 2**16  # of the transition table; a larger one is fitted only on request
-_FIRST_STARTS, _MORE_STARTS, _MOST_STARTS = 2, 4, 18  # at one state count
+_FIRST_STARTS, _MORE_STARTS, _MOST_STARTS = 2, 4, 22  # at one state count
+_FEW_STATES = 16
 _FEWEST, _MOST = 4, 8
 
 
@@ -43,7 +44,8 @@ def _searched(validator: Validator, sizes: list[int], updates: int | None, rng: 
     """Spare states let a fit explain the trial away as a rare kind of episode, and take the log at face value.
 
     So state counts are tried from below, until two in a row bring no gain. A count with no states to spare is the
-    hardest to fit, so the one under the best gets more starts. The best gets more until enough fits agree.
+    hardest to fit, so the one under the best gets more starts. The best gets the most, as better fits make better
+    judges. Where it is large a start is dear, and they stop once enough fits agree.
     """
     fits: list[Validated] = []
     starts = [0] * len(sizes)
@@ -61,9 +63,10 @@ def _searched(validator: Validator, sizes: list[int], updates: int | None, rng: 
             break
     while True:
         kept = [fit for rank, fit in enumerate(fits) if rank < _FEWEST or validator.is_plausible(fit, fits[0])]
+        agreed = sizes[best] > _FEW_STATES and len(kept) >= _MOST and starts[best] > _FIRST_STARTS
         if best and starts[best - 1] == _FIRST_STARTS:
             best = start(best - 1, _MORE_STARTS)
-        elif starts[best] == _FIRST_STARTS or (len(kept) < _MOST and starts[best] < _MOST_STARTS):
+        elif starts[best] < _MOST_STARTS and not agreed:
             best = start(best, _MORE_STARTS)
         else:
             return kept[:_MOST]
@@ -71,7 +74,7 @@ def _searched(validator: Validator, sizes: list[int], updates: int | None, rng: 
 
 def _start(states: int, updates: int | None, validator: Validator, job: tuple[int, Rng]) -> Validated:
     """While a fit finds its states the trial is as heavy as the log, and only then falls to its true weight."""
-    (number, rng), small = job, states <= 16
+    (number, rng), small = job, states <= _FEW_STATES
     fitter, updates = Fitter(validator.corpus, states, 400 if small else 800), updates or (600 if small else 1500)
     boost, layout = fitter.parity if small else fitter.parity**0.5, fitter.layout
     tables = layout.anchored(rng) if number % 2 else layout.random(rng)
