@@ -24,11 +24,12 @@ PEERS = (
     "fits.tiger",
     "graphs.peers",
     "dqn.peers",
+    "libraries.torch_updates",
     "fits.gpu",
     "commands.help",
 )
 OTHERS = (
-    *("graphs.accuracy", "graphs.growth", "dqn.environment", "commands.fits", "commands.reading"),
+    *("graphs.accuracy", "graphs.growth", "dqn.environment", "commands.fits", "commands.first_fit", "commands.reading"),
     *(
         "decisions.peers",
         "decisions.trial_saved",

@@ -58,21 +58,37 @@ def help() -> Figures:
     return {"wall_seconds": min(cost(RAYCA, "--help")["wall_seconds"] for _ in range(5))}
 
 
+def _fit_command(name: str, folder: str) -> list[object]:
+    """Collect a problem's files, and return the command that fits them."""
+    (task, files, options), given = _FITS[name], []
+    for kind, size in files.items():
+        cost(RAYCA, "collect", task, *size.split(), "--seed", 1000, "--out", f"{folder}/{kind}.csv")
+        given += [f"--{kind}", f"{folder}/{kind}.csv"]
+    return [RAYCA, "fit", *given, *options.split(), "--seed", 1000, "--out", f"{folder}/out", "--json"]
+
+
 def fits() -> Figures:
     """From files to a policy and its report, with any baselines; then one `act` of that policy."""
     found = {}
     with tempfile.TemporaryDirectory() as folder:
         # A child inherits its parent's peak memory, so this process only starts others.
         cost(sys.executable, "-c", _COMPILE)
-        for name, (task, files, options) in _FITS.items():
-            given = []
-            for kind, size in files.items():
-                cost(RAYCA, "collect", task, *size.split(), "--seed", 1000, "--out", f"{folder}/{kind}.csv")
-                given += [f"--{kind}", f"{folder}/{kind}.csv"]
-            used = cost(RAYCA, "fit", *given, *options.split(), "--seed", 1000, "--out", f"{folder}/out", "--json")
-            acting = cost(sys.executable, "-c", _ACT, f"{folder}/out/policy.zip", given[-1])
+        for name, (_, files, _) in _FITS.items():
+            used = cost(*_fit_command(name, folder))
+            acting = cost(sys.executable, "-c", _ACT, f"{folder}/out/policy.zip", f"{folder}/{list(files)[-1]}.csv")
             found[name] = {key: used[key] for key in ("cpu_seconds", "peak_megabytes")}
             found[name]["act_microseconds"] = float(acting["output"])
+    return found
+
+
+def first_fit() -> Figures:
+    """What compiling adds to the first fit of each family that compiles."""
+    found = {}
+    with tempfile.TemporaryDirectory() as folder:
+        for name in ("tiger, 1,300 rows", "sepsis", "cartpole-windy-hd"):
+            command = ("env", f"NUMBA_CACHE_DIR={folder}/{name}", *_fit_command(name, folder))
+            first, second = (cost(*command)["cpu_seconds"] for _ in range(2))
+            found[name] = first - second
     return found
 
 

@@ -14,6 +14,7 @@ import psutil
 import rayca
 from benchmarks import fits
 from benchmarks.commands import RAYCA
+from benchmarks.decision_problems import PROBLEMS
 from benchmarks.measuring import Figures, fastest, peak_megabytes, timed
 from rayca.data.columns import Columns
 from rayca.data.reader import read
@@ -126,15 +127,20 @@ def large_log() -> Figures:
 def fits_on_actors() -> Figures:
     """The default fit on two actors, over its time on one core. Both sides first do one fit, to load their code."""
     log = rayca.collect("gridworld", episodes=8192, expert="shortest_path", seed=1000)
+    problem, rng = PROBLEMS["smooth effect"], np.random.default_rng(1000)
     data = {
         "gridworld": {"log": log, "trial": rayca.collect("gridworld", episodes=128, seed=1000)},
         "cartpole": {"trial": rayca.collect("cartpole-windy-hd", steps=6000, seed=1000)},
+        "sepsis": {
+            "log": rayca.collect("sepsis", episodes=5000, expert="doctor", seed=1000),
+            "trial": rayca.collect("sepsis", episodes=200, seed=1000),
+        },
+        "one decision": {"log": problem.rows(200_000, True, rng), "trial": problem.rows(1000, False, rng)},
     }
     found: Figures = {}
-    for name, files in data.items():
+    for (name, files), method in zip(data.items(), ("augmented", "acamda-flow", "sequence", "effects"), strict=True):
         reading, config = read(files.get("log"), files["trial"], Columns()), resolve({}, "")
-        brief = config.but(updates=10, states=2, learner_steps=1000)
-        seconds, summaries = [], []
+        brief, seconds, summaries = resolve({"method": method, "updates": 10, "learner_steps": 1000}, ""), [], []
         for workers in (nullcontext(), on_ray(2, None, None, "benchmark")):
             with workers:
                 fit(reading, brief, 1000, "cpu")

@@ -67,7 +67,7 @@ class MaskedMlps(nn.Module):
 class Optimiser:
     """AdamW with a learning rate that falls along a cosine.
 
-    It calls torch's functional form: the class costs a second to import, and as much a step as these networks do.
+    It calls torch's functional form: the class takes over a second to import, and slows each step.
     """
 
     def __init__(

@@ -1,4 +1,4 @@
-"""DQN's network and its update, compiled. At this size a framework's overhead would be five sixths of the time."""
+"""DQN's network and its update, compiled. At this size torch takes four times as long."""
 
 from __future__ import annotations
 
