@@ -131,7 +131,8 @@ def test_the_model_in_torch_takes_the_same_steps(keys):
     problem = control.steering_problem(world, episodes, resolve({"method": "acamda-flow"}, "").learner, 0, rng)
     smooth = problem.smooth(Backend("cpu", rng))
     state, action = smooth.starts(50), torch.linspace(-2, 2, 50)[:, None]
-    following, reward, _ = smooth.step(state, action)
+    following = smooth.step(state, action)
+    reward, _ = smooth.outcomes(state, action, following)
     width = model.dynamics.inputs.width + 1
     theirs = [problem.world.simulator.step(state[:, :width].numpy(), action.numpy(), rng) for _ in range(200)]
     assert np.abs(following[:, :width].numpy() - np.median([each.state for each in theirs], axis=0)).mean() < 0.03

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rayca.core.types import Column
+from rayca.core.types import UNSEEN, Column
 from rayca.models.latent import adam
 from rayca.models.latent.corpus import Corpus
 from rayca.models.latent.passes import expected_counts
@@ -27,6 +27,20 @@ def test_likelihood_equals_the_sum_over_all_latent_paths(model, seed):
     assert model.log_likelihood(episodes) == pytest.approx(listed)
     assert expected_counts(model, Corpus.of(episodes, model.alphabet))[0] == pytest.approx(listed.sum(), rel=1e-5)
     assert adam.log_likelihood(model, Corpus.of(episodes, model.alphabet)) == pytest.approx(listed.sum(), rel=1e-5)
+
+
+@given(models, seeds)
+def test_one_row_is_filtered_as_it_is_in_a_batch(model, seed):
+    rng = np.random.default_rng(seed)
+    state, first = model.reset(8, rng)
+    action = rng.choice(model.alphabet.actions, 8)
+    _, seen, reward, *_ = model.step(state, action, rng)
+    seen, reward = (np.where(rng.random(each.shape) < 0.3, np.nan, each) for each in (seen, reward))
+    seen[0] = UNSEEN
+    together = model.update(model.start(first), action, seen, reward)
+    for row in np.arange(8)[:, None]:
+        alone = model.update(model.start(first[row]), action[row], seen[row], reward[row])
+        np.testing.assert_allclose(alone, together[row])
 
 
 @given(models, seeds)

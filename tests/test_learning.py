@@ -190,6 +190,12 @@ def test_a_transfer_with_no_learner_gives_a_model_and_no_policy(coupled, tmp_pat
     assert len(moved.summary["embedding"]) == coupled.model.dynamics.embeddings.shape[1]
 
 
+def test_after_a_warm_start_the_fitted_episodes_still_cannot_assess_the_policy(coupled):
+    warm = rayca.transfer(coupled, task="var", target="far", learner_steps=1000)
+    with pytest.raises(rayca.InputError, match="a fit saw these episodes"):
+        rayca.assess(warm, trial=rayca.collect("var", steps=900))
+
+
 def test_a_warm_start_keeps_the_fits_warnings_and_counts_every_real_step(coupled, monkeypatch):
     taken, step = [], Var.step
     monkeypatch.setattr(Var, "step", lambda self, state, *rest: taken.append(len(state)) or step(self, state, *rest))

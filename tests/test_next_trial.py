@@ -1,6 +1,7 @@
 """Assessing a policy, planning its trial, and adding trials up."""
 
 import shutil
+import json
 import subprocess
 import sys
 
@@ -265,3 +266,10 @@ def test_a_collected_trial_of_one_decision_is_assessed_as_its_decisions_alone_ar
     assert said["policy"]["low"] < rayca.evaluate(fit, task, episodes=50_000)["return"] < said["policy"]["high"]
     with pytest.raises(rayca.InputError, match="is no action"):
         rayca.assess(fit, trial=trial.drop(index=2))
+
+
+def test_the_command_reads_a_trial_of_one_decision_as_the_function_does(decision, cli):
+    decision.save("fit")
+    clinic(300, 7).assign(t=range(300)).to_csv("trial.csv", index=False)
+    said = json.loads(cli("assess", "fit", "--trial", "trial.csv", "--json").out)
+    assert (said["episodes"], said["policy"]) == (300, rayca.assess("fit", trial="trial.csv")["policy"])

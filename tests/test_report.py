@@ -1,6 +1,7 @@
 """What `report` writes, and that users' text stays text wherever it appears."""
 
 import html
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,7 @@ import rayca
 from rayca.experiment.columns import measured_columns, schema_of
 from rayca.experiment.results import write_row
 from rayca.experiment.run import run_keys
-from rayca.report import tables
+from rayca.report import interval_figure, tables
 from rayca.report.curves import learning_curves
 from rayca.report.statistics import mean_interval, rank_biserial, size_to_reach
 from rayca.report.study import Study
@@ -132,6 +133,37 @@ def test_the_outcome_follows_the_ranks_as_the_p_value_does(tmp_path):
     [test] = rayca.compare(tmp_path).to_dict("records")
     assert test["p_value"] == pytest.approx(stats.wilcoxon(lead).pvalue)
     assert (test["mean_difference"] < 0, test["outcome"]) == (True, "better")
+
+
+def written(folder, cases):
+    """Write ten seeds of each case. Its `return` rises with the seed."""
+    schema = schema_of(run_keys(), measured_columns())
+    for (at, case), seed in product(enumerate(cases), range(1, 11)):
+        row = {"run_id": f"{at}-{seed}", "task": "door", "seed": seed, "minimise": False}
+        write_row(folder, row | case | {"return": case["return"] * seed}, schema)
+
+
+def test_a_higher_return_is_worse_only_in_the_cells_that_minimise(tmp_path):
+    methods = {"method": "augmented", "return": 2}, {"method": "naive", "return": 1}
+    written(tmp_path, [each | {"minimise": flag} for flag in (False, True) for each in methods])
+    assert rayca.compare(tmp_path)["outcome"].tolist() == ["better", "worse"]
+
+
+@pytest.mark.parametrize("by", [None, "family"])
+def test_two_families_of_one_baseline_are_rivals(tmp_path, by):
+    families = {"family": "latent", "return": 2}, {"family": "sequence", "return": 1}
+    written(tmp_path, [each | {"method": "no-obs"} for each in families])
+    [test] = rayca.compare(tmp_path, by=by).to_dict("records")
+    assert (test["method"], test["baseline"]) == ("no-obs, family=latent", "no-obs, family=sequence")
+
+
+def test_the_figure_of_a_fit_that_minimises_draws_its_cheapest_actions(monkeypatch):
+    actions = np.arange(600) % 10
+    costs = actions + np.random.default_rng(0).normal(0, 0.1, 600)
+    found = rayca.fit(trial=pd.DataFrame({"action": actions, "reward": costs}), minimise=True).findings
+    monkeypatch.setattr(interval_figure, "as_png", lambda figure: figure.axes[0].get_yticklabels())
+    drawn = [label.get_text() for label in interval_figure.interval_figure(found)]
+    assert drawn == ["the policy", *(f"always {action}" for action in range(8))]
 
 
 def test_seeds_are_called_missing_only_where_a_run_is():

@@ -1,5 +1,6 @@
 """The sequence family: its likelihood, what it learns, and all that a user can do with its fit."""
 
+import pickle
 import subprocess
 import sys
 from dataclasses import replace
@@ -166,6 +167,14 @@ def test_a_policy_keeps_to_what_is_allowed_and_today_pays_the_costs_too():
     assert fit.findings.status_quo.estimate == pytest.approx(paid)
     assert fit.session().act([0, -3, 2]) == "fluids"
     assert fit.session().act([0, -3, 0]) != "fluids"
+    assert pickle.loads(pickle.dumps(fit.policy)).session().act([0, -3, 2]) == "fluids"
+
+
+def test_a_trial_from_another_system_is_a_mismatch_and_is_answered_alone():
+    log, trial = ward(100, 60, horizon=3)
+    fit = rayca.fit(log.assign(obs_temperature=log["obs_temperature"] + 10), trial, **QUICK)
+    assert (fit.findings.verdict, fit.findings.advice != "adopt") == ("mismatch", True)
+    assert "obs_temperature" in fit.findings.mismatches[0]
 
 
 @pytest.mark.parametrize("kept", ["log", "trial"])

@@ -75,6 +75,13 @@ def test_a_sweep_over_files_scores_held_out_trial_episodes_and_notices_new_data(
     assert rayca.sweep(config, tmp_path / "out", serial=True, updates=100)["reused"] == 0
 
 
+def test_an_override_reaches_into_the_search_and_names_what_to_compare():
+    configs = Path(__file__).parents[1] / "tune_configs"
+    searching = load_grid(configs / "search_beta.yaml", {"search.trials": 4}).search
+    assert (searching.trials, list(searching.space)) == (4, ["beta"])
+    assert load_grid(DOOR, {"compare": "states"}).about.compare == ["states"]
+
+
 def test_a_config_builds_on_the_one_it_extends(tmp_path):
     quickstart = Path(__file__).parents[1] / "tune_configs" / "quickstart.yaml"
     (tmp_path / "mine.yaml").write_text(

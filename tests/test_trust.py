@@ -101,6 +101,24 @@ def test_the_default_is_not_fooled_by_an_expert_who_is_never_wrong():
     assert fitted.summary["baselines"]["naive"]["policy"]["low"] > truth
 
 
+def test_a_policy_that_the_trial_never_follows_is_not_adopted():
+    """The drug does nothing. The log gives it to the strong, and the trial tried only the other two actions."""
+    rng = np.random.default_rng(0)
+
+    def patients(count, choose):
+        strong = np.repeat(rng.random(count) < 0.3, 3)
+        table = {
+            "episode": np.arange(3 * count) // 3,
+            "action": choose(strong, rng.choice(["rest", "walk"], 3 * count)),
+        }
+        return pd.DataFrame(table | {"reward": 1 * (rng.random(3 * count) < np.where(strong, 0.9, 0.1))})
+
+    log = patients(2000, lambda strong, other: np.where(strong, "drug", other))
+    fitted = rayca.fit(log, patients(40, lambda strong, other: other), states=2)
+    assert (fitted.session().act(), fitted.findings.advice) == ("drug", "test")
+    assert [check.passed for check in fitted.findings.checks if check.name == "trial"] == [False]
+
+
 def test_on_real_data_the_log_narrows_the_interval_and_a_spoilt_log_is_noticed(public_data, tmp_path):
     file, columns = public_data / "wsc" / "everyone.csv", {"action": "training", "reward": "passed"}
     settings = {"preference": "preferred", "trial_episodes": 20}

@@ -60,7 +60,8 @@ def with_column_flags(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def wrapper(**arguments: Any) -> None:
-        command(columns={name: value for name in flags if (value := arguments.pop(name)) is not None}, **arguments)
+        given = {name: value for name in flags if (value := arguments.pop(name)) not in (None, False)}
+        command(columns=given, **arguments)
 
     kept = [each for name, each in inspect.signature(command, eval_str=True).parameters.items() if name != "columns"]
     added = [

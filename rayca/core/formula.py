@@ -70,6 +70,10 @@ class Formula:
                 f"it cannot be read from {quoted(self._source[place - 1 :])} on" if place else "it is not whole"
             )
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """What was compiled cannot be pickled. Only formulas over NumPy are ever kept."""
+        return Formula, (self.text, self.columns)
+
     def __call__(self, rows: Array) -> Array:
         with np.errstate(all="ignore"):
             values = np.zeros(len(rows)) + self._compiled(rows)

@@ -85,7 +85,7 @@ LEARNERS = Registry(
     others='"none", or ',
 )
 
-# Every run is scored by these, in this order. Each gives nothing where it does not apply.
+# Every run is scored by those of `ALWAYS`, in this order. Each gives nothing where it does not apply.
 METRICS = Registry(
     "metric",
     {

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from scipy import special
 
-from rayca.core.types import Array, Episodes
+from rayca.core.types import Array, Episodes, concatenate, cut_off
 from rayca.errors import quoted
 from rayca.protocols.findings import Check, Reproduced
+
+REGIMES = {"the log": True, "the trial": False}  # whether each is confounded
 
 # A check fails on a difference that is both beyond chance and large. A large log would otherwise fail on any flaw.
 _CHANCE = 0.002  # of one test
@@ -126,6 +129,21 @@ class Replay:
         wrong = np.abs(np.log((ours.std(axis=0) + 1e-12) / (np.nanstd(real, axis=0) + 1e-12)))
         names = [column.name for column in self.observed.schema.observations]
         return [_quantiles(names[at], real[:, at], ours[:, at]) for at in np.argsort(-wrong)[:most]]
+
+
+def replays(parts: Sequence[Mapping[str, tuple[Episodes, Episodes]]]) -> list[Replay]:
+    """Join what several models give. Each part has held-out and imagined episodes, for some of `REGIMES`."""
+    pairs = {name: [part[name] for part in parts if name in part] for name in REGIMES}
+    return [
+        Replay(name, concatenate([seen for seen, _ in own]), concatenate([ours for _, ours in own]))
+        for name, own in pairs.items()
+        if own
+    ]
+
+
+def cut_off_like(seen: Episodes, imagined: Episodes, longest: int) -> Episodes:
+    """Cut imagined episodes off where the recorded ones were."""
+    return cut_off(imagined, np.resize(np.where(seen.terminated, longest, seen.lengths), len(imagined)))
 
 
 def _quantiles(what: str, observed: Array, imagined: Array) -> Reproduced:

@@ -12,7 +12,14 @@ from rayca.evidence.reproduction import Gap
 from rayca.protocols.findings import Check, Value
 
 _DOUBTING = 0.9  # the level at which the trial overrules a promise
-_MUCH_UNTRIED = 0.1
+_MUCH_UNTRIED, _TOO_MANY_UNTRIED = 0.1, 0.5
+
+
+def support(share: float) -> tuple[Check, list[str]]:
+    """Return the check, and any warning, for the share of a policy's steps whose action the data hardly show."""
+    detail = f"In the model, the policy takes {share:.0%} of its steps where the data hardly show its action."
+    check = Check(name="support", passed=share <= _TOO_MANY_UNTRIED, detail=detail)
+    return check, [detail] * bool(check.passed and share > _MUCH_UNTRIED)
 
 
 class SecondOpinion(NamedTuple):

@@ -172,6 +172,8 @@ def _as_config(overrides: Mapping[str, Any]) -> dict[str, Any]:
             config[key] = {"count": value} if isinstance(value, int) else value
         elif key in ("keep", "metrics", "reference", "callbacks"):
             config[key] = value
+        elif key == "compare":
+            config[key] = _as_list(value)
         elif inner:
             config.setdefault(section, {})[inner] = value
         else:

@@ -69,7 +69,7 @@ class Run:
     data: str | None = None  # the fingerprint of the user's files, or of the file that defines their task
     version: int = 1  # of the method
     code: str | None = None  # a hash of the plug-ins that it uses
-    metrics: tuple[str, ...] = ()  # beyond the built-in ones
+    metrics: tuple[str, ...] = ()  # beyond those of `ALWAYS`
 
     @classmethod
     def of(cls, config: Config, data: str | None, metrics: tuple[str, ...] = ()) -> Run:

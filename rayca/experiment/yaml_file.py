@@ -39,7 +39,7 @@ def read_config(path: Path, depth: int = 0) -> dict[str, Any]:
 def merged(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
     """Lay one config over another. A key put in `settings` leaves the base's `grid`, and the reverse."""
     result = {**base, **over}
-    for section, rival in (("settings", "grid"), ("grid", "settings"), ("data", None), ("seeds", None)):
+    for section, rival in {"settings": "grid", "grid": "settings", "data": None, "seeds": None, "search": None}.items():
         if isinstance(base.get(section), dict) and isinstance(over.get(section, {}), dict):
             moved = over[rival] if rival and isinstance(over.get(rival), dict) else {}
             result[section] = {key: value for key, value in base[section].items() if key not in moved} | over.get(

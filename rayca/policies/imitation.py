@@ -62,7 +62,7 @@ class Imitation:
         return np.column_stack([features / self.scale, _JITTER * rng.random(len(features))])
 
     def _best_count(self, points: Array, steps: Array, rng: Rng) -> int:
-        """Predict some of the later half from the earlier one, since a step's own episode would give it away."""
+        """Predict alternate stretches of the steps from the others, since a step's own episode would give it away."""
         half = len(steps) // 2
         if half < 2 * _NEIGHBOURS[-1]:
             return 0

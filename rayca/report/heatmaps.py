@@ -31,7 +31,7 @@ def size_heatmaps(study: Study, metric: str) -> Figure:
     grid = pd.MultiIndex.from_product([study.methods, log, trial])
     means = np.array([rows.groupby(["method", *SIZES])[metric].mean().reindex(grid) for _, rows in cells])
     means = means.reshape(len(cells), -1, len(log), len(trial))
-    leads = (means[:, :1] - means[:, 1:]) * (1 if study.info[metric].higher_is_better else -1)
+    leads = (means[:, :1] - means[:, 1:]) * np.reshape([study.sign(metric, rows) for _, rows in cells], (-1, 1, 1, 1))
     reach = np.nanmax(np.abs(leads), initial=1e-9)
     with house_style():
         figure = Figure(figsize=(1 + 2.1 * (2 * len(baselines) + 1), 1 + 1.9 * len(cells)), layout="constrained")

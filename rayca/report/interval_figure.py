@@ -14,7 +14,7 @@ _MAX_ACTIONS = 8
 
 def interval_figure(found: Findings) -> bytes:
     methods, own = side_by_side(found)[0], found.actions or {}
-    actions = sorted(own, key=lambda name: -own[name].estimate)[:_MAX_ACTIONS]
+    actions = sorted(own, key=lambda name: own[name].estimate, reverse=not found.minimise)[:_MAX_ACTIONS]
     with house_style():
         figure = Figure(figsize=(7, 1.3 + 0.55 * (1 + len(actions))), layout="constrained")
         axes = figure.subplots()

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Literal
 
 import numpy as np
 from scipy import stats
@@ -12,30 +11,28 @@ from rayca.core.types import Array
 MAX_EXACT_PAIRS = 20
 
 
-def wilcoxon(first: Array, second: Array, alternative: Literal["two-sided", "greater"] = "two-sided") -> float:
-    """Return the p-value of the signed-rank test, with zeros ranked as Pratt does.
+def wilcoxon(first: Array, second: Array) -> float:
+    """Return the two-sided p-value of the signed-rank test, with zeros ranked as Pratt does.
 
     Up to 20 pairs it is exact even with ties, where scipy would have to list all 2^n signs.
     """
-    differences = _snapped(first - second, 1e-12 * max(np.abs(first).max(), np.abs(second).max()))
+    differences = _differences(first, second)
     if not differences.any():
         return 1.0
     if len(differences) > MAX_EXACT_PAIRS:
-        test = stats.wilcoxon(
-            differences, zero_method="pratt", correction=True, alternative=alternative, method="approx"
-        )
-        return float(test.pvalue)
+        return float(stats.wilcoxon(differences, zero_method="pratt", correction=True, method="approx").pvalue)
     ranks = np.rint(2 * stats.rankdata(np.abs(differences))).astype(int)  # doubled, since tied ranks are halves
     chances = np.ones(1)
     for rank in ranks[differences != 0]:
         chances = (np.pad(chances, (0, rank)) + np.pad(chances, (rank, 0))) / 2
     observed = ranks[differences > 0].sum()
     above, below = chances[observed:].sum(), chances[: observed + 1].sum()
-    return float(above if alternative == "greater" else min(1.0, 2 * min(above, below)))
+    return float(min(1.0, 2 * min(above, below)))
 
 
-def _snapped(differences: Array, tolerance: float) -> Array:
+def _differences(first: Array, second: Array) -> Array:
     """Make differences that are equal up to round-off exactly equal, and those near zero zero."""
+    differences, tolerance = first - second, 1e-12 * max(np.abs(first).max(), np.abs(second).max())
     sizes = np.sort(np.append(np.abs(differences), 0.0))
     distinct = sizes[np.append(True, np.diff(sizes) > tolerance)]
     return np.sign(differences) * distinct[np.searchsorted(distinct, np.abs(differences), side="right") - 1]
@@ -51,7 +48,7 @@ def holm(p_values: Sequence[float]) -> list[float]:
 
 def rank_biserial(first: Array, second: Array) -> float:
     """Return the signed-rank test's effect size: from -1, where `second` wins every pair, to 1."""
-    differences = _snapped(first - second, 1e-12 * max(np.abs(first).max(), np.abs(second).max()))
+    differences = _differences(first, second)
     ranks = stats.rankdata(np.abs(differences))
     return float(np.sign(differences) @ ranks / ranks.sum())
 

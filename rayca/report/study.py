@@ -44,6 +44,7 @@ class Study:
                     f"{printable(str(folder))}: it holds no finished runs.\nName the --out folder of a sweep."
                 )
         about = read_about(folders)
+        compare = [compare] if isinstance(compare, str) else compare
         about.compare = [key for key in dict.fromkeys(compare or about.compare) if key != "method"]
         rows = pd.concat(frames).drop_duplicates("run_id").sort_values("seed").reset_index(drop=True)
         rows = rows.reindex(columns=list(dict.fromkeys([*rows, *about.settings, *about.metrics])))
@@ -61,12 +62,12 @@ class Study:
                 raise InputError(f"--by: there is no setting {quoted(key)}.\n{choices(key, self.defaults)}")
             default = self.defaults[key]
             rows["method"] += ["" if value == default else f", {key}={value}" for value in map(plain, rows[key])]
-        # Rows from before and after a change of code are never pooled.
-        for key in ("algorithm_version", "code"):
+        # Rows of two families, or from before and after a change of code, are never pooled.
+        for key, shown in (("family", None), ("algorithm_version", None), ("code", 6)):
             kinds = rows.groupby(["method", *self.keys], dropna=False)[key].transform("nunique", dropna=False)
             mixed = rows["method"].isin(rows["method"][kinds > 1]) & rows[key].notna()
             marks = zip(mixed, map(plain, rows[key]), strict=True)
-            rows["method"] += [f", {key}={str(value)[:6]}" * marked for marked, value in marks]
+            rows["method"] += [f", {key}={str(value)[:shown]}" * marked for marked, value in marks]
 
     @cached_property
     def defaults(self) -> dict[str, Any]:
@@ -76,6 +77,10 @@ class Study:
     def info(self) -> dict[str, MetricInfo]:
         info = measured_columns() | self.about.metrics
         return info | {"return": replace(info["return"], higher_is_better=not self.rows["minimise"].all())}
+
+    def sign(self, metric: str, rows: pd.DataFrame) -> int:
+        """Return 1 if higher is better in a cell, and otherwise -1."""
+        return 1 if (not rows["minimise"].all() if metric == "return" else self.info[metric].higher_is_better) else -1
 
     def facts(self, task: str) -> TaskFacts:
         """A folder from before `study.json` held these has only built-in tasks to say anything about."""
@@ -144,7 +149,7 @@ class Study:
                 scores = rows.pivot(index="seed", columns="method", values=metric).dropna(axis=1, how="all")
                 family = list(self._against_baselines(scores))
                 for test, adjusted in zip(family, holm([each["p_value"] for each in family]), strict=True):
-                    ahead = (test["effect_size"] > 0) == self.info[metric].higher_is_better  # by the ranks, as p is
+                    ahead = test["effect_size"] * self.sign(metric, rows) > 0  # by the ranks, as p is
                     outcome = "not shown to differ" if adjusted >= ALPHA else "better" if ahead else "worse"
                     found.append({"metric": metric, "cell": cell, **test, "p_holm": adjusted, "outcome": outcome})
         return found

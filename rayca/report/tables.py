@@ -52,7 +52,7 @@ def saved_table(study: Study) -> pd.DataFrame:
     metric = study.metrics[0]
     for cell, runs in study.cells([key for key in study.keys if key != "trial_episodes"]):
         means = runs.pivot_table(metric, "trial_episodes", "method").reindex(columns=[method, TRIAL_ALONE]).dropna()
-        means *= 1 if study.info[metric].higher_is_better else -1
+        means *= study.sign(metric, runs)
         for size, goal in means[method].items():
             needed = size_to_reach(means.index.to_numpy(), means[TRIAL_ALONE].to_numpy(), goal)
             shown = round(needed or means.index[-1])

@@ -159,7 +159,7 @@ def _by_model(valuer: Valuer, policy: Policy, log: Episodes | None) -> tuple[Val
     else:
         played = valuer.imagined(policy)
         gains = np.array([valuer.net(each).returns.mean() for each in played]) - valuer.own_returns.mean(axis=1)
-        agreement = valuer.agreement(policy, played)
+        agreement = valuer.agreement(played)
     detail = f"The policy does as the fit's own at {agreement:.0%} of its steps"
     detail += "." if agreement >= _MOSTLY else ", so the fit's checks do not speak for it. A new --trial would."
     checks.append(Check(name="likeness", passed=agreement >= _MOSTLY, detail=detail))
@@ -172,7 +172,10 @@ def _by_model(valuer: Valuer, policy: Policy, log: Episodes | None) -> tuple[Val
 
 
 def _of_a_column(valuer: Valuer, policy: Policy, log: Episodes | None) -> tuple[Array, float]:
-    """No judge can draw a column that it never saw, so the log's own cases are scored. Return two likely gains."""
+    """No judge can draw a column that it never saw, so the log's own cases are scored.
+
+    Return gains that scatter as those of judges would, and the share of cases at which the two policies agree.
+    """
     rule, [column] = valuer.own.rule, policy.schema.observations
     if log is None or not isinstance(rule, Scoring):
         raise InputError(

@@ -37,7 +37,7 @@ def evaluate(
 
 
 def score(case: Case, further: Iterable[str] = ()) -> dict[str, Any]:
-    """Return the values of the built-in metrics, and of those named."""
+    """Return the values of the metrics in `ALWAYS`, and of those named."""
     if case.episodes < 2:
         raise InputError("--episodes: one episode gives no standard error.\nAsk for 2 or more.")
     for name in (*ALWAYS, *further):

@@ -42,7 +42,8 @@ def few_shot(source: Solution, episodes: Episodes, config: Config, seed: int) ->
 
 
 def warm_start(source: Solution, task: Task, domain: str | None, config: Config, seed: int) -> Solution:
-    return transferable(config).warm_start(source, task, domain, config.settings, Context(seed, config.learner))
+    moved = transferable(config).warm_start(source, task, domain, config.settings, Context(seed, config.learner))
+    return replace(moved, seen=source.seen)
 
 
 def as_fit(moved: Solution, config: Config, changes: Iterable[str], stored: dict[str, Any], fingerprint: str) -> Fit:

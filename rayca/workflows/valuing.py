@@ -120,8 +120,8 @@ class Valuer:
         near = np.abs(chosen - episodes.actions) <= SAME_AMOUNT * spans(self.own, self.choices) + 1e-9
         return near.all(axis=1), features
 
-    def agreement(self, policy: Policy, played: list[Episodes]) -> float:
-        """Return the share of its steps at which a policy does as the fit's own would."""
+    def agreement(self, played: list[Episodes]) -> float:
+        """Return the share of some episodes' steps that are what the fit's own policy would have done."""
         return float(self.retraced(self.own, concatenate([each.select(slice(200)) for each in played]))[0].mean())
 
 

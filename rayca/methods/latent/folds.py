@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rayca.core.types import Array, Behaviour, Episodes, Rng, concatenate, cut_off, stream
+from rayca.core.types import Array, Behaviour, Episodes, Rng, stream
 from rayca.core.workers import parallel_map
-from rayca.evidence.reproduction import Replay
+from rayca.evidence.reproduction import REGIMES, cut_off_like
 from rayca.models.latent.posterior import Member
 from rayca.policies.imitation import Imitation
 from rayca.policies.point_based import AlphaVectors, joint_emission, plan
@@ -20,12 +20,10 @@ from rayca.tabular.pomdp import Pomdp
 _FOLDS = 4
 _HELD_OUT_STEPS, _REPLAYED_STEPS, _SURPRISED_STEPS, _VALUED_STEPS = 50_000, 25_000, 5000, 100_000  # of each fold
 _BELIEFS = 100
-_REGIMES = {"the log": True, "the trial": False}
 
 
 class Fold(NamedTuple):
-    observed: dict[str, Episodes]  # by regime
-    imagined: dict[str, Episodes]
+    replayed: dict[str, tuple[Episodes, Episodes]]  # the held-out and the imagined, by regime
     value: float  # of the policy, in the refitted model
     surprises: Array  # a row for each: see `_surprises`
 
@@ -38,37 +36,25 @@ def folds(member: Member, episodes: Episodes, policy: Policy, sign: int, seed: i
     return parallel_map(partial(_fold, sign), (member, episodes, policy), jobs, compiled=True)
 
 
-def replays(found: list[Fold]) -> list[Replay]:
-    pairs = {name: [each for each in found if name in each.observed] for name in _REGIMES}
-    return [
-        Replay(
-            name, concatenate([each.observed[name] for each in own]), concatenate([each.imagined[name] for each in own])
-        )
-        for name, own in pairs.items()
-        if own
-    ]
-
-
 def _fold(sign: int, shared: tuple[Member, Episodes, Policy], job: tuple[Array, Rng]) -> Fold:
     (member, episodes, policy), (held_out, rng) = shared, job
     rest, longest = np.setdiff1d(np.arange(len(episodes)), held_out), int(episodes.lengths.max())
     model = member.refitted(episodes.select(rest), rng) if len(rest) else member.model
-    observed, imagined, surprises = {}, {}, np.zeros((0, 2 + len(model.initial)))
-    for name, confounded in _REGIMES.items():
+    replayed, surprises = {}, np.zeros((0, 2 + len(model.initial)))
+    for name, confounded in REGIMES.items():
         own = held_out[episodes.confounded[held_out] == confounded][: max(25, _HELD_OUT_STEPS // longest)]
         if not len(own):
             continue
         seen = episodes.select(own)
         if confounded or not episodes.steered.any():  # a policy with a memory cannot be imitated from one row
             behaviour = _as_logged(model) if confounded else Imitation(episodes.select(~episodes.confounded), rng)
-            count = max(50, _REPLAYED_STEPS // longest)
-            limits = np.resize(np.where(seen.terminated, longest, seen.lengths), count)
-            observed[name], imagined[name] = seen, cut_off(rollout(model, behaviour, count, rng, longest), limits)
+            imagined = rollout(model, behaviour, max(50, _REPLAYED_STEPS // longest), rng, longest)
+            replayed[name] = seen, cut_off_like(seen, imagined, longest)
         if not confounded:
             surprises = _surprises(model, policy, seen.select(slice(max(1, _SURPRISED_STEPS // longest))), sign, rng)
     count = max(20, _VALUED_STEPS // model.horizon)
     value = float(rollout(model, Actor(policy), count, rng).returns.mean())
-    return Fold(observed, imagined, value, surprises)
+    return Fold(replayed, value, surprises)
 
 
 def _as_logged(model: Pomdp) -> Behaviour:

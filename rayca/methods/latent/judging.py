@@ -7,23 +7,23 @@ from collections.abc import Sequence
 import numpy as np
 
 from rayca.core.types import Array, Episodes, Rng, stream
-from rayca.evidence.reproduction import Gap
-from rayca.evidence.second_opinion import SecondOpinion
+from rayca.evidence.reproduction import Gap, replays
+from rayca.evidence.second_opinion import SecondOpinion, support
 from rayca.evidence.status_quo import possible_returns
 from rayca.evidence.verdict import Values, estimates
-from rayca.methods.latent.folds import Fold, folds, replays
+from rayca.methods.latent.folds import Fold, folds
 from rayca.methods.latent.policy_selection import Choice
 from rayca.methods.latent.settings import LatentSettings
 from rayca.methods.latent.unexplained import return_errors
 from rayca.models.latent.posterior import Member
 from rayca.policies.policy import Actor, Policy
-from rayca.protocols.findings import Check, Findings
+from rayca.protocols.findings import Findings
 from rayca.simulation.rollout import rollout
 from rayca.tabular.pomdp import Pomdp
 
 _COUNTED_STEPS = 50_000
 _REPEATS = 20  # of each draw, with other errors
-_FEW_VISITS, _WORTH_A_WARNING, _TOO_MANY = 5, 0.1, 0.5
+_FEW_VISITS = 5
 
 
 def judged(
@@ -32,7 +32,7 @@ def judged(
     """Return the draws with their errors, and the values and checks that follow from them."""
     model, policy, level, column = member.model, choice.chosen.policy, settings.level, choice.column
     held_out = folds(member, episodes, policy, settings.sign, seed)
-    seen, departures = replays(held_out), _departures(model, choice.contender, seed)
+    seen, departures = replays([each.replayed for each in held_out]), _departures(model, choice.contender, seed)
     arrivals, actions = np.einsum("paz,azy->pay", departures, model.transition), len(model.alphabet.actions)
     # A gap under the data's own behaviour counts against fixed actions. The policy gets a second opinion.
     shown = max((each.gap.shown for each in seen), default=0) * model.horizon / episodes.lengths.max()
@@ -49,17 +49,15 @@ def judged(
         second_opinion(held_out, departures[column]),
     )
     assert stated.policy
-    share = departures[column][member.visits < _FEW_VISITS].sum() / departures[column].sum()
-    detail = f"In the model, the policy takes {share:.0%} of its steps where the data hardly show its action."
+    supported, notes = support(departures[column][member.visits < _FEW_VISITS].sum() / departures[column].sum())
+    # With no trial at all, the interval is stretched over the log's bounds.
+    untried = [] if episodes.confounded.all() else second.missing(episodes)
     return values, Findings(**dict(stated)).but(
         policy=second.applied(stated.policy, level, settings.sign, bool(episodes.confounded.any())).within(*possible),
         trial_value=second.by_the_trial(level),
-        checks=[
-            *(check for each in seen for check in each.checks()),
-            Check(name="support", passed=share <= _TOO_MANY, detail=detail),
-        ],
+        checks=[*(check for each in seen for check in each.checks()), supported, *untried],
         reproduction=[panel for each in seen for panel in each.drawn()],
-        warnings=[detail] * bool(_WORTH_A_WARNING < share <= _TOO_MANY),
+        warnings=notes,
     )
 
 

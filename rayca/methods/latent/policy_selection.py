@@ -98,16 +98,17 @@ def _draws(members: list[Member], which: range | list[int], count: int, rng: Rng
 
 
 def _returns(stack: Stack, policy: Policy, steps: int, seed: int, block: int = 0) -> tuple[Array, bool]:
-    """Return the policy's mean return in each model, and whether its actions vary. Policies meet the same luck.
+    """Return the policy's mean return in each model, and whether its actions vary.
 
-    It stops early once luck accounts for little of how the models differ.
+    It stops early once luck accounts for little of how the models differ. Until then, policies meet the same luck.
     """
     each, returns = int(np.clip(steps / stack.horizon / stack.count, 4, 1000)), np.zeros((0, stack.count))
+    taken = np.zeros(len(stack.alphabet.actions))
     for stage, count in enumerate((first := max(4, each // 4), each - first)):
         played = rollout(stack, Actor(policy), count * stack.count, stream(seed, "imagine", 2 * block + stage))
         returns = np.vstack([returns, played.returns.reshape(count, stack.count)])
-        varied = np.bincount(stack.alphabet.action_indices(played.actions)).max() < 0.995 * len(played.actions)
+        taken += np.bincount(stack.alphabet.action_indices(played.actions), minlength=len(taken))
         luck = returns.var(axis=0, ddof=1).mean() / len(returns)
         if len(returns) == each or luck <= _LUCK * returns.mean(axis=0).var():
             break
-    return returns.mean(axis=0), varied
+    return returns.mean(axis=0), taken.max() < 0.995 * taken.sum()

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rayca.core.types import Array, Episodes, Rng, concatenate, cut_off, stream
+from rayca.core.types import Array, Episodes, Rng, stream
 from rayca.core.workers import parallel_calls
-from rayca.evidence.reproduction import Replay
-from rayca.evidence.second_opinion import SecondOpinion
+from rayca.evidence.reproduction import REGIMES, cut_off_like, replays
+from rayca.evidence.second_opinion import SecondOpinion, support
 from rayca.evidence.status_quo import completed_returns, possible_returns
 from rayca.evidence.verdict import Values, estimates
 from rayca.methods.sequence.candidates import Candidate
@@ -20,13 +20,11 @@ from rayca.methods.sequence.settings import SequenceSettings
 from rayca.methods.sequence.surprises import Surprises, error_of, surprises
 from rayca.models.sequence.model import SequenceModel
 from rayca.policies.policy import Actor, Policy
-from rayca.protocols.findings import Check, Findings
+from rayca.protocols.findings import Findings
 from rayca.simulation.rollout import rollout
 
 _COMPARED_STEPS, _VALUED_STEPS, _FIXED_STEPS, _REPLAYED_STEPS = 12_000, 40_000, 60_000, 20_000  # in each judge
 _DRAWS, _RARE, _CLEARLY = 4000, 0.02, 2
-_WORTH_A_WARNING, _TOO_MANY = 0.1, 0.5
-_REGIMES = {"the log": True, "the trial": False}
 
 
 class Hearing(NamedTuple):
@@ -35,8 +33,7 @@ class Hearing(NamedTuple):
     returns: Array  # of each fixed action, and then of the policy
     unsupported: float
     surprises: Surprises
-    observed: dict[str, Episodes]
-    imagined: dict[str, Episodes]
+    replayed: dict[str, tuple[Episodes, Episodes]]  # the held-out and the imagined, by regime
 
 
 def played(model: SequenceModel, policy: Policy, steps: int, rng: Rng) -> Episodes:
@@ -69,19 +66,13 @@ def judged(
     policy: Policy, judges: Sequence[Member], episodes: Episodes, settings: SequenceSettings, seed: int
 ) -> tuple[Values, Findings]:
     """Return draws of the values, and the intervals and checks that follow from them."""
-    regimes = [flag for flag in _REGIMES.values() if (episodes.confounded == flag).any()]
+    regimes = [flag for flag in REGIMES.values() if (episodes.confounded == flag).any()]
     calls = [partial(_hearing, each, policy, regimes, stream(seed, "hearing", at)) for at, each in enumerate(judges)]
     hearings, model, level = parallel_calls(calls), judges[0].model, settings.level
-    replays = [
-        Replay(
-            name, concatenate([each.observed[name] for each in own]), concatenate([each.imagined[name] for each in own])
-        )
-        for name in _REGIMES
-        if (own := [each for each in hearings if name in each.observed])
-    ]
+    seen = replays([each.replayed for each in hearings])
     returns, possible = np.array([each.returns for each in hearings]), possible_returns(episodes, model.horizon)
     # No value is known better than the data's own mean, nor better than the judges reproduce that.
-    shown = max((each.gap.shown for each in replays), default=0) * model.horizon / episodes.lengths.max()
+    shown = max((each.gap.shown for each in seen), default=0) * model.horizon / episodes.lengths.max()
     floor = np.hypot(
         shown, completed_returns(episodes, model.horizon)[0].std() / np.sqrt(len(episodes) / len(returns.T))
     )
@@ -93,17 +84,16 @@ def judged(
         SecondOpinion(returns[:, -1].mean(), *error_of([each.surprises for each in hearings])),
     )
     assert stated.policy
-    share = float(np.mean([each.unsupported for each in hearings]))
-    detail = f"In the model, the policy takes {share:.0%} of its steps where the data hardly show its action."
-    checks = [check for each in replays for check in each.checks()]
+    supported, notes = support(float(np.mean([each.unsupported for each in hearings])))
+    checks = [check for each in seen for check in each.checks()]
     return values, Findings(**dict(stated)).but(
         policy=second.applied(stated.policy, level, settings.sign, bool(episodes.confounded.any()), 1).within(
             *possible
         ),
         trial_value=second.by_the_trial(level),
-        checks=[*checks, Check(name="support", passed=share <= _TOO_MANY, detail=detail), *second.missing(episodes)],
-        reproduction=[panel for each in replays for panel in each.drawn()],
-        warnings=[detail] * (_WORTH_A_WARNING < share <= _TOO_MANY),
+        checks=[*checks, supported, *second.missing(episodes)],
+        reproduction=[panel for each in seen for panel in each.drawn()],
+        warnings=notes,
     )
 
 
@@ -118,20 +108,17 @@ def _draws(returns: Array, floor: float, rng: Rng) -> Array:
 
 
 def _hearing(judge: Member, policy: Policy, regimes: list[bool], rng: Rng) -> Hearing:
-    model, held_out, observed, imagined = judge.model, judge.held_out, {}, {}
+    model, held_out, replayed = judge.model, judge.held_out, {}
     longest = int(held_out.lengths.max())
-    for name, confounded in _REGIMES.items():
+    for name, confounded in REGIMES.items():
         # A planned trial's policy has a memory, and the model's habits cannot replay that.
         if len(seen := held_out.select(held_out.confounded == confounded)) and not seen.steered.any():
             count = max(50, _REPLAYED_STEPS // longest)
-            replayed = rollout(model, partial(model.as_recorded, confounded), count, rng, longest)
-            limits = np.resize(np.where(seen.terminated, longest, seen.lengths), count)
-            observed[name], imagined[name] = seen, cut_off(replayed, limits)
+            imagined = rollout(model, partial(model.as_recorded, confounded), count, rng, longest)
+            replayed[name] = seen, cut_off_like(seen, imagined, longest)
     ours, trial = played(model, policy, _VALUED_STEPS, rng), held_out.select(~held_out.confounded)
     returns = np.append(fixed_returns(model, rng), ours.returns.mean())
-    return Hearing(
-        returns, _unsupported(model, ours, regimes), surprises(model, policy, ours, trial, rng), observed, imagined
-    )
+    return Hearing(returns, _unsupported(model, ours, regimes), surprises(model, policy, ours, trial, rng), replayed)
 
 
 def _unsupported(model: SequenceModel, ours: Episodes, regimes: list[bool]) -> float:

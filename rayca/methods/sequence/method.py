@@ -92,7 +92,7 @@ class Sequence(Method):
         alphabet, horizon = Alphabet.of(everything, _BINS), settings.horizon or int(episodes.lengths.max())
         mismatches = tuple(compatibility.mismatches(episodes, alphabet))
         # With too small a trial to stand alone, the log stays in, and its failed check rules out `adopt`.
-        alone = bool(mismatches) and self is SEQUENCE and (~episodes.confounded).sum() >= FEWEST_EPISODES
+        alone = bool(mismatches and self is SEQUENCE and (~episodes.confounded).sum() >= FEWEST_EPISODES)
         seen = (NO_OBS if alone else self).view(episodes)
         fitter = Fitter(seen, Encoding.of(everything, alphabet), horizon, settings.updates, settings.device)
         solution = _solved(fitter, settings, context, with_baselines=self is SEQUENCE)

@@ -29,9 +29,6 @@ class Sample:
     weight: Array  # below 1 where rows move together
     held_out: Array  # these judge the trees
 
-    def select(self, rows: Array) -> Sample:
-        return Sample(*(values[rows] for values in vars(self).values()))
-
 
 class Extra(NamedTuple):
     """A term that differs by action, and its prior: a horseshoe about zero, or normal about `mean`."""

@@ -39,7 +39,10 @@ _BEYOND = 0.5  # standard deviations past the data's range, for which a network 
 
 
 def split(transitions: Transitions, rng: Rng, half: bool) -> Array:
-    """Return each row's part. Of each domain's blocks, a tenth tell training when to stop, and a tenth are held out."""
+    """Return each row's part. Of each domain's blocks, a tenth tell training when to stop, and a tenth are held out.
+
+    With `half`, half are held out.
+    """
     blocks, first, position = np.unique(transitions.block, return_index=True, return_inverse=True)
     order = np.lexsort((rng.random(len(blocks)), transitions.domain[first]))
     parts = np.empty(len(blocks), dtype=int)

@@ -86,10 +86,6 @@ class StructuralModel:
         texts = self.outcomes.reward_formula, self.outcomes.terminate_when
         return [step_formula(text, self.schema) if text else None for text in texts]
 
-    def __getstate__(self) -> dict[str, object]:
-        """A parsed formula cannot be sent to another process."""
-        return {name: value for name, value in vars(self).items() if name != "_formulas"}
-
     def transitions(self, episodes: Episodes) -> Transitions:
         return Transitions.of(episodes, self.dynamics.inputs.history)
 
