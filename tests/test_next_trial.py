@@ -1,7 +1,7 @@
 """Assessing a policy, planning its trial, and adding trials up."""
 
-import shutil
 import json
+import shutil
 import subprocess
 import sys
 
