@@ -71,7 +71,9 @@ def _confirmed(gain: Value) -> Check:
     detail = (
         f"Corrected by held-out steps of the trial, the improvement is {gain.estimate:,.3g} [{low:,.3g}, {high:,.3g}]"
     )
-    return Check(name="trial", passed=low > 0, detail=detail + ("." if low > 0 else ", so the gain rests on the log."))
+    return Check(
+        name="trial", passed=low > 0, detail=detail + ("." if low > 0 else ", so the trial does not confirm the gain.")
+    )
 
 
 def reward_varied(episodes: Episodes) -> Check:

@@ -51,7 +51,7 @@ class Measurement:
         count, mean = len(self.weights), self.weights.mean()
         enough = min(self.effective, self.clusters.max() + 1) >= FEWEST_EFFECTIVE
         balanced = abs(mean - 1) <= _NEGLIGIBLE + _BEYOND_CHANCE * self.weights.std() / np.sqrt(count)
-        detail = f"The trial's {count:,} episodes weigh as much as {self.effective:,.0f} of the policy's own"
+        detail = f"The trial's {count:,} episodes are worth {self.effective:,.0f} run by the policy itself"
         if not enough:
             detail += f", and {FEWEST_EFFECTIVE} independent ones are needed. It cannot answer"
             detail += "; rayca plan designs a trial that can"

@@ -113,7 +113,8 @@ class Replay:
         share, worst = max(found)
         # One more real episode would set a new record about this often.
         passed = share <= _STRAYING + 2 / (len(self.observed) + 1)
-        detail = f"Acting as {self.name} does, {share:.0%} of the model's episodes go far outside the range of the data"
+        some = "under 1%" if 0 < share < 0.01 else f"{share:.0%}"
+        detail = f"Acting as {self.name} does, {some} of the model's episodes go far outside the range of the data"
         return Check(name="ranges", passed=passed, detail=detail + (f": {worst}." if share else "."))
 
     def drawn(self) -> list[Reproduced]:

@@ -60,21 +60,28 @@ def assessment(result: Mapping[str, Any]) -> list[str]:
     if result["rests_on"] == "the model":
         return [*advice(found), "These figures rest on the fit's models, and are not measurements."]
     measured = [each.detail for each in found.checks or () if each.name == "overlap" and each.passed]
-    return [*advice(found), *(f"{line} The figures rest on its chances, and on no model." for line in measured)]
+    return [
+        *advice(found),
+        *(f"{line} The figures rest on the trial's randomisation, and on no model." for line in measured),
+    ]
 
 
 def next_trial(summary: Mapping[str, Any]) -> list[str]:
     """Say what `plan` added to a fit's summary, if anything."""
     if "power" not in summary:
         return []
+    cost = Value(**summary["trial_cost"])
+    low, high = (-end for end in cost.limits[::-1]) if cost.limits else (None, None)
+    gain = Value(estimate=-cost.estimate, low=low, high=high)
+    outcome = f"gain {stated(gain)}" if cost.estimate < 0 else f"cost {stated(cost)}"
     what = "cases" if summary["horizon"] == 1 else "episodes"
     return [
         f"A trial of {summary['episodes']:,} {what} has a chance of about {summary['power']:.0%} to settle the advice, "
         "as adopt or as keep.",
         f"About {summary['following']:.0%} of them follow the policy throughout. "
         "The others try what the fits disagree about.",
-        f"Against today's practice, the whole trial may cost {stated(Value(**summary['trial_cost']))} in "
-        f"{summary['data']['reward']}; a negative cost is a gain. These figures rest on the fit's models.",
+        f"Against today's practice, the whole trial should {outcome} in {summary['data']['reward']}. "
+        "These figures rest on the fit's models.",
         *summary.get("enrol", ()),
     ]
 
@@ -125,8 +132,11 @@ def _verdict(found: Findings, what: str) -> list[str]:
         return ["One plain fit, with no verdict."]
     if found.verdict == "mismatch":
         return ["Mismatch: the log and the trial cannot come from one system.", "This answer uses the trial alone."]
-    if found.verdict == "recommend":
+    if found.verdict == "recommend" and found.advice == "adopt":
         return [f"Of the rules that use only the recorded columns, we recommend {what}."]
+    if found.verdict == "recommend":
+        best = f"Of the rules that use only the recorded columns, none was found better than {what}."
+        return [best, "That is no advice to give up what you do today."]
     if any(not check.passed for check in found.checks or ()):
         return ["Undecided: a check failed."]
     if found.data and not found.data.trial_episodes:
@@ -162,8 +172,11 @@ def who_benefits(found: Findings) -> list[str]:
     """Say which columns change the effect, who the trial left out, and where to overrule."""
     lines = []
     if found.modifiers:
-        moves = ", ".join(f"{name} (by about {number(move)})" for name, move in found.modifiers.items())
-        lines.append(f"The effect changes with {moves}.")
+        moves = ", ".join(f"{name} ({number(move)})" for name, move in found.modifiers.items())
+        lines.append(
+            f"The effect changes with {moves}. "
+            "A figure is how far a case's effect typically moves if that column is shuffled."
+        )
     elif found.modifiers is not None and found.data and found.data.observations:
         lines.append("No column was found to change the effect.")
     if found.outside_trial:
@@ -173,8 +186,9 @@ def who_benefits(found: Findings) -> list[str]:
             f'"{name}" in {100 * share:.2g}% of all cases' for name, share in rule.shares.items() if share
         )
         lines.append(
-            "Whoever decides today could state a choice first, and be overruled only where the other is surely better: "
-            f"{where}. That should give {stated(rule.value)}, an improvement of {stated(rule.improvement)}."
+            "Whoever decides today could go on deciding, and be overruled only where the other is surely better. "
+            f"That would switch the choice to {where}. "
+            f"It should give {stated(rule.value)}, an improvement of {stated(rule.improvement)}."
         )
     elif rule:
         lines.append("Nowhere are the data sure enough to overrule whoever decides today.")
@@ -273,6 +287,8 @@ def about_the_model(found: Findings) -> list[str]:
         sees = "the present step alone" if chosen["lags"] == 1 else f"the last {chosen['lags']} steps"
         tried = "; ".join(f"{name}: {error:.2g}" for name, error in errors.items())
         lines.append(f"{kind} that sees {sees} was chosen, by its relative error many steps ahead ({tried}).")
+        if min(errors, key=errors.get) != f"{chosen['network']}, {chosen['lags']} lag{'s' * (chosen['lags'] != 1)}":
+            lines.append("Another had a lower error, but a rival must be a tenth better to win.")
     if beyond := chosen.get("beyond_control"):
         lines.append(f"No action was found to move {', '.join(beyond)}.")
     if chosen.get("policy") == "imitation":
