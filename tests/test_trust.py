@@ -119,6 +119,17 @@ def test_a_policy_that_the_trial_never_follows_is_not_adopted():
     assert [check.passed for check in fitted.findings.checks if check.name == "trial"] == [False]
 
 
+@pytest.mark.parametrize(("seed", "minimise"), [(5, False), (25, True)])
+def test_a_lucky_trial_does_not_get_a_confounded_log_with_no_effect_adopted(seed, minimise):
+    """On these seeds the model promises a gain, and the trial bears it out by over two standard errors."""
+    task = "no-effect(rewards='confounded')"
+    files = rayca.collect(task, episodes=1000, expert="leaning", seed=seed), rayca.collect(task, episodes=50, seed=seed)
+    files = [each.assign(reward=each["reward"] * (-1 if minimise else 1)) for each in files]
+    found = rayca.fit(*files, seed=seed, minimise=minimise).findings
+    assert found.improvement.low > 0
+    assert (found.advice, [check.name for check in found.checks if not check.passed]) == ("test", ["trial"])
+
+
 def test_on_real_data_the_log_narrows_the_interval_and_a_spoilt_log_is_noticed(public_data, tmp_path):
     file, columns = public_data / "wsc" / "everyone.csv", {"action": "training", "reward": "passed"}
     settings = {"preference": "preferred", "trial_episodes": 20}

@@ -36,11 +36,13 @@ class SecondOpinion(NamedTuple):
             self.error is None and episodes.confounded.any()
         )
 
-    def by_the_trial(self, level: float) -> Value | None:
+    def by_the_trial(self, level: float, sign: int = 1, stricter: float = 1) -> Value | None:
+        """The chance that is left beyond the interval's worse end is divided by `stricter`."""
         if self.error is None:
             return None
-        estimate, margin = self.value + self.error.size, self.error.margin(level)
-        return Value(estimate=estimate, low=estimate - margin, high=estimate + margin)
+        down, up = (self.error.margin(1 - (1 - level) / each) for each in (stricter, 1)[::sign])
+        estimate = self.value + self.error.size
+        return Value(estimate=estimate, low=estimate - down, high=estimate + up)
 
     def applied(self, promise: Value, level: float, sign: int, confounded: bool, times: float = 2) -> Value:
         """Stretch an interval to the refits' value and, where there is cause, towards the trial's own interval.

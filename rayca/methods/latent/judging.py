@@ -24,6 +24,8 @@ from rayca.tabular.pomdp import Pomdp
 _COUNTED_STEPS = 50_000
 _REPEATS = 20  # of each draw, with other errors
 _FEW_VISITS = 5
+# The trial helped to choose the policy, and surprises leave part of a wrong model's error in. Both flatter the policy.
+_STRICTER = 50
 
 
 def judged(
@@ -54,7 +56,7 @@ def judged(
     untried = [] if episodes.confounded.all() else second.missing(episodes)
     return values, Findings(**dict(stated)).but(
         policy=second.applied(stated.policy, level, settings.sign, bool(episodes.confounded.any())).within(*possible),
-        trial_value=second.by_the_trial(level),
+        trial_value=second.by_the_trial(level, settings.sign, _STRICTER),
         checks=[*(check for each in seen for check in each.checks()), supported, *untried],
         reproduction=[panel for each in seen for panel in each.drawn()],
         warnings=notes,
