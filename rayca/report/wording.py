@@ -287,8 +287,8 @@ def about_the_model(found: Findings) -> list[str]:
         sees = "the present step alone" if chosen["lags"] == 1 else f"the last {chosen['lags']} steps"
         tried = "; ".join(f"{name}: {error:.2g}" for name, error in errors.items())
         lines.append(f"{kind} that sees {sees} was chosen, by its relative error many steps ahead ({tried}).")
-        if min(errors, key=errors.get) != f"{chosen['network']}, {chosen['lags']} lag{'s' * (chosen['lags'] != 1)}":
-            lines.append("Another had a lower error, but a rival must be a tenth better to win.")
+        if chosen.get("error", 0) > min(errors.values()):
+            lines.append("Another had a lower error, but not by enough to be preferred.")
     if beyond := chosen.get("beyond_control"):
         lines.append(f"No action was found to move {', '.join(beyond)}.")
     if chosen.get("policy") == "imitation":

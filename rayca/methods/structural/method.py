@@ -133,11 +133,11 @@ class Structural(Method):
         least = 1 + any(needs_last_action(step_formula(text, episodes.schema), episodes.schema) for text in texts)
         mechanisms = replace(mechanisms, least_lags=least, lags=mechanisms.lags and max(least, mechanisms.lags))
         if mechanisms.network and mechanisms.lags:
-            graph, dynamics, errors = graph_with(mechanisms.lags), None, {}
+            graph, dynamics, error, errors = graph_with(mechanisms.lags), None, None, {}
         else:
             best, tried = selection.choose(episodes, graph_with, mechanisms, stream(context.seed, "fit"))
-            (mechanisms, graph, dynamics, *_), errors = best, {each.name: each.error for each in tried}
-        chosen = {"network": mechanisms.network, "lags": mechanisms.lags, "errors": errors}
+            (mechanisms, graph, dynamics, error, _), errors = best, {each.name: each.error for each in tried}
+        chosen = {"network": mechanisms.network, "lags": mechanisms.lags, "error": error, "errors": errors}
         return partial(_fit_model, episodes, graph, mechanisms, settings), dynamics, chosen
 
     def _mechanisms(self, settings: StructuralSettings) -> MechanismSettings:
