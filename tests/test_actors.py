@@ -1,6 +1,7 @@
 """Work on Ray's actors gives what one process gives. All tests share one Ray, with two logical GPUs."""
 
 import os
+import time
 from dataclasses import replace
 from functools import partial
 
@@ -208,3 +209,27 @@ def test_mlflow_gets_a_run_for_each_run_with_its_settings_and_scores(tmp_path, m
 def test_rllibs_learner_passes_the_conformance_check():
     check_learner("rllib-ppo", repeatable=False, learner_steps=12_000, env_runners=0)
     check_learner("rllib-dqn", repeatable=False, learner_steps=12_000, env_runners=0)
+
+
+def test_a_worker_that_is_slow_to_start_gets_its_share_of_short_trials(tmp_path):
+    from ray import tune
+
+    from rayca.distributed.trials import run_trials
+
+    class Short(tune.Trainable):
+        def setup(self, config):
+            try:
+                (tmp_path / "first").mkdir()
+            except FileExistsError:
+                time.sleep(2)
+
+        def reset_config(self, config):
+            return True
+
+        def step(self):
+            (tmp_path / f"{os.getpid()}.worker").touch()
+            time.sleep(0.5 * (len(list(tmp_path.glob("*.worker"))) < 2))
+            return {"done": True}
+
+    run_trials(Short, [{"CPU": 1}], {"trial": tune.grid_search(range(80))})
+    assert len(list(tmp_path.glob("*.worker"))) >= 2

@@ -9,6 +9,8 @@ from contextlib import redirect_stdout
 from typing import Any
 
 from ray import tune
+from ray.tune.experiment import Trial
+from ray.tune.schedulers import FIFOScheduler
 
 from rayca.core.devices import reserved_gpus
 from rayca.distributed.actors import RETRIES
@@ -56,6 +58,24 @@ class Refusal(tune.Stopper):
         return self
 
 
+class _InOrder(FIFOScheduler):
+    """Gives a freed worker the first trial for which no other worker is starting.
+
+    Tune would give it the very first, and cancel that one's own worker. With trials that are shorter than a start,
+    a new node would then never get to work.
+    """
+
+    def __init__(self, needs: list[Bundle]) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.needs = needs
+
+    def choose_trial_to_run(self, tune_controller: Any) -> Trial | None:
+        trials: list[Trial] = tune_controller.get_trials()
+        pending = [trial for trial in trials if trial.status == Trial.PENDING]
+        starting = slots(self.needs) - sum(trial.status == Trial.RUNNING for trial in trials) - 1
+        return pending[min(max(0, starting), len(pending) - 1)] if pending else None
+
+
 class _Listener(tune.Callback):
     def __init__(self, on_result: Callable[..., None] | None = None, on_end: Callable[..., None] | None = None) -> None:
         self.on_result, self.on_end = on_result, on_end
@@ -92,6 +112,7 @@ def run_trials(
         ),  # enough for an autoscaler to see the demand
     }
     refusal = Refusal(needs)
+    settings["scheduler"] = settings.get("scheduler") or _InOrder(needs)
     with (
         redirect_stdout(io.StringIO()),  # Tune prints a banner even when told to be silent
         environment(quiet),
