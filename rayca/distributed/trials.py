@@ -66,7 +66,7 @@ class _InOrder(FIFOScheduler):
     """
 
     def __init__(self, needs: list[Bundle]) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self.needs = needs
 
     def choose_trial_to_run(self, tune_controller: Any) -> Trial | None:
