@@ -45,4 +45,4 @@ cases:
   # Control, from the log of a narrow controller
   - {problem: "control: Pendulum-v1, narrow log", task: pendulum, expert: steady, unconfounded: true, log_episodes: 50, test_episodes: 300}
   - {problem: "control: DMSD", task: dmsd, expert: steady, unconfounded: true, log_episodes: 100}
-seeds: {first: 1000, count: 10}
+seeds: {first: 3000, count: 20}
