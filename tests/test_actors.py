@@ -19,6 +19,7 @@ from rayca.policies.learning import LearningProblem
 from rayca.tasks import make_task
 from rayca.testing import check_learner
 from rayca.training.worlds import task_world
+from tests.test_effects import patients
 from tests.test_sweep import DOOR, rows
 
 pytestmark = pytest.mark.ray
@@ -51,9 +52,11 @@ def test_a_folder_is_written_and_fitted_shard_by_shard_as_in_one_process(tmp_pat
     assert sharded.summary["data"]["log_episodes"] == 3000
 
 
-@pytest.mark.parametrize("family", ["latent", "sequence", "structural"])
+@pytest.mark.parametrize("family", ["effects", "latent", "sequence", "structural"])
 def test_a_fit_on_two_actors_is_the_serial_one(family):
-    if family == "latent":
+    if family == "effects":
+        options = {"log": patients(2000, 0, chosen=True), "trial": patients(200, 1)}
+    elif family == "latent":
         log, trial = (
             rayca.collect("tiger", episodes=n, expert=who, horizon=6) for n, who in ((200, "random"), (20, None))
         )

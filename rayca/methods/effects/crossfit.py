@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from rayca.core.types import Array
-from rayca.core.workers import parallel_map
+from rayca.core.workers import parallel_calls, parallel_map
 from rayca.methods.effects.cases import Cases, in_blocks
 from rayca.models.effects.outcomes import Chances, Gap, Potential, Usual
-from rayca.models.effects.regression import regress
+from rayca.models.effects.regression import Sample, regress
 from rayca.models.effects.surface import Link
 
 _FOLDS_UP_TO = {2000: 5, 50_000: 3}  # rows of the trial: a large one loses little by leaving half out
@@ -33,7 +36,12 @@ def cross_fit(cases: Cases, log: Array, trial: Array) -> CrossFit:
     folds, actions, everyone = cases.folds(max(count, 1)), len(cases.names), np.arange(len(cases))
     of_log = None
     if log.any():
-        base = replace(_plain(cases, log), choice=Chances.of(cases.sample(log, of_actions=True), actions))
+        calls: list[Callable[[], Any]] = [
+            partial(_plain, cases.sample(log), actions, cases.limits),
+            partial(Chances.of, cases.sample(log, of_actions=True), actions),
+        ]
+        plain, choice = parallel_calls(calls)
+        base = replace(plain, choice=choice)
         of_log = base, _usual(cases, base, everyone), log
     jobs = [(trial, everyone)]
     jobs += [(trial & (folds != fold), np.flatnonzero(folds == fold)) for fold in range(count) if count > 1]
@@ -50,7 +58,7 @@ def _fit(
 ) -> tuple[Potential, Usual, Array]:
     (cases, of_log), (trial, rows) = shared, job
     if of_log is None:
-        outcomes = _plain(cases, trial)
+        outcomes = _plain(cases.sample(trial), len(cases.names), cases.limits)
         usual = _usual(cases, outcomes, rows)
     else:
         outcomes, usual, log = of_log
@@ -60,9 +68,8 @@ def _fit(
     return outcomes, usual, means + cases.terms.charges
 
 
-def _plain(cases: Cases, rows: Array) -> Potential:
-    sample = cases.sample(rows)
-    return Potential(regress(sample, len(cases.names), Link.of(sample.target, *cases.limits)), *cases.limits)
+def _plain(sample: Sample, actions: int, limits: tuple[float, float]) -> Potential:
+    return Potential(regress(sample, actions, Link.of(sample.target, *limits)), *limits)
 
 
 def _usual(cases: Cases, outcomes: Potential, rows: Array) -> Usual:
