@@ -48,6 +48,12 @@ def learning_curves(study: Study, metric: str) -> Figure:
         return figure
 
 
+def is_comparable(study: Study, metric: str) -> bool:
+    """Each problem has a scale of its own. With one method on each, only a yes or no is worth one axis."""
+    alone = study.keys == ["problem"] and study.rows.groupby("problem", dropna=False)["method"].nunique().max() == 1
+    return not alone or bool(study.rows[metric].dropna().isin([0, 1]).all())
+
+
 def _x_axis(study: Study) -> str | None:
     sizes: list[str] = [key for key in ("trial_episodes", "log_episodes") if key in study.keys]
     numeric = [key for key in study.keys if pd.api.types.is_numeric_dtype(study.rows[key])]

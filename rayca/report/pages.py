@@ -13,7 +13,7 @@ from rayca.models.structural.graph import Graph
 from rayca.protocols.findings import Findings
 from rayca.report import heatmaps, tables, wording
 from rayca.report.benefit_figure import benefit_figure
-from rayca.report.curves import learning_curves
+from rayca.report.curves import is_comparable, learning_curves
 from rayca.report.drawing import as_pdf, as_png
 from rayca.report.graph_figure import graph_figure
 from rayca.report.interval_figure import interval_figure
@@ -39,9 +39,8 @@ def render(template: str, **values: Any) -> bytes:
 def sweep_files(study: Study) -> tuple[bytes, dict[str, bytes]]:
     """Return the page of a study, and its figures and tables as files of their own."""
     by_size = heatmaps.spans_both_sizes(study)
-    drawn = {
-        metric: (heatmaps.size_heatmaps if by_size else learning_curves)(study, metric) for metric in study.metrics
-    }
+    draw = heatmaps.size_heatmaps if by_size else learning_curves
+    drawn = {metric: draw(study, metric) for metric in study.metrics if is_comparable(study, metric)}
     extra = {
         "visits": heatmaps.visit_heatmaps(study),
         "graphs": heatmaps.graph_heatmaps(study),

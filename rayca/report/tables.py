@@ -68,16 +68,16 @@ def audit_table(study: Study) -> pd.DataFrame:
     keys = [*study.keys, *["method"] * (len(study.methods) > 1 or not study.keys)]
     table = runs.groupby(keys, dropna=False).agg(
         seeds=("seed", "size"),
-        policy=("return", "mean"),
-        status_quo=("status_quo_return", "mean"),
-        imitation=("imitation_return", "mean"),
-        best_known=("best_return", "mean"),
         coverage=("covered", "mean"),
-        width=("width", "median"),
         adopted=("adopted", "mean"),
         wrongly=("wrongly_adopted", "mean"),
         real_gains=("gain_adopted", "count"),
         of_those_adopted=("gain_adopted", "mean"),
+        policy=("return", "mean"),
+        status_quo=("status_quo_return", "mean"),
+        imitation=("imitation_return", "mean"),
+        best_known=("best_return", "mean"),
+        width=("width", "median"),
         cpu_seconds=("cpu_seconds", "mean"),
     )
     return table.dropna(axis=1, how="all").reset_index()
