@@ -72,8 +72,10 @@ class _InOrder(FIFOScheduler):
     def choose_trial_to_run(self, tune_controller: Any) -> Trial | None:
         trials: list[Trial] = tune_controller.get_trials()
         pending = [trial for trial in trials if trial.status == Trial.PENDING]
+        if not pending:
+            return None
         starting = slots(self.needs) - sum(trial.status == Trial.RUNNING for trial in trials) - 1
-        return pending[min(max(0, starting), len(pending) - 1)] if pending else None
+        return pending[min(max(0, starting), len(pending) - 1)]
 
 
 class _Listener(tune.Callback):
