@@ -38,6 +38,7 @@ OTHERS = (
         "decisions.hillstrom",
         "decisions.speed",
     ),
+    *("refusals.audit", "refusals.public"),
     *("plants.dmsd", "plants.mujoco", "plants.peers"),
     *("sequences.fitted_q", "sequences.cql", "sequences.growth"),
     *("on_ray.sweep", "on_ray.tiny_runs", "on_ray.passes", "on_ray.large_log", "on_ray.fits_on_actors"),

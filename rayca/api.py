@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any
@@ -23,14 +24,17 @@ if TYPE_CHECKING:
     from rayca.workflows.fitted import Fit
     from rayca.workflows.valuing import Valuer
 
+_FILES_OF_A_FIT = ("model.zip", "policy.zip", "report.html")
+
 
 def read(source: Source, **columns: Any) -> Episodes:
     """Read a file or DataFrame. `columns` are the column flags: `obs=["a", "b"]`, `action="dose"` and so on."""
     from rayca.core.settings import validated
     from rayca.data import reader
     from rayca.data.columns import Columns
+    from rayca.data.design.review import with_objections
 
-    return reader.read(None, source, validated(Columns, columns, "the columns")).episodes
+    return with_objections(reader.read(None, source, validated(Columns, columns, "the columns")))
 
 
 def collect(
@@ -75,7 +79,7 @@ def collect(
     wanted: dict[str, Any] = {
         "episodes": episodes,
         "expert": expert,
-        "horizon": horizon or (acting.horizon if acting else None),
+        "horizon": horizon or (acting.horizon * acting.stride if acting else None),
         "domain": domain,
         "seed": seed,
         "policy": acting,
@@ -100,9 +104,10 @@ def check(
     from rayca.core.settings import validated
     from rayca.data import reader
     from rayca.data.columns import Columns
+    from rayca.data.design.review import reviewed
     from rayca.workflows import check as checking
 
-    return checking.check(reader.read(log, trial, validated(Columns, columns, "the columns"), unconfounded))
+    return checking.check(reviewed(reader.read(log, trial, validated(Columns, columns, "the columns"), unconfounded)))
 
 
 def fit(
@@ -122,19 +127,18 @@ def fit(
     `options` are the column flags (`action="dose"`), `method`, `minimise`, `level` and the keys of `--set`.
     With `workers` or `address` the work goes to Ray actors, and gives the same result.
     """
-    from rayca.core import store
     from rayca.core.settings import check_ranges
+    from rayca.data.design.review import reviewed
     from rayca.data.folder import read_with_folder
     from rayca.data.parquet import release_memory
     from rayca.workflows import fit as fitting
 
     check_ranges(seed=seed, workers=workers, wait=wait)
     columns, config = _columns_and_config(options)
-    if out is not None:
-        store.check_folder(out)
+    _check_out(out, _FILES_OF_A_FIT, log, trial)
     with _workers(workers, address, wait, "fit", config["device"], config.ray_cpus is not None) as device:
         reading, folder = read_with_folder(log, trial, columns, unconfounded, config["sample_rows"])
-        reading = reading.without_cells()
+        reading = reviewed(reading, ends_are_stated=bool(config["terminate_when"]))
         release_memory()
         with _ray_for([config]):
             fitted = fitting.fit(reading, config, seed, device, folder)
@@ -150,7 +154,7 @@ def predict(
     from rayca.workflows.fitted import model_and_policy
 
     if out is not None:
-        writer.check_table_path(out)
+        writer.check_table_path(out, source)
     frame = predicting.predict(model_and_policy(fitted)[1], source, columns)
     if out is not None:
         writer.write_table(frame, out)
@@ -178,16 +182,11 @@ def assess(
 
 def plan(fitted: Fit | Location, *, episodes: int | None = None, seed: int = 0, out: Location | None = None) -> Fit:
     """Return the fit with the policy of its next trial, and with `episodes` and `power` in its summary."""
-    from rayca.core import store
     from rayca.core.settings import check_ranges
     from rayca.workflows import plan as planning
-    from rayca.workflows.fitted import Fit
 
     check_ranges(episodes=episodes)
-    if out is not None:
-        store.check_folder(out)
-        if not isinstance(fitted, Fit) and store.absolute(out) == store.absolute(fitted):
-            raise InputError("the plan would replace the fit's own policy.\nChoose another --out.")
+    _check_out(out, _FILES_OF_A_FIT, fitted)
     valuer = _valuer(fitted, seed)
     with _ray_for([valuer.config]), _workers(None, None, None, "plan"):
         return _saved(planning.plan(valuer, episodes), out)
@@ -210,7 +209,6 @@ def discover(
     """
     from dataclasses import replace
 
-    from rayca.core import store
     from rayca.core.settings import check_ranges
     from rayca.data import reader
     from rayca.data.columns import ToDiscover
@@ -221,8 +219,7 @@ def discover(
 
     check_ranges(seed=seed, lags=lags, stride=stride)
     columns, config = _columns_and_config(options)
-    if out is not None:
-        store.check_folder(out)
+    _check_out(out, ("graph.png", "graph.html", "graph.json"), source)
     episodes = reader.read(None, source, ToDiscover.model_validate(dict(columns))).episodes
     settings = config.of(DiscoverySettings)
     graph = structural.discover(episodes, settings, seed, lags=lags, stride=stride, forbid=forbid, require=require)
@@ -256,7 +253,7 @@ def augment(
     if str(out).startswith(minari_datasets.PREFIX):
         minari_datasets.check_free(str(out))
     elif out is not None:
-        writer.check_table_path(out)
+        writer.check_table_path(out, source)
     model = augmenting.structural(model_and_policy(fitted)[0])
     return augmenting.augment(model, read_like(model.schema, source, columns), ratio, seed, out)
 
@@ -312,8 +309,8 @@ def transfer(
     With `data`, a small unconfounded file from the site, only the domain embedding is refitted. With `task`,
     the policy goes on training in that task's domain `target`, beside one trained from scratch.
     """
-    from rayca.core import store
     from rayca.core.settings import check_ranges
+    from rayca.data.design.review import reviewed
     from rayca.data.translate import for_model, read_like
     from rayca.tasks import make_task
     from rayca.workflows import transfer as transferring
@@ -323,17 +320,20 @@ def transfer(
         raise InputError("the new site is not clear.\nGive either --data or --task.")
     check_ranges(seed=seed)
     columns, changes = _columns_and_settings(options)
-    if out is not None:
-        store.check_folder(out)
+    _check_out(out, _FILES_OF_A_FIT, fitted, data)
     source = fitted if isinstance(fitted, Fit) else load(fitted)
     if not isinstance(source, Fit) or source.model is None:
         raise InputError("a transfer needs both the model and the policy.\nName the folder of the fit.")
     config = transferring.continued(source, changes if task is None else {"horizon": None} | changes)
     if data is None:
         moved = transferring.warm_start(source.solution, make_task(task or ""), target, config, seed)
-        return _saved(transferring.as_fit(moved, config, changes, source.config, source.fingerprint), out)
+        return _saved(
+            transferring.as_fit(moved, config, changes, source.config | {"stride": None}, source.fingerprint), out
+        )
     schema = source.model.schema
-    episodes = for_model(schema, read_like(schema, data, columns.model_dump(exclude_unset=True)))
+    episodes = for_model(
+        schema, reviewed(read_like(schema, data, columns.model_dump(exclude_unset=True)), "unconfounded")
+    )
     with _ray_for([config]):
         moved = transferring.few_shot(source.solution, episodes, config, seed)
     stored = config.values | {"seed": seed}
@@ -351,9 +351,13 @@ def solve(file: Location, *, beliefs: int = 400, seed: int = 0) -> dict[str, Any
 
 def export(fitted: Fit | Location, out: Location, *, discount: float = 0.95) -> None:
     """Write a latent model as a `.pomdp` file, for other solvers."""
+    from rayca.core import store
+    from rayca.core.outputs import check_apart
     from rayca.methods.latent import pomdp_files
     from rayca.workflows.fitted import minimised, model_and_policy
 
+    if isinstance(fitted, str | os.PathLike):
+        check_apart(out, fitted, [store.join(fitted, name) for name in _FILES_OF_A_FIT])
     pomdp_files.export(model_and_policy(fitted)[0], out, discount, minimised(fitted))
 
 
@@ -434,6 +438,7 @@ def write_report(*folders: Location, out: Location | None = None, by: Sequence[s
     Its figures and tables go in a folder beside it.
     """
     from rayca.core import store
+    from rayca.core.outputs import check_ours
     from rayca.report.pages import sweep_files
     from rayca.report.study import Study
 
@@ -443,6 +448,7 @@ def write_report(*folders: Location, out: Location | None = None, by: Sequence[s
         sweep_files(study),
         store.renamed(path, store.name_of(path).removesuffix(".html") + "_files"),
     )
+    check_ours([path] if store.is_file(path) else (store.join(beside, name) for name in files))
     store.write_atomically(path, page)
     for name, content in files.items():
         store.write_atomically(store.join(beside, name), content)
@@ -485,6 +491,19 @@ def _valuer(fitted: Fit | Location, seed: int) -> Valuer:
     if not isinstance(opened := fitted if isinstance(fitted, Fit) else load(fitted), Fit):
         raise InputError("this needs both the model and the policy.\nName the folder of the fit.")
     return Valuer(opened, config_of(opened, {"device": "auto"}), seed)
+
+
+def _check_out(out: Location | None, names: Iterable[str], *inputs: object) -> None:
+    """Refuse, before any work is done, a folder that could not or should not get these files."""
+    from rayca.core import store
+    from rayca.core.outputs import check_apart, check_ours
+
+    if out is not None:
+        files = [store.join(out, name) for name in names]
+        for each in (out, *files):
+            check_apart(each, *inputs)
+        store.check_folder(out)
+        check_ours(files)
 
 
 def _saved(fitted: Fit, out: Location | None) -> Fit:

@@ -1,8 +1,11 @@
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import pytest
+
+from rayca.core import progress
 
 FIT = "fit", "--log", "log.csv", "--trial", "trial.parquet", "--out", "out"
 
@@ -59,3 +62,14 @@ def test_sweep_and_report_print_their_keys(cli):
 def test_the_command_loads_nothing_heavy_before_it_is_needed():
     program = "import sys, rayca.cli.app; print({'ray', 'torch', 'numba', 'pandas', 'numpy'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "set()"
+
+
+def test_a_stage_that_reports_nothing_still_gives_a_sign_of_life(monkeypatch):
+    monkeypatch.setattr(progress, "PATIENCE", 0)
+    monkeypatch.setattr(progress, "_GLANCE", 0.01)
+    said = threading.Event()
+    monkeypatch.setattr(
+        progress, "print", lambda line, **_: line.startswith("Still fitting") and said.set(), raising=False
+    )
+    with progress.shown():
+        assert said.wait(60)

@@ -251,3 +251,15 @@ def test_a_sweep_scores_held_out_rows_at_the_same_stride(tmp_path):
     rayca.sweep({"data": data, "settings": settings, "grid": {"stride": [1, 4]}}, tmp_path / "out", serial=True)
     short, long = pd.read_parquet(tmp_path / "out" / "results").sort_values("stride")["heldout_error"]
     assert short < long < 4 * short
+
+
+def test_a_stored_policy_is_evaluated_and_collected_at_its_stride(tmp_path):
+    task = "random-plant(seed=1)"
+    keys = {"network": "linear", "lags": 1, "ensemble": 0, "learner_steps": 20_000, "stride": 5}
+    fitted = rayca.fit(trial=rayca.collect(task, steps=1500), out=tmp_path, **keys)
+    played = rayca.read(rayca.collect(task, episodes=2000, policy=tmp_path))
+    held = played.actions.reshape(2000, 10, 5)
+    assert (np.ptp(held, axis=2).max(), np.ptp(held, axis=1).mean() > 0) == (0, True)
+    for source in (fitted, tmp_path / "policy.zip"):
+        found = rayca.evaluate(source, task, episodes=2000)
+        assert found["return"] == pytest.approx(played.returns.mean(), abs=5 * found["return_se"])

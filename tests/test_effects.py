@@ -109,7 +109,8 @@ def test_known_chances_undo_an_assignment_that_no_column_shows():
         assert holds(rayca.fit(trial=source).summary["effects"][0], 0)
     with pytest.raises(rayca.InputError, match="is not a chance"):
         rayca.fit(trial=trial.assign(p=50), propensity="p")
-    assert "not used" in rayca.fit(trial=trial.assign(propensity=50)).summary["warnings"][0]
+    with pytest.raises(rayca.InputError, match="percentages"):
+        rayca.fit(trial=trial.assign(propensity=50))
 
 
 def test_recorded_confounders_are_adjusted_for():

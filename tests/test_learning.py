@@ -118,7 +118,7 @@ def test_a_policy_from_random_play_balances_in_a_domain_that_it_never_saw(cartpo
     assert value["rests_on"] == "the model"
 
 
-def test_far_out_a_small_file_places_the_site_and_either_transfer_balances_there(cartpole):
+def test_far_out_a_small_file_places_the_site_and_its_policy_balances_there(cartpole):
     def remote(fitted):
         return rayca.evaluate(fitted, TASK, domain="remote", episodes=200)["return"]
 
@@ -127,8 +127,14 @@ def test_far_out_a_small_file_places_the_site_and_either_transfer_balances_there
     assert (refitted.model.dynamics.embeddings[0] - short_pole) @ (short_pole - long_pole) > 0
     assert remote(refitted) > 190
     assert refitted.model.dynamics.mechanism is cartpole.model.dynamics.mechanism
-    warm = rayca.transfer(cartpole, task=TASK, target="remote", learner_steps=6000)
-    assert remote(warm) > max(score for _, score in warm.summary["warm_start"]["curves"]["from scratch"])
+
+
+def test_a_warm_start_beats_training_from_scratch():
+    """It does not from a policy that falls at once out there, as a fresh fit's does on some processors."""
+    task = "cartpole-windy-hd"
+    warm = rayca.transfer(V1 / "adversarial", task=task, target="remote", learner_steps=6000)
+    earned = rayca.evaluate(warm, task, domain="remote", episodes=200)["return"]
+    assert earned > max(score for _, score in warm.summary["warm_start"]["curves"]["from scratch"])
 
 
 def test_a_small_file_mends_a_policy_that_fails_and_one_from_another_site_does_not():
@@ -149,7 +155,7 @@ def test_a_continuous_action_comes_from_a_stated_grid_and_leaving_the_data_is_wa
     table = pushed()
     table["cost"] = table.groupby("run")["level"].shift(-1).fillna(0) + 100 * table["push"]
     table = table[table.groupby("run")["level"].transform(lambda level: level.cummax() < 2.5)]
-    fitted = rayca.fit(trial=table, updates=200, learner_steps=40_000, ensemble=0, caution=0, **PUSHED)
+    fitted = rayca.fit(trial=table, updates=200, learner_steps=40_000, ensemble=0, caution=0, terminated="", **PUSHED)
     assert fitted.session().act(0.0) == pytest.approx(table["push"].max())
     notes = " ".join(fitted.summary["warnings"])
     assert "9 evenly spaced values" in notes

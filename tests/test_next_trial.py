@@ -12,8 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rayca
+from rayca.data.design.reuse import were_seen
 from rayca.evidence.off_policy import measured
-from rayca.evidence.reuse import were_seen
 from tests.test_formats import V1
 from tests.test_sweep import rows
 
@@ -273,3 +273,30 @@ def test_the_command_reads_a_trial_of_one_decision_as_the_function_does(decision
     clinic(300, 7).assign(t=range(300)).to_csv("trial.csv", index=False)
     said = json.loads(cli("assess", "fit", "--trial", "trial.csv", "--json").out)
     assert (said["episodes"], said["policy"]) == (300, rayca.assess("fit", trial="trial.csv")["policy"])
+
+
+@pytest.fixture(scope="module")
+def open_plan():
+    """The trial leaves it open which action is better, so the plan gives each to about half."""
+    return rayca.plan(rayca.fit(trial=clinic(60, 1).assign(obs_age=50, reward=np.resize([0, 1, 1], 60))))
+
+
+def test_each_person_gets_a_draw_of_their_own_and_keeps_it(open_plan):
+    people = pd.DataFrame({"patient_id": np.arange(4000), "obs_age": 50})
+    whole = open_plan.predict(people)
+    drug = (whole["recommended"] == "drug").to_numpy()
+    assert drug.mean() == pytest.approx(whole["propensity"][drug].mean(), abs=0.025)
+    assert abs(np.corrcoef(drug[1:], drug[:-1])[0, 1]) < 0.05
+    one_by_one = pd.concat([open_plan.predict(people[at : at + 1]) for at in range(40)])
+    pd.testing.assert_frame_equal(one_by_one, whole[:40])
+    renamed = people.sample(900, random_state=0).astype({"patient_id": str}).rename(columns={"patient_id": "who"})
+    assert open_plan.predict(renamed, episode="who")["recommended"].equals(whole["recommended"][renamed.index])
+
+
+def test_with_no_id_a_growing_file_keeps_its_draws_and_a_short_one_is_refused(open_plan):
+    people = clinic(201, 3)[["obs_age"]]
+    pd.testing.assert_frame_equal(open_plan.predict(people[:200]), open_plan.predict(people)[:200])
+    with pytest.raises(rayca.InputError, match="--episode"):
+        open_plan.predict(people[:1])
+    with pytest.raises(rayca.InputError, match="on an earlier row too"):
+        open_plan.predict(people.assign(id=7))

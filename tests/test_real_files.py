@@ -66,11 +66,12 @@ def test_a_missing_value_is_no_action_label_or_site(code):
     np.testing.assert_array_equal(episodes.observations[::2], [[31, 0], [np.nan, 1], [62, np.nan], [58, 1]])
 
 
-def test_wide_digits_are_numbers_and_a_stray_word_among_numbers_draws_a_warning():
+def test_wide_digits_are_numbers_and_a_stray_word_among_numbers_is_refused():
     wide = TRIAL.astype(str).replace({"31.5": "\uff13\uff11\uff0e\uff15"})
     assert rayca.read(wide).fingerprint() == rayca.read(TRIAL).fingerprint()
     stray = TRIAL.assign(obs_age=["#DIV/0!", "47", "62", "58"])
-    assert '"#DIV/0!" is not a number' in warned(rayca.read(stray))
+    with pytest.raises(rayca.InputError, match='"#DIV/0!" is not a number'):
+        rayca.read(stray)
     assert rayca.read(stray, missing="#DIV/0!").schema == rayca.read(TRIAL).schema
 
 
@@ -90,16 +91,17 @@ def test_codes_hold_in_every_column_or_in_the_one_named_and_never_in_a_key(tmp_p
         rayca.read(TRIAL, missing="age=99")
 
 
-def test_a_sentinel_draws_a_warning_and_once_named_no_longer_decides_the_trial():
+def test_a_sentinel_is_refused_and_once_named_no_longer_decides_the_trial():
     rng = np.random.default_rng(0)
     trial = pd.DataFrame({"action": np.arange(400) % 2, "reward": rng.normal(50, 5, 400).round()})
     trial["reward"] += 3 * trial["action"]
     trial.loc[1:11:2, "reward"] = -999
-    assert "-999 is in 6 of the cells" in warned(rayca.read(trial))
+    with pytest.raises(rayca.InputError, match="-999 is in 6 of the cells"):
+        rayca.read(trial)
     effect = rayca.fit(trial=trial, missing=-999, drop_incomplete=True).findings.effects[0]
     means = trial[trial["reward"] > 0].groupby("action")["reward"].mean()
     assert effect.estimate == pytest.approx(means[0] - means[1], abs=0.05)
-    assert "1e+09 is in 1 of" in warned(rayca.read(trial[12:].assign(reward=[1e9, *trial["reward"][13:]])))
+    assert "1000000000 is in 1 of" in warned(rayca.read(trial[12:].assign(reward=[1e9, *trial["reward"][13:]])))
 
 
 @pytest.mark.parametrize(("lost", "differ"), [((4, 5), False), ((1, 15), True)])

@@ -1,8 +1,10 @@
 """A folder holds one whole fit, whatever befalls a save."""
 
+import itertools
 import resource
 import shutil
 import signal
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -79,3 +81,67 @@ def test_a_mixed_folder_is_refused_even_if_the_data_and_settings_are_the_same(fi
         shutil.copy(other / name, folder)
         with pytest.raises(rayca.InputError, match="different fits"):
             rayca.load(folder)
+
+
+def test_a_kill_after_any_step_of_a_save_or_of_the_next_leaves_one_whole_fit(fits, tmp_path, monkeypatch):
+    """A kill leaves the folder as it was at that moment, so a copy is taken after each change, and halfway through."""
+    numbers, seen = itertools.count(), []
+
+    def watched(function):
+        def step(location, *more):
+            for arguments in [(more[0][:9],), more] if function.__name__ == "write_bytes" else [more]:
+                function(location, *arguments)
+                seen.append(shutil.copytree(Path(location).parent, tmp_path / str(next(numbers))))
+
+        return step
+
+    def killed(fitted, folder):
+        with monkeypatch.context() as patch:
+            for name in ("write_bytes", "move", "remove"):
+                patch.setattr(store, name, watched(getattr(store, name)))
+            seen.clear()
+            fitted.save(folder)
+        return list(seen)
+
+    fits["a"].save(tmp_path / "fit")
+    first = killed(fits["b"], tmp_path / "fit")
+    acts = "".join(rayca.load(each).session().act() for each in first)
+    assert (acts[0], acts[-1], "ba" in acts) == ("a", "b", False)
+    torn = first[acts.index("b") - 2]
+    assert contents(torn)["policy.zip"] != contents(torn)[".rayca-policy.zip.old"]
+    again = killed(replace(fits["b"], policy=None), torn)
+    assert {getattr(rayca.load(each).policy, "horizon", None) for each in again} == {1, None}
+    assert contents(torn).keys() == {"model.zip"}
+
+
+@pytest.mark.parametrize("name", ["model.zip", "policy.zip", "report.html"])
+def test_a_fit_replaces_no_file_that_rayca_did_not_write(name, tmp_path):
+    with zipfile.ZipFile(tmp_path / name, "w") as archive:
+        archive.writestr("data", "another program's")
+    before = contents(tmp_path)
+    with pytest.raises(rayca.InputError, match="rayca did not write"):
+        rayca.fit(trial=trial("a"), out=tmp_path)
+    assert contents(tmp_path) == before
+
+
+def test_an_output_replaces_its_own_earlier_self_and_neither_an_input_nor_an_edited_file(cli, fits):
+    fits["a"].save("fit")
+    Path("mine.csv").write_text("id\n1\n")
+    Path("data").mkdir()
+    trial("a").to_parquet("data/part.parquet")
+    for seed in (0, 1):
+        assert cli("collect", "door", "--episodes", 5, "--seed", seed, "--out", "ours.csv").status == 0
+        assert cli("export", "fit", "--out", "ours.pomdp").status == 0
+    for command, cause in {
+        "predict fit ours.csv --out ./ours.csv": "is an input",
+        "predict fit ours.csv --out mine.csv": "did not write",
+        "collect door --episodes 5 --out mine.csv": "did not write",
+        "export fit --out mine.csv": "did not write",
+        "export fit --out fit/model.zip": "is an input",
+        "fit --trial data --out data": "is an input",
+        "predict fit data --out data/scored.parquet": "lies in the input",
+    }.items():
+        assert cause in cli(*command.split()).err
+    Path("ours.csv").write_text(Path("ours.csv").read_text() + "5,0,A,1,False,True\n")
+    assert "changed since" in cli("collect", "door", "--episodes", 5, "--out", "ours.csv").err
+    assert Path("mine.csv").read_text() == "id\n1\n"

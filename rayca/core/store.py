@@ -115,6 +115,13 @@ def is_file(location: Location) -> bool:
         return bool(system.get_file_info(path).is_file)
 
 
+def starts_with(location: Location, mark: bytes) -> bool:
+    if not is_file(location):
+        return False
+    with reaching(location) as (system, path), system.open_input_file(path) as file:
+        return bool(file.read(len(mark)) == mark)
+
+
 def check_folder(location: Location) -> None:
     """Refuse, before any work is done, an output folder that could not be written."""
     system, path = locate(location)
@@ -201,27 +208,41 @@ def read_json(location: Location) -> dict[str, Any]:
 def write_atomically(location: Location, content: bytes, called: str | None = None) -> None:
     """Write so that no reader sees half a file: on a disk, under a hidden name that is then changed.
 
-    An object appears in a bucket whole, and needs no folder. Making one there would try to create a mistyped bucket.
-    `called` is the file's name in a message.
+    An object appears in a bucket whole. `called` is the file's name in a message.
     """
-    system, path = locate(location)
-    folder, in_bucket = posixpath.dirname(path), system.type_name in _BUCKETS
-    first = path if in_bucket else posixpath.join(folder, f".{uuid.uuid4().hex}.part")
+    in_bucket = locate(location)[0].type_name in _BUCKETS
     if not in_bucket and is_folder(location):
         raise InputError(f"{printable(str(location))}: this is a folder.\nName a file.")
+    first = location if in_bucket else renamed(absolute(location), f".{uuid.uuid4().hex}.part")
     try:
+        make_folder(renamed(first, ""))
+        write_bytes(first, content)
         if not in_bucket:
-            system.create_dir(folder)
-        with system.open_output_stream(first, compression=None) as file:
-            file.write(content)
-        if not in_bucket:
-            system.move(first, path)
+            move(first, location)
     except OSError as error:
         raise unwritable(renamed(location, called) if called else location, error) from None
     finally:
         if not in_bucket:
             with suppress(OSError):
-                system.delete_file(first)
+                remove(first)
+
+
+def make_folder(location: Location) -> None:
+    """A bucket needs no folders, and making one there would try to create a mistyped bucket."""
+    system, path = locate(location)
+    if system.type_name not in _BUCKETS:
+        system.create_dir(path)
+
+
+def write_bytes(location: Location, content: bytes) -> None:
+    system, path = locate(location)
+    with system.open_output_stream(path, compression=None) as file:
+        file.write(content)
+
+
+def move(source: Location, target: Location) -> None:
+    system, path = locate(source)
+    system.move(path, locate(target)[1])
 
 
 def unwritable(location: Location, error: OSError) -> InputError:

@@ -85,6 +85,24 @@ class Schema:
     reward: str | None = "reward"
     domain: Column | None = None
 
+    def action_name(self, action: Array) -> str:
+        return ",".join(str(column.decode(value)) for column, value in zip(self.actions, action, strict=True))
+
+
+class Dropout(NamedTuple):
+    """One file's episodes that were left out for lack of an outcome, where their share differs by arm."""
+
+    confounded: bool
+    today: bool  # the file shows today's practice
+    arms: tuple[tuple[str, int, int], ...]  # each one's name, how many it lost, and how many it had
+
+
+class Objection(NamedTuple):
+    """Why a file will not do as it is, by what it held beside its episodes."""
+
+    message: str
+    unconfounded: bool  # it holds only if the file's actions are taken to rest on the recorded columns
+
 
 @dataclass(frozen=True, eq=False)
 class Episodes:
@@ -104,6 +122,9 @@ class Episodes:
     warnings: tuple[str, ...] = ()
     propensities: Array | None = None  # (steps,): the known chance of the action taken, or NaN
     clusters: Array | None = None  # (episodes,): a number for the unit whose episodes move together, or -1
+    files: Array | None = None  # (episodes,): which of several files each was read from
+    dropouts: tuple[Dropout, ...] = ()
+    objections: tuple[Objection, ...] = ()  # from `rayca.read`, which does not know what the file will serve as
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -136,11 +157,16 @@ class Episodes:
 
     @property
     def steered(self) -> Array:
-        """Which episodes come from a trial that mostly followed a policy, as a planned one does."""
+        """Which episodes come from a trial that mostly followed a policy. A lopsided coin is no policy."""
         if self.propensities is None:
             return np.zeros(len(self), dtype=bool)
         known = ~np.isnan(self.propensities) & ~self.confounded[self.episode_of_step]
-        return known[self.first_steps] & (4 * (self.propensities[known] > 0.9).sum() > known.sum())
+        chances = self.propensities[known]
+        follows = 4 * (chances > 0.9).sum() > len(chances)
+        # A coin gives each action one chance, and those add up to 1.
+        return known[self.first_steps] & (
+            follows and np.unique(np.column_stack([self.actions[known], chances]), axis=0)[:, -1].sum() > 1.01
+        )
 
     def select(self, which: Array | slice) -> Episodes:
         """Return the episodes picked by a mask, a slice or positions, in that order."""
@@ -160,6 +186,7 @@ class Episodes:
             domains=self.domains[which],
             propensities=_picked(self.propensities, steps),
             clusters=_picked(self.clusters, which),
+            files=_picked(self.files, which),
         )
 
     def marked(self, *, confounded: bool) -> Episodes:
@@ -168,7 +195,7 @@ class Episodes:
     def fingerprint(self) -> str:
         """Return a hash of the contents."""
         digest = hashlib.sha256(repr(self.schema).encode())
-        for name in (*_EPISODE_ARRAYS, "propensities", "clusters"):
+        for name in (*_EPISODE_ARRAYS, "propensities", "clusters", "files"):
             if (values := getattr(self, name)) is not None:
                 digest.update(np.ascontiguousarray(values, dtype=float).data)
         return digest.hexdigest()[:16]
@@ -185,12 +212,17 @@ def concatenate(parts: Sequence[Episodes]) -> Episodes:
     """Join sets of episodes that have one schema."""
     if len(parts) == 1:
         return parts[0]
-    arrays = {name: np.concatenate([getattr(part, name) for part in parts]) for name in _EPISODE_ARRAYS}
-    for name, like, unknown in (("propensities", "rewards", np.nan), ("clusters", "lengths", -1)):
+    arrays: dict[str, Any] = {name: np.concatenate([getattr(part, name) for part in parts]) for name in _EPISODE_ARRAYS}
+    for name, like, unknown in (
+        ("propensities", "rewards", np.nan),
+        ("clusters", "lengths", -1),
+        ("files", "lengths", 0),
+    ):
         if any(getattr(part, name) is not None for part in parts):
             pairs = ((getattr(part, name), len(getattr(part, like))) for part in parts)
             arrays[name] = np.concatenate([np.full(size, unknown) if own is None else own for own, size in pairs])
-    return Episodes(parts[0].schema, warnings=sum((part.warnings for part in parts), ()), **arrays)
+    warnings, dropouts = (sum((getattr(part, name) for part in parts), ()) for name in ("warnings", "dropouts"))
+    return Episodes(parts[0].schema, warnings=warnings, dropouts=tuple(dict.fromkeys(dropouts)), **arrays)
 
 
 def in_stretches(data: Episodes, pieces: Array) -> Episodes:
@@ -205,6 +237,7 @@ def in_stretches(data: Episodes, pieces: Array) -> Episodes:
         confounded=data.confounded[whole],
         domains=data.domains[whole],
         clusters=_picked(data.clusters, whole),
+        files=_picked(data.files, whole),
     )
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from rayca.core.types import Array, Column
 from rayca.data.cells import FILL_OR_DROP, Cells
 from rayca.data.labels import MAX_LABELS, encode_labels
+from rayca.data.oddities import refuse_unknown_actions, stray_text
 from rayca.errors import quoted
 
 _MAX_DISCRETE_NUMBERS = 20
@@ -28,7 +29,10 @@ def action(
     for cells, rows in pairs:
         cure = f"Fill the cell. {_STAGES}" if cells.table.roles.action[1:] else FILL_OR_DROP
         cells.require(rows & cells.empty, "{} is a missing value, and an action needs a value", cure)
+        refuse_unknown_actions(cells, rows)
     if kind == "discrete" or (kind is None and not all(_only_numbers(*pair) for pair in pairs)):
+        if kind is None:  # a few arms may well be called 1, 2 and "control"
+            stray_text(parts, acted, fewest_cells=100)
         return encode_labels(parts, acted)
     values = [cells.finite(rows, FILL_OR_DROP) for cells, rows in pairs]
     if kind is not None:

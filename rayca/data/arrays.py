@@ -57,6 +57,8 @@ def arrays_to_frame(source: Mapping[str, Any], file: str, columns: Columns) -> F
         same = {key: table[key] for key in arrays.keys("domain") + arrays.keys("cluster")}
         final = {name: values[last] for name, values in {**same, **following, **keys, "t": time + 1}.items()}
         frame = pd.concat([frame, pd.DataFrame({**final, "terminated": False, "truncated": False}, index=last)])
+    if not arrays.says_how_episodes_end:
+        frame = frame.drop(columns=["terminated", "truncated"])
     derived = {role: None for role in ("episode", "terminated", "truncated") if arrays.flagged(role)}
     taken = [role for role in _USUAL_KEYS if arrays.keys(role)] + ["time"]
     notes += unused_note(file, "array", [key for key in arrays.present if key not in arrays.used], taken)
@@ -142,6 +144,10 @@ class _Arrays:
         leading = self._array([*self.keys("action"), *self.keys("obs")][0]).shape
         self.side_by_side = self.side_by_side if leading[:2] == self.side_by_side else None
         self.count = math.prod(self.side_by_side or leading[:1])
+
+    @property
+    def says_how_episodes_end(self) -> bool:
+        return bool(self.keys("terminated") or self.keys("truncated"))
 
     def flagged(self, role: str) -> list[str]:
         given = getattr(self.given, role) or ()

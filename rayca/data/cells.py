@@ -27,9 +27,9 @@ _MARKED_NUMBER = re.compile(r"[+-]?[0-9][0-9.,' \u00a0\u202f]*")
 class Cells:
     """One column of one table. Text is parsed once for each distinct cell."""
 
-    def __init__(self, table: Table, name: str) -> None:
+    def __init__(self, table: Table, name: str, rows: Array | slice = slice(None)) -> None:
         self.table, self.name, roles = table, name, table.roles
-        self.written = self.series = table.frame[name]
+        self.written = self.series = table.column(name, rows)
         self.typed = pd.api.types.is_numeric_dtype(self.series)
         meanings = table.value_labels.get(name, {})
         if name in (*roles.obs, *roles.action, *roles.reward, *roles.propensity):
@@ -88,6 +88,10 @@ class Cells:
 
     def _per_row(self, per_distinct: list[float] | list[bool], when_empty: float) -> Array:
         return np.array([*per_distinct, when_empty])[self.factorised[0]]
+
+    def matching(self, pattern: re.Pattern[str]) -> Array:
+        """Which cells are, in lower case and without a closing colon, such a text."""
+        return self._per_row([bool(pattern.fullmatch(text.rstrip(":"))) for text in self._texts], False)
 
     @cached_property
     def empty(self) -> Array:

@@ -22,6 +22,7 @@ _DEFAULT_NAMES = {
     "domain": "domain",
     "propensity": "propensity",
     "cluster": "(?!)",  # none
+    "count": "(?!)",
 }
 
 
@@ -43,6 +44,10 @@ class Columns(BaseModel):
     domain: str | None = None
     propensity: str | None = None
     cluster: str | None = None
+    count: str | None = None
+    assigned_by: str | tuple[str, ...] | None = None
+    ignore: str | tuple[str, ...] | None = None
+    sheet: str | None = None
     one_step: bool = False
     action_kind: Literal["discrete", "continuous"] | None = None
     encoding: str = "utf-8"
@@ -58,20 +63,29 @@ class Columns(BaseModel):
 
     def missing_codes(self, column: str) -> list[str]:
         """A code holds in every column, unless it is written as COLUMN=CODE."""
-        given = self.missing.split(",") if isinstance(self.missing, str) else self.missing or ()
-        pairs = [each.rpartition("=") for each in given]
-        return [code.strip() for name, _, code in pairs if code.strip() and _plain(name) in ("", _plain(column))]
+        pairs = [each.rpartition("=") for each in _listed(self.missing)]
+        return [code.strip() for name, _, code in pairs if code.strip() and plain(name) in ("", plain(column))]
+
+    def has_no_codes(self, column: str) -> bool:
+        """`--missing ""` says so of every column, and `--missing COLUMN=` of one."""
+        return self.missing == "" or _names(self.missing, f"{column}=")
+
+    def ignores(self, name: str) -> bool:
+        return _names(self.ignore, name)
+
+    def was_assigned_by(self, name: str) -> bool:
+        return _names(self.assigned_by, name)
 
     def is_header(self, cells: Sequence[str]) -> bool:
         """Tell a header from a title above it."""
         wanted = _wanted(self, "action" if self.needs_action else "obs", cells)
-        return not set(map(_plain, wanted)).isdisjoint(map(_plain, cells))
+        return not set(map(plain, wanted)).isdisjoint(map(plain, cells))
 
 
 class OneOfTwo(Columns):
     """For a log and a trial, of which one may have columns that the other lacks."""
 
-    optional = ("obs", "propensity", "cluster")
+    optional = ("obs", "propensity", "cluster", "count")
 
 
 class ToScore(Columns):
@@ -100,6 +114,7 @@ class Roles:
     domain: tuple[str, ...]
     propensity: tuple[str, ...]
     cluster: tuple[str, ...]
+    count: tuple[str, ...]
 
     @property
     def names(self) -> list[str]:
@@ -108,12 +123,12 @@ class Roles:
 
 def find_roles(columns: Columns, header: Sequence[str], file: str) -> Roles:
     """Match the roles to a header, ignoring letter case and spaces around names."""
-    present = set(map(_plain, header))
+    present = set(map(plain, header))
     named = {
         role: tuple(
             _find(name, role, header, file)
             for name in _wanted(columns, role, header)
-            if role not in columns.optional or _plain(name) in present
+            if role not in columns.optional or plain(name) in present
         )
         for role in _DEFAULT_NAMES
         if getattr(columns, role) is not None
@@ -121,7 +136,7 @@ def find_roles(columns: Columns, header: Sequence[str], file: str) -> Roles:
     taken = [name for role, names in named.items() if role not in ("domain", "time", "cluster") for name in names]
     if twice := [name for name in taken if taken.count(name) > 1]:
         raise InputError(f"{file}, column {quoted(twice[0])}: it is named twice.\nGive each column one role.")
-    free = [name for name in header if name not in taken]
+    free = [name for name in header if name not in taken and not columns.ignores(name)]
     for role in _DEFAULT_NAMES.keys() - named.keys():
         named[role] = tuple(_find(name, role, header, file) for name in _wanted(columns, role, free))
     if columns.needs_action and not named["action"]:
@@ -134,29 +149,43 @@ def find_roles(columns: Columns, header: Sequence[str], file: str) -> Roles:
 
 
 def check_named(columns: Columns, header: Sequence[str], file: str) -> None:
-    """Refuse a name that no file has. `header` has the columns of them all."""
+    """Refuse a name that no file has. `header` has the columns of them all, and their other sheets."""
     for role in columns.optional:
         for name in _wanted(columns, role, header):
-            if _plain(name) not in map(_plain, header):
+            if plain(name) not in map(plain, header):
                 _find(name, role, header, file)
-    for each in columns.missing.split(",") if isinstance(columns.missing, str) else columns.missing or ():
-        if (name := each.rpartition("=")[0]) and _plain(name) not in map(_plain, header):
-            _find(name, "missing", header, file)
+    present = set(map(plain, header))
+    named = {"missing": [each.rpartition("=")[0] for each in _listed(columns.missing)]}
+    for flag, given in (("ignore", columns.ignore), ("assigned-by", columns.assigned_by)):
+        named[flag] = [] if isinstance(given, str) and plain(given) in present else _listed(given)
+    for flag, names in named.items():
+        for name in names:
+            if name.strip() and plain(name) not in present:
+                _find(name, flag, header, file)
+
+
+def _listed(given: str | tuple[str, ...] | None) -> list[str]:
+    return given.split(",") if isinstance(given, str) else list(given or ())
+
+
+def _names(given: str | tuple[str, ...] | None, name: str) -> bool:
+    """A name may itself hold commas."""
+    return plain(name) in map(plain, [*_listed(given), *([given] if isinstance(given, str) else [])])
 
 
 def _wanted(columns: Columns, role: str, header: Sequence[str]) -> list[str]:
     given = getattr(columns, role)
     if given is None:
-        matches = [name for name in header if re.fullmatch(_DEFAULT_NAMES[role], _plain(name), re.DOTALL)]
-        return sorted(matches, key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(9), _plain(name)))
+        matches = [name for name in header if re.fullmatch(_DEFAULT_NAMES[role], plain(name), re.DOTALL)]
+        return sorted(matches, key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(9), plain(name)))
     if isinstance(given, str):
-        whole = role not in ("obs", "action") or _plain(given) in map(_plain, header)
+        whole = role not in ("obs", "action") or plain(given) in map(plain, header)
         given = [given] if whole else given.split(",")
     return [name for name in given if name.strip()]
 
 
 def _find(name: str, role: str, header: Sequence[str], file: str) -> str:
-    matches = [each for each in header if each == name] or [each for each in header if _plain(each) == _plain(name)]
+    matches = [each for each in header if each == name] or [each for each in header if plain(each) == plain(name)]
     if not matches:
         raise InputError(f"{file}: there is no column {quoted(name)} for --{role}.\n{choices(name, header)}")
     if len(matches) > 1:
@@ -164,5 +193,5 @@ def _find(name: str, role: str, header: Sequence[str], file: str) -> str:
     return matches[0]
 
 
-def _plain(name: str) -> str:
+def plain(name: str) -> str:
     return " ".join(name.split()).casefold()

@@ -1,32 +1,134 @@
-"""Numbers that read well, and are probably not measurements."""
+"""Cells that read well, and are not data: codes for a missing value, totals, and stray text among numbers."""
 
 from __future__ import annotations
 
+import re
+from collections.abc import Sequence
+
 import numpy as np
+import pandas as pd
 
 from rayca.core.types import Array
 from rayca.data.cells import Cells
-from rayca.errors import quoted
+from rayca.data.table import Table
+from rayca.errors import InputError, quoted
 
 _FEWEST_VALUES = 8  # a column with fewer is a set of codes or prizes, among which any gap is natural
 _APART, _ALONE_APART = 3, 100  # times the range of all the other values
+_CODE = re.compile(r"-?(9+[678]?|8{2,}|7{2,}|6{3,})(\.9+)?|-[1-8]|-?3276[78]|65535|-?214748364[78]|4294967295")
+_NO_ACTION = re.compile(r"\?+|unknown|missing|not recorded|#[a-z/0]+[!?]")
+_TOTAL = re.compile(r"((grand|sub|overall)[ -]?)?(totals?|sum)|.+ total|total \(.*\)|mean|average|overall|gesamt|summe")
+_RARE = 0.02  # of a column's cells: so few are slips, and not a label of their own
+_MOST_GRADES = 12  # of a scale such as 0, 1, 2, 3+, which loses nothing as labels
+_EDGE_ROWS = 4
 
 
-def far_off(cells: Cells, values: Array, alone: bool = False) -> list[str]:
-    """Warn of a repeated value far from the rest, as a code for "missing" is, or with `alone` of one huge one."""
+def refuse_codes(cells: Cells, values: Array, prizes: bool = False) -> list[str]:
+    """Stop at a number that stands for "missing", and warn of any other that lies far from the rest.
+
+    With `prizes`, a value may well stand apart, as a penalty does, and only the usual codes are suspect.
+    """
+    if cells.table.columns.has_no_codes(cells.name):
+        return []
+    distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
     notes = []
-    for extreme, nearest in ((np.fmin, np.fmax), (np.fmax, np.fmin)):
-        odd = values == (value := extreme.reduce(values))
-        rest = np.where(odd, np.nan, values)
-        inner, outer = extreme.reduce(rest), nearest.reduce(rest)
-        apart = _APART if odd.sum() > 1 else _ALONE_APART if alone else np.inf
-        if abs(value - inner) / apart > abs(outer - inner) and len(np.unique(rest[~odd][:1000])) >= _FEWEST_VALUES:
-            notes.append(
-                f"{cells.table.where(int(odd.argmax()), cells.name)}: {value:g} is in {odd.sum():,} of the cells, "
-                f"and all the others lie between {min(inner, outer):.4g} and {max(inner, outer):.4g}. If it is a code "
-                "for a missing value, name it with --missing."
+    for side, sizes in ((distinct, counts), (distinct[::-1], counts[::-1])):
+        codes = next((at for at, value in enumerate(side) if not _CODE.fullmatch(f"{value:.10g}")), 0)
+        odd = next((at for at in range(codes, 0, -1) if _is_code(side[at - 1 :], sizes[:at].sum(), prizes)), 0)
+        far = len(side) > _FEWEST_VALUES and _distance(side) > (_APART if sizes[0] > 1 else _ALONE_APART)
+        if not (odd or far):
+            continue
+        value, rest = side[0], side[max(odd, 1) :]
+        problem = (
+            f"{cells.table.where(int((values == value).argmax()), cells.name)}: {value:.10g} is in {sizes[0]:,} of the "
+            f"cells, and the usual ones lie between {rest.min():.4g} and {rest.max():.4g}."
+        )
+        flag = f"--missing {quoted(f'{cells.name}={value:.10g}')}"
+        if odd or (value and sizes[0] > 1 and not prizes):
+            raise InputError(
+                f"{problem}\nIf it is a code for a missing value, pass {flag}. "
+                f"If it is a real value, pass --missing {quoted(cells.name + '=')}."
             )
+        notes.append(f"{problem} If it is a code for a missing value, pass {flag}.")
     return notes
+
+
+def _distance(side: Array) -> float:
+    """How far the first value lies from the others, in units of their range."""
+    return float(abs(side[0] - side[1]) / max(abs(side[-1] - side[1]), 1e-100))
+
+
+def _is_code(side: Array, count: int, prizes: bool) -> bool:
+    """`side` begins with a value that is spelt like a code, and goes on inwards through the others."""
+    if len(side) < 3:  # beside one other value, as a price is beside no sale, only the longest codes are sure
+        return bool(side[0] <= -99)
+    if -9 < side[0] < 0:  # these are codes only where nothing else is negative
+        return bool(not prizes and count > 1 and len(side) > _FEWEST_VALUES and side[1] >= 0 and _breaks(side, 1.5))
+    return _distance(side) > _APART or (count > 1 and _distance(side) > 0.5) or (count > 2 and _breaks(side, _APART))
+
+
+def _breaks(side: Array, times: float) -> bool:
+    """Whether the first gap is much wider than those next to it, as it is not in a long tail."""
+    gaps = np.abs(np.diff(side[: 2 * _FEWEST_VALUES]))
+    return bool(gaps[0] >= times * gaps[1:].max())
+
+
+def refuse_unknown_actions(cells: Cells, acted: Array) -> None:
+    """An action that is not known must not become one that the policy can choose."""
+    if cells.is_numeric:
+        refuse_codes(cells, np.where(acted, cells.numbers, np.nan), prizes=True)
+    elif not cells.table.columns.has_no_codes(cells.name):
+        cells.require(
+            acted & cells.matching(_NO_ACTION),
+            "{} does not say what was done",
+            "Fill the cell, or name the text with --missing and pass --drop-incomplete. "
+            f"If it is a real action, pass --missing {quoted(cells.name + '=')}.",
+        )
+
+
+def refuse_totals(table: Table) -> None:
+    """A spreadsheet's total says so in some cell, or holds the sum of the rewards."""
+    frame, roles, cure = table.frame, table.roles, "Remove the row: it is no case."
+    edge = np.unique(np.clip([0, *range(len(frame) - _EDGE_ROWS, len(frame))], 0, None))
+    for name in table.names:
+        if pd.api.types.is_numeric_dtype(table.column(name, edge)):
+            continue
+        anywhere = name in (*roles.action, *roles.episode)
+        if anywhere or Cells(table, name, edge).matching(_TOTAL).any():
+            cells = Cells(table, name)
+            codes, said = cells.factorised[0], cells.matching(_TOTAL)
+            alone = said & (np.bincount(codes + 1)[codes + 1] <= max(1, _RARE * len(frame))) if said.any() else said
+            if len(frame) > 2 * _EDGE_ROWS and (alone if anywhere else alone[edge]).any():
+                cells.refuse(alone, "{} marks a row of totals", cure)
+    for name in roles.reward:
+        cells = Cells(table, name)
+        rewards = np.nan_to_num(cells.numbers, posinf=0, neginf=0).clip(-1e30, 1e30)
+        for at in edge if np.count_nonzero(rewards) > 2 * _EDGE_ROWS else ():
+            others = np.delete(rewards, at) if np.isclose(2 * rewards[at], rewards.sum(), rtol=1e-4) else None
+            if others is not None and abs(rewards[at]) > 2 * np.abs(others).max():
+                cells.refuse(np.arange(len(frame)) == at, "{} is the total of all the other rows", cure)
+
+
+def stray_text(parts: Sequence[Cells], used: Sequence[Array], fewest_cells: int = 4) -> list[str]:
+    """Stop where a few cells, such as "90+" or "#DIV/0!", would turn numbers into labels. Warn of other mixtures."""
+    texts = [rows & np.isnan(cells.numbers) & ~cells.gaps for cells, rows in zip(parts, used, strict=True)]
+    numbers = np.concatenate([cells.numbers[rows] for cells, rows in zip(parts, used, strict=True)])
+    count, numbers = sum(each.sum() for each in texts), numbers[~np.isnan(numbers)]
+    if not 0 < count < len(numbers):
+        return []
+    cells, where = next((cells, each) for cells, each in zip(parts, texts, strict=True) if each.any())
+    text, size = cells.series.iloc[int(where.argmax())], count + len(numbers)
+    if (size >= fewest_cells and count <= max(1, _RARE * size)) or len(np.unique(numbers)) > _MOST_GRADES:
+        cells.refuse(
+            where,
+            "{} is not a number, as most of the column's cells are",
+            f"Correct it or, if nothing was recorded there, pass --missing {quoted(f'{cells.name}={text}')}. "
+            "If the numbers are only names, put a letter before each.",
+        )
+    return [
+        f"{cells.table.where(int(where.argmax()), cells.name)}: {quoted(text)} is not a number, so the column's "
+        "numbers are taken as labels too. If nothing was recorded there, name it with --missing."
+    ]
 
 
 def kept_as_codes(cells: Cells) -> list[str]:
@@ -39,16 +141,4 @@ def kept_as_codes(cells: Cells) -> list[str]:
     return [
         f"{cells.table.file}, column {quoted(cells.name)}: its codes are taken as numbers ({listed}). "
         "Name any that stand for a missing value with --missing."
-    ]
-
-
-def stray_text(cells: Cells) -> list[str]:
-    """Warn where a few cells, such as "about 30" or "#DIV/0!", turn a column of numbers into labels."""
-    texts = np.isnan(cells.numbers) & ~cells.empty
-    if cells.typed or not 0 < texts.sum() < (~cells.empty).sum() / 2:
-        return []
-    first = int(texts.argmax())
-    return [
-        f"{cells.table.where(first, cells.name)}: {quoted(cells.series.iloc[first])} is not a number, so the column's "
-        "numbers are taken as labels too. If nothing was recorded there, name it with --missing."
     ]

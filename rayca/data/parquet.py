@@ -10,6 +10,14 @@ import pyarrow as pa
 from pyarrow import dataset
 
 from rayca.core import store
+from rayca.errors import InputError, printable, quoted
+
+_MANAGED = {
+    "_delta_log": ("a Delta table", "the deltalake package"),
+    ".hoodie": ("a Hudi table", "the hudi package"),
+    "metadata": ("an Iceberg table", "the pyiceberg package"),
+    "_spark_metadata": ("the output of a Spark stream", "Spark"),
+}
 
 
 @dataclass(frozen=True)
@@ -24,17 +32,87 @@ class Piece:
         return self.path
 
 
-def open_parquet(source: store.Location | Piece, coded: Sequence[str] = ()) -> dataset.Dataset:
-    """The text columns among `coded` are read as codes and their labels, which is how the file holds them."""
+def open_parquet(source: store.Location | Piece) -> dataset.Dataset:
+    """A folder has every column that any of its files has, in a type that holds all their values."""
     system, path = store.locate(source.root if isinstance(source, Piece) else source)
-    options = {"format": dataset.ParquetFileFormat(dictionary_columns=coded), "filesystem": system}
+    options = {"format": "parquet", "filesystem": system}
     if isinstance(source, Piece):
         return dataset.dataset([source.path], partitioning="hive", partition_base_dir=path, **options)
-    return dataset.dataset(path, partitioning="hive" if store.is_folder(source) else None, **options)
+    if not store.is_folder(source):
+        return dataset.dataset(path, **options)
+    _refuse_managed(source)
+    data = dataset.dataset(path, partitioning="hive", **options)
+    return dataset.dataset(path, _shared_schema(data), partitioning="hive", **options) if data.files else data
 
 
-def read_columns(source: store.Location | Piece, names: Sequence[str]) -> pd.DataFrame:
-    table = open_parquet(source, names).to_table(columns=names)
+def _refuse_managed(folder: store.Location) -> None:
+    """Such a table keeps the files that it has replaced. A partition lies below the table's own folder."""
+    root = store.absolute(folder)
+    while "=" in store.name_of(root):
+        root = store.absolute(store.renamed(root, ""))
+    for mark, (kind, reader) in _MANAGED.items():
+        if store.is_folder(store.join(root, mark)):
+            raise InputError(
+                f"{printable(str(folder))}: this is {kind}, which also keeps files that were deleted or replaced.\n"
+                f"Read it with {reader}, and pass the DataFrame or save that as plain Parquet."
+            )
+
+
+def _shared_schema(data: dataset.Dataset) -> pa.Schema:
+    """A column whose types cannot be joined is read as text, and `check_alike` refuses to give it a role."""
+    types = _types(data)
+    fields = {name: _joined(own) or pa.string() for name, own in types.items()}
+    return pa.schema({each.name: each.type for each in data.schema} | fields)
+
+
+def _types(data: dataset.Dataset) -> dict[str, dict[str, pa.DataType]]:
+    """Return each column's type in each file that has it."""
+    types: dict[str, dict[str, pa.DataType]] = {}
+    for file in data.get_fragments():
+        for field in file.physical_schema:
+            coded = pa.types.is_dictionary(field.type)
+            types.setdefault(field.name, {})[file.path] = field.type.value_type if coded else field.type
+    return types
+
+
+def _joined(types: dict[str, pa.DataType]) -> pa.DataType | None:
+    try:
+        schemas = [pa.schema({"": each}) for each in set(types.values())]
+        return pa.unify_schemas(schemas, promote_options="permissive")[0].type
+    except pa.ArrowException:
+        return None
+
+
+def check_alike(data: dataset.Dataset, names: Sequence[str]) -> None:
+    """Refuse a folder whose files disagree about a column that is used."""
+    types = _types(data) if data.files[1:] else {}
+    for name in (name for name in names if name in types):
+        (first, kind), *others = types[name].items()
+        if _joined(types[name]) is None:
+            file, other = next(
+                (file, own) for file, own in others if _joined({first: kind, file: own}) is None or own != kind
+            )
+            raise InputError(
+                f"{printable(file)}, column {quoted(name)}: its type is {other}, and in {printable(first)} it is "
+                f"{kind}.\nGive the column one type, and one meaning, in every file."
+            )
+        lacking = (file.path for file in data.get_fragments() if file.path not in types[name] and file.count_rows())
+        if absent := next(lacking, None):
+            raise InputError(
+                f"{printable(absent)}: there is no column {quoted(name)}, which {printable(first)} has.\n"
+                "Add it, with empty cells if it played no part in those decisions, or move the file out of the folder."
+            )
+
+
+def read_columns(data: dataset.Dataset, names: Sequence[str], coded: Sequence[str] = ()) -> pd.DataFrame:
+    """The text columns among `coded` are read as codes and their labels, which is how the files hold them."""
+    texts = [name for name in coded if data.schema.field(name).type in (pa.string(), pa.large_string())]
+    schema = pa.schema(
+        each.with_type(pa.dictionary(pa.int32(), each.type)) if each.name in texts else each for each in data.schema
+    )
+    form, files = dataset.ParquetFileFormat(dictionary_columns=texts), data.get_fragments()
+    parts = [form.make_fragment(each.path, data.filesystem, each.partition_expression) for each in files]
+    table = dataset.FileSystemDataset(parts, schema, form, data.filesystem).to_table(columns=names)
     frame = table.to_pandas(ignore_metadata=True, split_blocks=True, self_destruct=True)
     release_memory()
     return frame

@@ -4,25 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import combinations, permutations
+from itertools import permutations
 
 import numpy as np
 
-from rayca.core.types import Array, Column, Episodes, Schema, concatenate
-from rayca.data import design
+from rayca.core.types import Array, Column, Dropout, Episodes, Objection, Schema, concatenate
+from rayca.data import assignment
 from rayca.data.actions import action, taken_together
 from rayca.data.cells import FILL_OR_DROP, Cells, cells_of
 from rayca.data.columns import Columns, OneOfTwo, check_named
-from rayca.data.incomplete import without_incomplete
+from rayca.data.incomplete import Arms, without_incomplete
 from rayca.data.labels import encode_labels
-from rayca.data.oddities import far_off, kept_as_codes, stray_text
+from rayca.data.oddities import kept_as_codes, refuse_codes, refuse_totals, stray_text
+from rayca.data.parquet import Piece
 from rayca.data.table import Source, Table, load_table
 from rayca.data.timeline import Timeline, find_timeline, require_key
 from rayca.data.unused import unused_note
 from rayca.data.writer import columns_for, to_frame
 from rayca.errors import InputError, quoted
 
-_BEYOND_CHANCE = 10  # rows
 Sources = Source | Episodes | list[Source | Episodes] | tuple[Source | Episodes, ...]
 
 
@@ -32,6 +32,7 @@ class _Part:
     cells: dict[str, Cells]
     timeline: Timeline
     confounded: bool
+    dropouts: tuple[Arms, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,11 +43,12 @@ class Reading:
     tables: tuple[Table, ...]
     timelines: tuple[Timeline, ...]
     one_series: bool  # some table has times but no episodes
-    log_episodes: int = 0  # so many come first, from the log, whether or not it is confounded
+    log_episodes: int  # so many come first, from the log, whether or not it is confounded
+    objections: tuple[tuple[Objection, ...], ...]  # those that each source brought along
 
     def without_cells(self) -> Reading:
         """Let go of the tables' cells, which the episodes now hold."""
-        return replace(self, tables=tuple(replace(each, frame=each.frame[[]].copy()) for each in self.tables))
+        return replace(self, tables=tuple(replace(each, frame=each.frame[[]].copy(), spare={}) for each in self.tables))
 
     @property
     def step_rows(self) -> Array:
@@ -64,10 +66,9 @@ def read(log: Source | Episodes | None, trial: Sources | None, columns: Columns,
     columns = OneOfTwo.model_validate(dict(columns), extra="ignore") if given[1:] else columns
     parts = [_load(source, columns, name, name == "log" and not unconfounded) for source, name in given]
     notes = [note for source, _ in given if isinstance(source, Episodes) for note in source.warnings]
-    if not all(isinstance(source, Episodes) for source, _ in given):
-        check_named(
-            columns, list(dict.fromkeys(name for part in parts for name in part.table.header)), parts[0].table.file
-        )
+    if not all(isinstance(source, Episodes | Piece) for source, _ in given):
+        present = (name for part in parts for name in (*part.table.header, *part.table.other_sheets))
+        check_named(columns, list(dict.fromkeys(present)), parts[0].table.file)
     of_files = [note for part in parts for note in (*part.table.notes, *part.timeline.notes)] + _unused(parts)
     if one_decision := all(part.timeline.lengths.max() == 1 for part in parts):
         parts = _with_shared_covariates(parts, notes)
@@ -75,7 +76,10 @@ def read(log: Source | Episodes | None, trial: Sources | None, columns: Columns,
     _check_same_roles(parts)
     roles = parts[0].table.roles
     kind = columns.action_kind or _declared_kind(given[0][0])
-    observed = [_observation(_across(parts, "obs", at), notes) for at in range(len(roles.obs))]
+    observed = [
+        _observation(_across(parts, "obs", at), [part.timeline for part in parts], notes)
+        for at in range(len(roles.obs))
+    ]
     acted = [part.timeline.acted for part in parts]
     steers = not one_decision and any(_is_measured(*each) for each in observed)
     taken = [action(_across(parts, "action", at), acted, kind, steers, notes) for at in range(len(roles.action))]
@@ -88,42 +92,50 @@ def read(log: Source | Episodes | None, trial: Sources | None, columns: Columns,
         domain=sites[0][0] if sites else None,
     )
     episodes = [
-        _assemble(
-            schema,
-            part,
-            [each[at] for _, each in taken],
-            [each[at] for _, each in sites],
-            bool(columns.propensity),
-            notes,
-        )
+        _assemble(schema, part, [each[at] for _, each in taken], [each[at] for _, each in sites], notes)
         for at, part in enumerate(parts)
     ]
     observations = _observations([part.timeline for part in parts], [values for _, values in observed])
     tables = tuple(part.table for part in parts)
-    _refuse_repeats(parts[log is not None :])
+    whole = replace(
+        concatenate(episodes),
+        observations=observations,
+        warnings=tuple(dict.fromkeys(notes)),
+        files=np.repeat(np.arange(len(parts)), [len(each) for each in episodes]) if _pools_files(parts) else None,
+        dropouts=tuple(
+            Dropout(part.confounded, log is None or not at, arms)
+            for at, part in enumerate(parts)
+            for arms in part.dropouts
+        ),
+    )
     return Reading(
-        replace(concatenate(episodes), observations=observations, warnings=tuple(dict.fromkeys(notes))),
+        whole,
         tables,
         tuple(part.timeline for part in parts),
         one_series=not columns.one_step and any(table.roles.time and not table.roles.episode for table in tables),
         log_episodes=0 if log is None else len(episodes[0]),
+        objections=tuple(source.objections if isinstance(source, Episodes) else () for source, _ in given),
     )
 
 
 def _load(source: Source | Episodes, columns: Columns, name: str, confounded: bool) -> _Part:
+    dropouts: tuple[Arms, ...] = ()
     if isinstance(source, Episodes):
-        source, columns = to_frame(source), columns_for(source)
+        dropouts, said = tuple(each.arms for each in source.dropouts), {"assigned_by": columns.assigned_by}
+        source, columns = to_frame(source), columns_for(source).model_copy(update=said | {"ignore": columns.ignore})
     table = load_table(source, columns, f"the {name}")
-    table = without_incomplete(table, table.columns) if columns.drop_incomplete else table
+    refuse_totals(table)
+    table = assignment.counted_out(table) if table.roles.count else table
+    if columns.drop_incomplete:
+        table, arms = without_incomplete(table, table.columns)
+        dropouts = (arms,) * bool(arms)
     cells = cells_of(table)
     table = replace(table, notes=(*table.notes, *(note for each in cells.values() for note in kept_as_codes(each))))
-    return _Part(table, cells, find_timeline(table, cells, table.columns), confounded)
+    return _Part(table, cells, find_timeline(table, cells, table.columns), confounded, dropouts)
 
 
-def _refuse_repeats(trials: Sequence[_Part]) -> None:
-    for one, other in combinations((part.table for part in trials), 2):
-        if len(one.frame) > _BEYOND_CHANCE and one.frame.equals(other.frame):
-            raise InputError(f"{other.file}: it has the same rows as {one.file}.\nGive each trial once.")
+def _pools_files(parts: Sequence[_Part]) -> bool:
+    return sum(not part.confounded for part in parts) > 1
 
 
 def _unused(parts: Sequence[_Part]) -> list[str]:
@@ -131,12 +143,14 @@ def _unused(parts: Sequence[_Part]) -> list[str]:
     spare: dict[tuple[str, ...], list[Table]] = {}
     for table in (part.table for part in parts):
         used = set(table.roles.names)
-        spare.setdefault(tuple(name for name in table.header if name not in used), []).append(table)
+        left = tuple(name for name in table.header if name not in used and not table.columns.ignores(name))
+        spare.setdefault(left, []).append(table)
     notes = []
     for names, (table, *others) in spare.items():
         taken = {role for role, own in vars(table.roles).items() if own and role != "obs"}
         taken |= {role for role in vars(table.roles) if getattr(table.columns, role) is not None}
-        notes += unused_note(" and ".join(each.file for each in (table, *others)), "column", names, taken)
+        later = table.header[table.header.index(table.roles.action[0]) :] if table.roles.action else []
+        notes += unused_note(" and ".join(each.file for each in (table, *others)), "column", names, taken, later)
     return notes
 
 
@@ -180,7 +194,7 @@ def _across(parts: Sequence[_Part], role: str, position: int) -> list[Cells]:
     return [part.cells[getattr(part.table.roles, role)[position]] for part in parts]
 
 
-def _observation(parts: Sequence[Cells], notes: list[str]) -> tuple[Column, list[Array]]:
+def _observation(parts: Sequence[Cells], lines: Sequence[Timeline], notes: list[str]) -> tuple[Column, list[Array]]:
     _refuse_identifier(parts)
     numeric = all(cells.is_numeric for cells in parts)
     for cells in parts:
@@ -188,12 +202,19 @@ def _observation(parts: Sequence[Cells], notes: list[str]) -> tuple[Column, list
             where = cells.table.where(int(gaps.argmax()), cells.name)
             notes.append(f"{where}: {gaps.sum():,} cells of the column, from here on, count as not recorded.")
     if not numeric:
-        notes += [note for cells in parts for note in stray_text(cells)]
+        notes += stray_text(parts, list(map(_past_the_start, parts, lines)))
         return encode_labels(parts, [~cells.empty for cells in parts])
     cure = "Correct it, or name it with --missing if it means that nothing was recorded."
     values = [cells.finite(~cells.gaps, cure) for cells in parts]
-    notes += [note for cells, numbers in zip(parts, values, strict=True) for note in far_off(cells, numbers)]
+    notes += [note for cells, numbers in zip(parts, values, strict=True) for note in refuse_codes(cells, numbers)]
     return Column(parts[0].name), values
+
+
+def _past_the_start(cells: Cells, line: Timeline) -> Array:
+    """Return the filled cells, less a word such as "start" with which every episode begins."""
+    rows, first = ~cells.empty, np.arange(len(cells.series))[line.order][line.starts]
+    rows[first] &= line.lengths.max() == 1 or not np.isnan(cells.numbers[first]).all()
+    return rows
 
 
 def _refuse_identifier(parts: Sequence[Cells]) -> None:
@@ -234,17 +255,13 @@ def _observations(lines: Sequence[Timeline], columns: Sequence[Sequence[Array]])
     return observations
 
 
-def _assemble(
-    schema: Schema, part: _Part, taken: list[Array], sites: list[Array], named: bool, notes: list[str]
-) -> Episodes:
-    """Return all of a file's episodes but their observations. `named` says that the user named the propensities."""
+def _assemble(schema: Schema, part: _Part, taken: list[Array], sites: list[Array], notes: list[str]) -> Episodes:
+    """Return all of a file's episodes but their observations."""
     line, roles, count = part.timeline, part.table.roles, len(part.timeline.starts)
     steps, decided = line.decisions, int(line.lengths.sum())
     rewards = [part.cells[name].finite(line.acted, FILL_OR_DROP, words=True) for name in roles.reward]
-    notes += far_off(part.cells[roles.reward[0]], rewards[0], alone=True) if rewards else []
-    chances = (
-        design.propensities(part.cells[roles.propensity[0]], line.acted, named, notes) if roles.propensity else None
-    )
+    notes += refuse_codes(part.cells[roles.reward[0]], rewards[0], prizes=decided > count) if rewards else []
+    chances = assignment.propensities(part.cells[roles.propensity[0]], line.acted) if roles.propensity else None
     return Episodes(
         schema,
         line.lengths,
@@ -257,5 +274,5 @@ def _assemble(
         np.full(count, part.confounded),
         sites[0][line.order][line.starts].astype(np.int64) if sites else np.zeros(count, dtype=np.int64),
         propensities=None if chances is None else chances[steps],
-        clusters=design.clusters(part.cells[roles.cluster[0]])[line.order][line.starts] if roles.cluster else None,
+        clusters=assignment.clusters(part.cells[roles.cluster[0]])[line.order][line.starts] if roles.cluster else None,
     )

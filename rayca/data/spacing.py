@@ -12,6 +12,24 @@ _GAP = 1.5  # times the usual step
 _USUAL_SHARE = 0.3  # random arrivals put a fifth of their steps near any one length
 _SCHEDULED_SHARE, _FEWEST_ON_A_SCHEDULE = 0.8, 5
 _SAMPLED = 100_000
+_RESTING = 0.25  # of the busiest weekday's rows
+
+
+def in_working_days(time: Array, begins: Array, day: int | None) -> Array:
+    """Where rows come once a day, count only the days on which rows come at all: no weekends, and no holidays."""
+    if day is None or len(steps := np.diff(time)[~begins[1:]]) < 2 or not day / _JITTER <= np.median(steps) <= 2 * day:
+        return time
+    days = ((time - time.min()) / day).round().astype(np.int64)
+    if not 0 < days.max() < _SAMPLED:
+        return time
+    rows, ends = np.bincount(days), np.roll(begins, -1)
+    by_weekday = np.bincount(days % 7, minlength=7) / np.bincount(np.arange(len(rows)) % 7, minlength=7).clip(min=1)
+    resting = by_weekday < _RESTING * by_weekday.max()
+    if not resting.any() or (day == 1 and len(rows) < 3 * 7):  # a count of days shows its weeks only by repeating them
+        return time
+    running = np.cumsum(np.bincount(days[begins], minlength=len(rows)) - np.bincount(days[ends], minlength=len(rows)))
+    closed = resting[np.arange(len(rows)) % 7] | ((rows == 0) & (running >= _FEWEST_ON_A_SCHEDULE))
+    return np.cumsum(np.diff(np.cumsum(~closed)[days], prepend=0).clip(min=1))
 
 
 def uneven_steps(time: Array, begins: Array) -> tuple[Array, Array]:

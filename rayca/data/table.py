@@ -8,9 +8,10 @@ import os
 import re
 import warnings
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -23,14 +24,25 @@ from python_calamine import CalamineError
 
 from rayca.core import store
 from rayca.core.store import MAX_UNPACKED_BYTES
+from rayca.core.types import Array
 from rayca.data import minari_datasets, packages
 from rayca.data.arrays import arrays_to_frame, of_hdf5
 from rayca.data.columns import Columns, Roles, find_roles
-from rayca.data.delimited import HEADER_WITHIN, header_row, read_delimited, too_wide
-from rayca.data.parquet import Piece, open_parquet, read_columns
+from rayca.data.delimited import read_delimited, too_wide
+from rayca.data.parquet import Piece, check_alike, open_parquet, read_columns
+from rayca.data.sheets import read_sheet
 from rayca.errors import InputError, printable, quoted
 
-Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame | Mapping[str, Any] | Piece
+
+@dataclass(frozen=True, eq=False)
+class Named:
+    """A DataFrame, and what messages call it."""
+
+    frame: pd.DataFrame
+    name: str
+
+
+Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame | Mapping[str, Any] | Piece | Named
 
 MAX_ROWS = 50_000_000
 
@@ -50,7 +62,7 @@ _LIBRARY_ERRORS = (
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """The needed columns of one file. The index is the row number that the user sees."""
+    """One file. `frame` has the columns that a role takes, and its index is the row number that the user sees."""
 
     file: str
     frame: pd.DataFrame
@@ -60,6 +72,19 @@ class Table:
     decimal: str | None = None
     notes: tuple[str, ...] = ()
     value_labels: packages.ValueLabels = field(default_factory=dict)
+    spare: Mapping[str, Callable[[], pd.Series]] = field(default_factory=dict)  # what reads each other column
+    other_sheets: tuple[str, ...] = ()
+
+    @property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys([*self.frame, *self.spare]))
+
+    def column(self, name: str, rows: Array | slice = slice(None)) -> pd.Series:
+        """Return some rows of any column, by their positions in `frame`."""
+        if name in self.frame:
+            return self.frame[name].iloc[rows]
+        whole = self.spare[name]()
+        return whole.iloc[rows] if whole.index.equals(self.frame.index) else whole.loc[self.frame.index[rows]]
 
     def where(self, position: int, column: str) -> str:
         return f"{self.file}, row {self.frame.index[position]}, column {quoted(column)}"
@@ -67,6 +92,8 @@ class Table:
 
 def load_table(source: Source, columns: Columns, name: str = "the DataFrame") -> Table:
     """Load a file, a folder, arrays or a Minari dataset. `name` stands for what has no path."""
+    if isinstance(source, Named):
+        source, name = source.frame, source.name
     if isinstance(source, pd.DataFrame):
         named_index = any(level is not None and level not in source.columns for level in source.index.names)
         return _table(name, source.reset_index(drop=not named_index), columns, first_row=0)
@@ -74,7 +101,7 @@ def load_table(source: Source, columns: Columns, name: str = "the DataFrame") ->
     with _explained(file, columns):
         if minari_datasets.is_minari(source):
             dataset = minari_datasets.open_dataset(source)
-            _check_rows(file, dataset.total_steps)
+            check_rows(file, dataset.total_steps)
             return _table(file, minari_datasets.dataset_to_frame(dataset), columns, first_row=0)
         if isinstance(source, Mapping):
             return _load_arrays(source, file, columns)
@@ -85,7 +112,7 @@ def load_table(source: Source, columns: Columns, name: str = "the DataFrame") ->
                 f"{name}: {quoted(type(source).__name__)} is no table.\n"
                 "Pass a path, a DataFrame, a dict of arrays or a Minari dataset."
             )
-        if store.is_folder(source):
+        if store.is_folder(source) or store.starts_with(source, b"PAR1"):
             return _load_parquet(source, file, columns)
         with store.local_copy(source) as path:
             return _load_file(path, file, columns)
@@ -95,8 +122,6 @@ def _load_file(path: Path, file: str, columns: Columns) -> Table:
     """Text is text whatever its extension: many an export called .xls is."""
     with path.open("rb") as stream:
         start, suffix = stream.read(4096), path.suffix.lower()
-    if start.startswith(b"PAR1"):
-        return _load_parquet(path, file, columns)
     if start.startswith(b"PK\x03\x04"):
         return _load_zip(path, file, columns)
     if start.startswith(b"\xd0\xcf\x11\xe0"):
@@ -118,7 +143,7 @@ def _load_arrays(source: Mapping[str, Any], file: str, columns: Columns) -> Tabl
     return replace(_table(file, frame, columns, first_row=None), notes=tuple(notes))
 
 
-def _check_rows(file: str, rows: float, about: str = "") -> None:
+def check_rows(file: str, rows: float, about: str = "") -> None:
     if rows > MAX_ROWS:
         raise InputError(
             f"{file}: it has {about}{rows:,.0f} rows, and the limit is {MAX_ROWS:,}.\n"
@@ -132,10 +157,19 @@ def _load_parquet(source: store.Location | Piece, file: str, columns: Columns) -
         raise InputError(f"{file}: the folder holds no files.\nCheck the path.")
     header = [name.strip() for name in data.schema.names]
     roles = find_roles(columns, header, file)
-    _check_rows(file, data.count_rows())
+    check_rows(file, data.count_rows())
     needed = [data.schema.names[header.index(name)] for name in roles.names]
-    frame = read_columns(source, data.schema.names if columns.keeps_all else needed)
-    return replace(_table(file, frame, columns, first_row=1), header=header)
+    check_alike(data, needed)
+    frame = read_columns(data, data.schema.names if columns.keeps_all else needed, needed)
+    flat = [each.name for each in data.schema if each.name not in needed and not pa.types.is_nested(each.type)]
+    spare = {name.strip(): partial(_parquet_column, data, name, file, columns) for name in flat}
+    return replace(_table(file, frame, columns, first_row=1), header=header, spare=spare)
+
+
+def _parquet_column(data: Any, name: str, file: str, columns: Columns) -> pd.Series:
+    with _explained(file, columns):
+        cells = read_columns(data, [name])[name]
+    return cells.set_axis(pd.RangeIndex(1, 1 + len(cells)))
 
 
 def _load_zip(path: Path, file: str, columns: Columns) -> Table:
@@ -181,28 +215,27 @@ def _table(
 ) -> Table:
     header = [str(name).strip() for name in frame.columns]
     roles = find_roles(columns, header, file)
-    _check_rows(file, len(frame))
+    check_rows(file, len(frame))
     frame = frame.set_axis(header, axis=1)
     if first_row is not None:
         frame = frame.set_axis(pd.RangeIndex(first_row, first_row + len(frame)))
     numbers_first = sorted((column for _, column in frame.items()), key=lambda column: column.dtype == object)
     may_be_blank = all(column.hasnans for column in numbers_first)
+    spare: dict[str, Callable[[], pd.Series]] = {}
     if not columns.keeps_all:
-        frame = (frame.dropna(how="all") if may_be_blank else frame)[roles.names]
+        frame = frame.dropna(how="all") if may_be_blank else frame
+        spare = {
+            name: partial(pd.Series, cells, copy=False) for name, cells in frame.items() if name not in roles.names
+        }
+        frame = frame[roles.names]
     if not len(frame):
         raise InputError(f"{file}: there are no rows under the header.\nExport the table again.")
-    return Table(file, frame, roles, header, columns, decimal or columns.decimal)
+    return Table(file, frame, roles, header, columns, decimal or columns.decimal, spare=spare)
 
 
 def _load_sheet(path: Path, file: str, columns: Columns, engine: str) -> Table:
-    with path.open("rb") as stream:
-        cells = pd.read_excel(stream, header=None, dtype=object, keep_default_na=False, na_values=[""], engine=engine)
-    if cells.empty:
-        raise InputError(f"{file}: the first sheet is empty.\nMove the table to the first sheet.")
-    rows = [[str(cell) for cell in row.dropna()] for _, row in cells.head(HEADER_WITHIN).iterrows()]
-    header = header_row(rows, columns)
-    frame = cells.iloc[header + 1 :].set_axis(list(cells.iloc[header].fillna("")), axis=1)
-    return _table(file, frame.infer_objects(), columns, first_row=header + 2)
+    frame, first_row, others, notes = read_sheet(path, file, columns, engine)
+    return replace(_table(file, frame, columns, first_row), other_sheets=tuple(others), notes=tuple(notes))
 
 
 def _load_text(path: Path, file: str, columns: Columns, zipped: bool) -> Table:
@@ -216,7 +249,7 @@ def _load_text(path: Path, file: str, columns: Columns, zipped: bool) -> Table:
         raise UnicodeError
     # Later rows may be longer or shorter, so this is rough. Counting them while reading is exact, but slower.
     rows = path.stat().st_size * len(lines) / sum(map(len, lines))
-    _check_rows(file, rows if rows > 2 * MAX_ROWS else 0, "about ")
+    check_rows(file, rows if rows > 2 * MAX_ROWS else 0, "about ")
     opening |= {
         "compression": "gzip" if zipped else None,
         "nrows": MAX_ROWS + 1 if zipped or rows > MAX_ROWS / 2 else None,

@@ -10,9 +10,9 @@ import pandas as pd
 from rayca.core.types import Array
 from rayca.data.cells import FILL_OR_DROP, Cells
 from rayca.data.columns import Columns
-from rayca.data.spacing import uneven_steps
+from rayca.data.spacing import in_working_days, uneven_steps
 from rayca.data.table import Table
-from rayca.data.times import times
+from rayca.data.times import day_length, times
 from rayca.errors import InputError
 
 
@@ -26,6 +26,7 @@ class Timeline:
     lengths: Array
     terminated: Array
     notes: tuple[str, ...] = ()
+    unexplained: int = 0  # episodes that stop early, with no word on why
 
     @property
     def decisions(self) -> Array:
@@ -40,7 +41,7 @@ def find_timeline(table: Table, cells: dict[str, Cells], columns: Columns) -> Ti
         for names in (roles.terminated, roles.truncated)
     )
     acted, blamed = decisions(table, cells), cells[(*roles.action, *roles.obs)[0]]
-    if _row_by_row(table, columns):
+    if row_by_row(table, columns):
         closing = np.append(False, acted[:-1]) & bool(roles.episode)  # an episode's final observation may follow it
         for ranks in (_ranks(cells[name]) for name in roles.episode if not acted.all()):
             closing &= (ranks == np.roll(ranks, 1)) & np.append(ranks[1:] != ranks[:-1], True)
@@ -70,16 +71,26 @@ def find_timeline(table: Table, cells: dict[str, Cells], columns: Columns) -> Ti
                 f"the action {{}} comes after the episode {word}",
                 "Give the later rows an episode of their own (--episode), or flag only the last decision.",
             )
-    notes = []
+    notes, unexplained = [], _unexplained_ends(table, begins, time, acted[order], truncated[order])
     if roles.time and not columns.keep_gaps:
-        gaps, odd = uneven_steps(time, begins)
+        gaps, odd = uneven_steps(in_working_days(time, begins, day_length(cells[roles.time[0]])), begins)
         notes = _spacing_notes(table, int((~begins).sum()), *map(in_rows, (gaps, odd))) if (gaps | odd).any() else []
         if gaps.any():
             kept = acted[order] | ~gaps  # a final observation after a gap follows from no decision
             order, begins = np.arange(count)[order][kept], (begins | gaps)[kept]
     starts = np.flatnonzero(begins)
     lengths = np.add.reduceat(acted[order], starts, dtype=np.int64)
-    return Timeline(order, starts, acted, lengths, np.logical_or.reduceat(terminated[order], starts), tuple(notes))
+    ended = np.logical_or.reduceat(terminated[order], starts)
+    return Timeline(order, starts, acted, lengths, ended, tuple(notes), unexplained)
+
+
+def _unexplained_ends(table: Table, begins: Array, time: Array, acted: Array, truncated: Array) -> int:
+    """Count the short episodes, but for those that are flagged or were still running when the file ends."""
+    roles, starts = table.roles, np.flatnonzero(begins)
+    if roles.terminated or table.columns.terminated is not None or not roles.episode:
+        return 0
+    lengths, last = np.add.reduceat(acted, starts, dtype=np.int64), time[np.roll(begins, -1)]
+    return int(((lengths < lengths.max()) & ~np.logical_or.reduceat(truncated, starts) & (last < last.max())).sum())
 
 
 def _spacing_notes(table: Table, steps: int, gaps: Array, odd: Array) -> list[str]:
@@ -92,7 +103,7 @@ def _spacing_notes(table: Table, steps: int, gaps: Array, odd: Array) -> list[st
     ]
 
 
-def _row_by_row(table: Table, columns: Columns) -> bool:
+def row_by_row(table: Table, columns: Columns) -> bool:
     """Measurements with no action and no time are one series, in the file's order."""
     return columns.one_step or bool(table.roles.action and not (table.roles.episode or table.roles.time))
 
@@ -110,7 +121,7 @@ def decisions(table: Table, cells: dict[str, Cells]) -> Array:
 def in_order(table: Table, cells: dict[str, Cells], columns: Columns) -> tuple[Array | slice, Array, Array]:
     """Return the order of the rows and, in that order, which begin an episode, and their times."""
     key = np.zeros(len(table.frame), dtype=np.int64)
-    if _row_by_row(table, columns):
+    if row_by_row(table, columns):
         return slice(None), key == 0, key
     for name in (*table.roles.domain, *table.roles.episode):
         ranks = _ranks(cells[name])
@@ -127,7 +138,7 @@ def in_order(table: Table, cells: dict[str, Cells], columns: Columns) -> tuple[A
         raise InputError(
             f"{table.where(second, table.roles.time[0])}: "
             f"row {table.frame.index[first]} has the same episode and time.\n"
-            "Remove one, name the column that tells them apart with --episode or --domain, "
+            "Remove the repeat, name the column that tells them apart with --episode or --domain, "
             "or pass --one-step if each row stands alone."
         )
     return order, begins, time[order]

@@ -21,6 +21,8 @@ _DATES = (
 )
 _CLOCKS = ("%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%I:%M %p", "%I:%M:%S %p")
 _FORMATS = (*_DATES, *map("".join, product(_DATES, (" ", ", ", ":"), _CLOCKS)))
+_TRIED = 1000
+_LIKE_A_DATE = re.compile(r"\d{4}-\d\d|\w{1,9}[-/. ]\w{1,9}[-/., ]+\d\d|\d\d?[A-Za-z]{3}\d\d")
 _CURE = "Write times as numbers or as 2024-01-31 13:00:00, or give their form, as in --time-format '%d/%m/%Y %H:%M'."
 
 
@@ -39,15 +41,45 @@ def times(cells: Cells, form: str | None) -> Array:
     readings = {each: _parsed(texts, each) for each in forms}
     nearest = min(readings.values(), key=lambda stamps: stamps.isna().sum())
     cells.require(nearest.isna()[codes], "{} is not a time" + f" of the form {quoted(form)}" * bool(form), _CURE)
-    (one, stamps), *others = [(each, stamps.asi8) for each, stamps in readings.items() if not stamps.hasnans]
+    (one, stamps), *others = [
+        (each, _since_first(stamps, cells)) for each, stamps in readings.items() if not stamps.hasnans
+    ]
     for other, rival in others:
         if (np.diff(stamps) != np.diff(rival)).any():
             cells.refuse(
-                (stamps != rival)[codes],
+                (readings[one] != readings[other])[codes],
                 "{} can be read in more than one way",
                 f"Say which with --time-format, as in '{one}' or '{other}'.",
             )
     return stamps[codes]
+
+
+def _since_first(stamps: pd.DatetimeIndex, cells: Cells) -> Array:
+    try:
+        return (stamps - stamps.min()).as_unit("ns").asi8
+    except (pd.errors.OutOfBoundsTimedelta, OverflowError):
+        cells.refuse((stamps == stamps.max())[cells.factorised[0]], "{} is centuries after the first time", _CURE)
+
+
+def as_dates(texts: list[str], form: str | None) -> Array | None:
+    """Return the rank of each text, if most are dates. Of two readings, that with the shorter span is taken."""
+    if not texts or not (form or _LIKE_A_DATE.match(texts[0])):
+        return None
+    forms = [*_forms_of(texts[0]), *filter(None, [form])]
+    readings = [_parsed(texts[:_TRIED], each) for each in forms]
+    misfits = [(each.isna().mean(), (each.max() - each.min()).days if each.notna().any() else 0) for each in readings]
+    if min(misfits)[0] > 0.5:
+        return None
+    return pd.Series(_parsed(texts, forms[misfits.index(min(misfits))])).rank().to_numpy()
+
+
+def day_length(cells: Cells) -> int | None:
+    """Return how long a day is in what `times` gives for dates. Whole numbers may count days, and others do not."""
+    if pd.api.types.is_timedelta64_dtype(cells.series):
+        return None
+    if cells.table.columns.time_format is None and (cells.typed or np.isfinite(cells.numbers[0])):
+        return None if (cells.numbers % 1).any() else 1
+    return 24 * 3600 * 10**9
 
 
 def _forms_of(text: str) -> list[str]:

@@ -56,6 +56,14 @@ def translate(episodes: Episodes, schema: Schema, source_name: str) -> Episodes:
     )
 
 
+def with_labels_of(episodes: Episodes, schema: Schema) -> Episodes:
+    """Return the episodes in a schema with the same columns, and more labels."""
+    ours, domains = episodes.schema.domain, episodes.domains
+    if ours and schema.domain:
+        domains = _recode(1.0 * domains, ours, schema.domain).astype(np.int64)
+    return replace(translate(episodes, schema, "the data"), schema=schema, domains=domains)
+
+
 def read_like(schema: Schema, source: Sources, columns: Mapping[str, Any]) -> Reading:
     """Read a table whose observations and actions are, unless the caller says otherwise, a model's."""
     fitted = columns_of(schema).model_dump(include={"obs", "action"})

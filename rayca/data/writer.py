@@ -1,17 +1,20 @@
 """`Episodes` back to a table that the reader accepts."""
 
+import re
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from rayca.core.store import Location, name_of, write_atomically
+from rayca.core.outputs import check_apart, check_ours, write_output
+from rayca.core.store import Location, name_of
 from rayca.core.types import Array, Column, Episodes, Schema
 from rayca.data.columns import Columns
 from rayca.errors import InputError, printable
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_SIGNED_NUMBER = re.compile(r"[+-]([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][+-]?[0-9]+)?")
 
 
 def columns_of(schema: Schema) -> Columns:
@@ -88,27 +91,30 @@ def decoded(column: Column, values: Array) -> Any:
     return labels.take(np.nan_to_num(values, nan=-1).astype(np.int64), allow_fill=True)
 
 
-def check_table_path(path: Location) -> None:
+def check_table_path(path: Location, *inputs: object) -> None:
+    """Refuse, before any work is done, a table that could not or should not be written."""
     if Path(name_of(path)).suffix.lower() not in (".csv", ".parquet"):
         raise InputError(
             f"{printable(str(path))}: the name does not say which format to write.\nEnd it in .csv or .parquet."
         )
+    check_apart(path, *inputs)
+    check_ours([path])
 
 
 def write_table(frame: pd.DataFrame, path: Location) -> None:
     """Write CSV or Parquet, by the file's extension."""
-    check_table_path(path)
     if Path(name_of(path)).suffix.lower() == ".parquet":
-        write_atomically(path, frame.to_parquet(index=False))
+        write_output(path, frame.to_parquet(index=False))
     else:
-        write_atomically(path, without_formulas(frame).to_csv(index=False).encode())
+        write_output(path, without_formulas(frame).to_csv(index=False).encode())
 
 
 def without_formulas(frame: pd.DataFrame) -> pd.DataFrame:
     """Put a space before text that a spreadsheet would run as a formula. The reader drops it again."""
 
     def plain(cell: Any) -> Any:
-        return " " + cell if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell
+        runs = isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) and not _SIGNED_NUMBER.fullmatch(cell)
+        return " " + cell if runs else cell
 
     texts = [name for name in frame if not pd.api.types.is_numeric_dtype(frame[name])]
     return frame.assign(**{str(name): frame[name].astype("category").map(plain) for name in texts}).rename(

@@ -9,20 +9,26 @@ import numpy as np
 
 from rayca.core.settings import MethodSettings
 from rayca.core.types import Episodes
+from rayca.evidence.limits import limits_of
 from rayca.evidence.status_quo import possible_returns, status_quo
+from rayca.policies.policy import Policy
 from rayca.protocols.findings import Advice, Check, Findings, Value
 
 
-def advised(findings: Findings, episodes: Episodes, today: Episodes, settings: MethodSettings) -> Findings:
+def advised(
+    findings: Findings, episodes: Episodes, today: Episodes, settings: MethodSettings, policy: Policy | None = None
+) -> Findings:
     """Add the status quo, which `today` shows, the checks that every method has, and what follows from them."""
     if episodes.schema.reward is None or not len(today):
         return findings
     horizon = findings.horizon or settings.horizon or int(episodes.lengths.max())
+    limits = limits_of(episodes, policy, settings, horizon)
     current, too_short = status_quo(today, horizon, settings.level)
     value, checks = findings.policy, [*(findings.checks or ()), *filter(None, [too_short]), reward_varied(episodes)]
     if value is None:
         notes = [check.detail for check in checks if not check.passed]
-        return findings.but(status_quo=current, advice="test", checks=checks, warnings=(*findings.warnings, *notes))
+        found = findings.but(status_quo=current, advice="test", checks=checks, warnings=(*findings.warnings, *notes))
+        return limits.findings(found)
     if value.limits and not findings.checks:
         checks.append(Check(name="model", passed=False, detail="The method did not check its model against the data."))
     if findings.status_quo and findings.improvement and not findings.advice:  # the method compared the two case by case
@@ -38,15 +44,16 @@ def advised(findings: Findings, episodes: Episodes, today: Episodes, settings: M
         check.detail for check in checks if not check.passed and not (findings.mismatches and check.name == "log")
     ]
     recommended = [key for key in ("verdict", "verdict_of_trial") if getattr(findings, key) == "recommend"]
-    return findings.but(
+    found = findings.but(
         policy=value,
         status_quo=current,
         improvement=gain,
-        advice=advice_on(gain, checks),
         checks=checks,
         warnings=(*findings.warnings, *failed),
         **dict.fromkeys(recommended if failed else (), "undecided"),
     )
+    found = limits.findings(found)
+    return found.but(advice=advice_on(found.improvement or gain, checks))
 
 
 def advice_on(gain: Value, checks: Sequence[Check]) -> Advice:

@@ -8,32 +8,60 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from rayca.core.types import Array, Episodes
+from rayca.core.types import Array, Episodes, stream
 from rayca.errors import quoted
+from rayca.evidence.later_steps import chosen_by_chance, later_differences
 from rayca.protocols.findings import Check
 from rayca.tabular.alphabet import Alphabet
 from rayca.tabular.contexts import described
 from rayca.tabular.first_decisions import FirstDecisions, halves
 
 ALPHA = 0.01  # of each family of tests, after Bonferroni's correction
+_LONGEST_COURSE, _FEWEST_TRIED = 3, 5  # a longer course is too rare in either file to show anything
 
 _Finding = tuple[float, int, str]  # the least p-value among some tests, their number, and what it found
 
 
 def mismatches(episodes: Episodes, alphabet: Alphabet, starts: bool = True) -> list[str]:
-    """Return the reasons why the log and the trial cannot come from one system. Only first decisions are tested.
+    """Return the reasons why the log and the trial cannot come from one system.
 
     Without `starts`, the two may have other kinds of cases.
     """
     if episodes.confounded.all() or not episodes.confounded.any():
         return []
-    data, reasons = FirstDecisions.of(episodes, alphabet), []
-    # A policy gives an action to other cases than chance does, so its outcomes need not keep within the bounds.
-    by_chance = FirstDecisions.of(episodes.select(~episodes.steered), alphabet) if episodes.steered.any() else data
-    for family in (list(_other_starts(data)) if starts else [], list(_outside_bounds(by_chance))):
+    data, reasons, evenly = FirstDecisions.of(episodes, alphabet), [], _given_to_all_alike(episodes, alphabet)
+    alike = data if evenly.all() else FirstDecisions.of(episodes.select(evenly), alphabet)
+    families = [(_other_starts(data) if starts else (), ALPHA), (_outside_bounds(alike), ALPHA)]
+    if episodes.lengths.max() > 1:
+        families += [
+            (_outside_later_bounds(episodes, alphabet), ALPHA / 10),
+            (later_differences(episodes, alphabet), ALPHA / 10),
+        ]
+    for found, level in families:
+        family = sorted(found)
         tests = sum(count for _, count, _ in family)
-        reasons += [text for p, _, text in sorted(family)[:3] if p * tests < ALPHA]
+        reasons += [text for p, _, text in family[: 1 if level < ALPHA else 3] if p * tests < level]
     return reasons
+
+
+def _given_to_all_alike(episodes: Episodes, alphabet: Alphabet) -> Array:
+    """Thin a trial with known chances until each first action went to a random sample of its cases.
+
+    An action that some cases could not get, as under a policy, has no such sample, and all its episodes go.
+    """
+    kept = np.ones(len(episodes), dtype=bool)
+    if episodes.propensities is None:
+        return kept
+    chances, taken = (
+        episodes.propensities[episodes.first_steps],
+        alphabet.action_indices(episodes.actions[episodes.first_steps]),
+    )
+    known, luck = ~np.isnan(chances) & ~episodes.confounded, stream(0, "thinning").random(len(episodes))
+    for action in np.unique(taken[known]):
+        weights = 1 / chances[rows := known & (taken == action)]
+        open_to_all = weights.sum() >= 0.98 * known.sum() - 3 * np.sqrt(weights @ (weights - 1))
+        kept[rows] = open_to_all & (luck[rows] * weights.max() <= weights)
+    return kept
 
 
 def as_check(reasons: Sequence[str]) -> Check:
@@ -81,18 +109,51 @@ def _other_starts(data: FirstDecisions) -> Iterator[_Finding]:
 def _outside_bounds(data: FirstDecisions) -> Iterator[_Finding]:
     """Whatever follows an action in the log must follow it at least as often when everyone is given it."""
     contexts, context_of = data.contexts()
-    channels = [(channel, *_events(data.alphabet, channel)) for channel in range(len(data.alphabet.channels))]
     for context, action, trial, log in _cells(data, context_of):
-        everyone = int((data.confounded & (context_of == context)).sum())
-        for channel, events, texts in channels:
-            outcome = data.outcome[:, channel]
-            ours, theirs = _tally(outcome[trial], events) + (outcome[trial] < 0).sum(), _tally(outcome[log], events)
-            if theirs.any():
-                p = _rarer(ours, len(trial), theirs, everyone)
-                at, group = int(p.argmin()), " of one group" * (len(contexts) > 1)
-                found = f"{texts[at]} in {ours[at] / len(trial):.0%} of the trial{group}"
-                bound = f"By the log it must be at least {theirs[at] / everyone:.0%}, whatever was hidden."
-                yield p[at], len(p), f"After {quoted(data.alphabet.action_names[action])}, {found}. {bound}"
+        everyone, group = int((data.confounded & (context_of == context)).sum()), " of one group" * (len(contexts) > 1)
+        after = quoted(data.alphabet.action_names[action])
+        yield from _below_the_log(data.alphabet, data.outcome[trial], data.outcome[log], everyone, after, group)
+
+
+def _outside_later_bounds(episodes: Episodes, alphabet: Alphabet) -> Iterator[_Finding]:
+    """The same holds for a course of actions, as long as chance alone chose those of the trial."""
+    trial = episodes.select(~episodes.confounded)
+    if trial.steered.any() or not chosen_by_chance(trial):
+        return
+    everyone, course = int(episodes.confounded.sum()), np.zeros(len(episodes), dtype=np.int64)
+    for time in range(min(_LONGEST_COURSE, episodes.lengths.max())):
+        alive = np.flatnonzero(episodes.lengths > time)
+        steps, in_log = episodes.first_steps[alive] + time, episodes.confounded[alive]
+        course[alive] = course[alive] * len(alphabet.actions) + alphabet.action_indices(episodes.actions[steps])
+        ended = 1.0 * (episodes.terminated & (episodes.lengths == time + 1))[alive]
+        symbols = alphabet.symbols(
+            episodes.observations[episodes.row_of_step[steps] + 1], episodes.rewards[steps], ended
+        )
+        outcomes = np.where(symbols == alphabet.missing, -1, symbols - alphabet.offsets[:-1])
+        tried, sizes = np.unique(course[alive[~in_log]], return_counts=True)
+        for each in tried[sizes >= _FEWEST_TRIED] if time else ():
+            ours, theirs = (outcomes[(course[alive] == each) & (in_log == flag)] for flag in (False, True))
+            taken = np.unravel_index(each, [len(alphabet.actions)] * (time + 1))
+            names = " and then ".join(quoted(alphabet.action_names[at]) for at in taken)
+            yield from _below_the_log(alphabet, ours, theirs, everyone, names, "")
+
+
+def _below_the_log(
+    alphabet: Alphabet, trial: Array, log: Array, everyone: int, after: str, group: str
+) -> Iterator[_Finding]:
+    """`trial` and `log` are outcomes, and `everyone` is how many of the log's episodes could have led to one."""
+    for channel in range(len(alphabet.channels)):
+        events, texts = _events(alphabet, channel)
+        ours, theirs = (
+            _tally(trial[:, channel], events) + (trial[:, channel] < 0).sum(),
+            _tally(log[:, channel], events),
+        )
+        if theirs.any():
+            p = _rarer(ours, len(trial), theirs, everyone)
+            at = int(p.argmin())
+            found = f"{texts[at]} in {ours[at] / len(trial):.0%} of the trial{group}"
+            bound = f"By the log it must be at least {theirs[at] / everyone:.0%}, whatever was hidden."
+            yield p[at], len(p), f"After {after}, {found}. {bound}"
 
 
 def _cells(data: FirstDecisions, context_of: Array) -> Iterator[tuple[int, int, Array, Array]]:

@@ -69,5 +69,9 @@ def possible_returns(episodes: Episodes, horizon: int) -> tuple[float, float]:
     low, high = float(episodes.rewards.min()), float(episodes.rewards.max())
     if low == high and low in (0, 1) and not episodes.terminated.any():
         low, high = 0.0, 1.0  # nothing but successes does not show that failure is impossible
-    shortest = 1 if episodes.terminated.any() else horizon
-    return min(shortest * low, horizon * low), max(shortest * high, horizon * high)
+    if horizon == 1 or not episodes.terminated.any():
+        return horizon * low, horizon * high
+    # What comes only with an episode's end, such as a death, comes once.
+    going_on = np.delete(episodes.rewards, (episodes.first_steps + episodes.lengths - 1)[episodes.terminated])
+    least, most = (going_on.min(), going_on.max()) if len(going_on) else (low, high)
+    return float(low + (horizon - 1) * min(least, 0)), float(high + (horizon - 1) * max(most, 0))

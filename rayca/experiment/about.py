@@ -47,9 +47,11 @@ def read_about(folders: Iterable[store.Location]) -> About:
     about = About()
     for file in filter(store.is_file, (store.join(folder, "study.json") for folder in folders)):
         try:
-            found = About.model_validate(store.read_json(file))
+            found = About.model_validate(store.read_json(file), extra="forbid")
         except ValidationError:
-            raise InputError(f"{printable(file)}: it is damaged.\nRemove it and sweep again.") from None
+            raise InputError(
+                f"{printable(file)}: it is damaged, or rayca did not write it.\nRemove it, or choose another --out."
+            ) from None
         about = about.over(found).model_copy(update={"compare": list(dict.fromkeys(about.compare + found.compare))})
     return about
 

@@ -19,6 +19,7 @@ from rayca.core.registry import ALWAYS
 from rayca.core.settings import validated
 from rayca.core.types import Episodes
 from rayca.data.columns import Columns
+from rayca.data.design.review import reviewed
 from rayca.data.reader import Reading, read
 from rayca.errors import InputError, choices, printable, quoted
 from rayca.experiment.about import About, TaskFacts
@@ -86,7 +87,8 @@ def load_grid(config: str | os.PathLike[str] | Mapping[str, Any], overrides: Map
     seeds = _seeds(sweep.seeds, where)
     points = _points(sweep, overrides, len(seeds), where)
     plugged_in = tuple(dict.fromkeys(kind for point in points for kind in kinds_named_in(point, where)))
-    reading = _read_data(sweep.data, where) if sweep.data else None
+    ends_are_stated = all(point.get("terminate_when") for point in points)
+    reading = _read_data(sweep.data, where, ends_are_stated) if sweep.data else None
     files = Files(reading.episodes, reading.log_episodes) if reading else None
     cells = list(
         dict.fromkeys(_checked(run_config(point, where, plugged_in), reading, files, where) for point in points)
@@ -126,7 +128,7 @@ def _checked(cell: Config, reading: Reading | None, files: Files | None, where: 
     try:
         cell = with_method(cell, files)
         if reading:
-            check_reading(reading, cell.method)
+            check_reading(reading, cell)
         check(cell, files)
     except InputError as error:
         raise InputError(f"{where}: {error}") from None
@@ -206,9 +208,11 @@ def _check_shape(settings: Mapping[str, Any], cases: list[dict[str, list[Any]]],
         raise InputError(f"{where}: the grid has {runs:,} runs, and a sweep takes from 1 to {MAX_RUNS:,}.\n{cure}")
 
 
-def _read_data(keys: Mapping[str, Any], where: str) -> Reading:
+def _read_data(keys: Mapping[str, Any], where: str, ends_are_stated: bool) -> Reading:
     files = {key: value for key, value in keys.items() if key in ("log", "trial")}
     if not all(isinstance(file, str | os.PathLike | pd.DataFrame | Episodes | None) for file in files.values()):
         raise InputError(f"{where}, data: log and trial are each one file.\nWrite its path.")
     columns = validated(_DataColumns, {key: keys[key] for key in keys.keys() - files.keys()}, f"{where}, data")
-    return read(files.get("log"), files.get("trial"), columns, columns.unconfounded)
+    return reviewed(
+        read(files.get("log"), files.get("trial"), columns, columns.unconfounded), ends_are_stated=ends_are_stated
+    )

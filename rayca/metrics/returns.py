@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -90,12 +91,30 @@ def _episodes_under(case: Case, task: Task, behaviour: Callable[[], Behaviour]) 
 
 def acting_in(task: Task, policy: Policy, horizon: int) -> Behaviour:
     """Return the policy as a behaviour for one batch of the task's episodes, matched by names and labels."""
-    return _acting(task.simulator.schema, f"the task {task.name}", policy.actor(horizon))
+    actor = policy.actor(-(-horizon // policy.stride))
+    return _held(_acting(task.simulator.schema, f"the task {task.name}", actor), policy.stride)
 
 
-def played_with_chances(system: Simulator, name: str, policy: Policy, count: int, rng: Rng, horizon: int) -> Episodes:
-    actor, chances = policy.actor(horizon), []
-    acting = _acting(system.schema, name, actor)
+def _held(behaviour: Behaviour, stride: int) -> Behaviour:
+    """Ask at every `stride`-th step, with the rewards since the last time, and repeat the answer in between."""
+    steps, action, earned = itertools.count(), np.zeros(0), np.zeros(1)
+
+    def act(state: Array, observation: Array, reward: Array, rng: Rng) -> Array:
+        nonlocal action, earned
+        earned = earned + reward
+        if next(steps) % stride == 0:
+            action, earned = behaviour(state, observation, earned, rng), np.zeros(1)
+        return action
+
+    return act
+
+
+def played_with_chances(
+    system: Simulator, name: str, policy: Policy, count: int, rng: Rng, horizon: int, stride: int = 1
+) -> Episodes:
+    """`stride` is how many of the system's steps make one of the policy's."""
+    actor, chances = policy.actor(-(-horizon // stride)), []
+    acting = _held(_acting(system.schema, name, actor), stride)
 
     def noted(state: Array, observation: Array, reward: Array, rng: Rng) -> Array:
         action = acting(state, observation, reward, rng)

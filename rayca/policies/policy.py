@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
@@ -47,6 +47,7 @@ class Policy:
     filter: Filter
     rule: Rule
     horizon: int
+    stride: int = field(default=1, kw_only=True)  # the steps of the system that each action is held for
 
     @property
     def schema(self) -> Schema:
@@ -59,7 +60,7 @@ class Policy:
     @property
     def plain(self) -> Policy:
         """The policy with no exploration, where it is that of a planned trial."""
-        return Policy(self.filter, self.rule, self.horizon)
+        return Policy(self.filter, self.rule, self.horizon, stride=self.stride)
 
     def actor(self, horizon: int | None = None) -> Actor:
         return Actor(self, horizon)

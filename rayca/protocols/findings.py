@@ -179,6 +179,7 @@ class Findings(Estimates):
     chosen: dict[str, JsonValue] | None = None  # what was chosen from the data
     baselines: dict[str, Estimates] | None = None
     bounds: dict[str, Bounds] | None = None
+    possible: Bounds | None = None  # the least and the greatest return that the data's rewards allow
     policy_table: tuple[TableRow, ...] | None = None
     subgroups: tuple[Subgroup, ...] | None = None
     modifiers: dict[str, float] | None = None  # how far the effect typically moves with each column that matters

@@ -82,7 +82,8 @@ class Method(Protocol):
     refused_learners: tuple[str, ...] = ("planner",)
     needs_reward: bool = True
     takes_series: bool = True  # whether one long series will do in place of episodes
-    takes_clusters: bool = False  # whether it uses the episodes' clusters and propensities
+    takes_clusters: bool = False  # whether it uses the episodes' clusters, propensities and files
+    takes_sites: bool = True  # whether it keeps the domains apart
     needs_task: bool = False  # it learns in the true task, and gets no episodes
     needs_torch: bool = False
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Protocol, runtime_checkable
+from typing import Protocol, Self, runtime_checkable
 
-from rayca.core.types import Array, Episodes, Simulator
+from rayca.core.types import Array, Episodes, Rng, Simulator
 from rayca.simulation.world import World
 
 
@@ -24,6 +24,12 @@ class HasLikelihood(Protocol):
 class HasPredictions(Protocol):
     def predictions(self, episodes: Episodes) -> Array:
         """Return the expected next observation after each decision, shape (steps, observation columns)."""
+
+
+@runtime_checkable
+class HoldsRows(Protocol):
+    def without_rows(self, rng: Rng) -> Self:
+        """Return the model with made-up rows in place of the user's. Only that is stored."""
 
 
 @runtime_checkable

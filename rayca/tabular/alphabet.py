@@ -159,10 +159,7 @@ class Alphabet:
 
     @cached_property
     def action_names(self) -> list[str]:
-        return [
-            ",".join(str(column.decode(value)) for column, value in zip(self.schema.actions, action, strict=True))
-            for action in self.actions
-        ]
+        return [self.schema.action_name(action) for action in self.actions]
 
     def caveats(self, episodes: Episodes) -> list[str]:
         """Say what is lost of the actions, and of the episodes' ends."""

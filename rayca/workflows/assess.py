@@ -4,18 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
 
 from rayca.core.types import Array, Episodes, concatenate
+from rayca.data.design.repeats import refuse_shared_cases
+from rayca.data.design.reuse import digests, were_seen
+from rayca.data.design.review import reviewed
+from rayca.data.design.study_file import Kind
 from rayca.data.reader import Reading, Sources
 from rayca.data.translate import Translation, read_like, with_actions_of
 from rayca.errors import InputError, quoted
 from rayca.evidence import compatibility
 from rayca.evidence.advice import advice_on, improvement
-from rayca.evidence.reuse import digests, were_seen
+from rayca.evidence.limits import limits_of
 from rayca.evidence.status_quo import completed_returns, possible_returns, status_quo
 from rayca.policies.policy import Policy, Scoring
 from rayca.protocols.findings import Check, Value
@@ -29,25 +33,38 @@ _MOSTLY, _MOST_UNSEEN = 0.9, 0.05
 _BINS = 12
 
 
+class _Data(NamedTuple):
+    as_read: Reading
+    episodes: Episodes  # of the fit's problem
+
+
 def assess(
     valuer: Valuer, named: Any, trial: Sources | None, log: Sources | None, columns: Mapping[str, Any]
 ) -> dict[str, Any]:
     found, settings = valuer.found, valuer.config.settings
     policy, chose_it = (valuer.own, None) if named is None else named_policy(named, valuer.schema, valuer.horizon)
     tried, logged = (None if each is None else _read(valuer, policy, each, columns) for each in (trial, log))
-    practice = logged.episodes if logged else None
-    today, checks = _today(valuer, practice, tried.episodes if tried else None)
     notes = [note for each in (tried, logged) if each for note in each.episodes.warnings]
-    more: dict[str, Any] = {"rests_on": "the trial" if tried else "the model"}
     if tried:
         _refuse_what_was_seen(valuer, tried, [valuer.fit.seen, chose_it], notes)
-        value, own_checks, more["effective_episodes"] = _by_trial(valuer, policy, tried, notes)
+    refuse_shared_cases([(each.as_read.tables[0].file, each.episodes) for each in (logged, tried) if each])
+    kinds: tuple[Kind, Kind] = "measurement", "log"
+    for reading, kind in zip((tried, logged), kinds, strict=True):
+        if reading:
+            reviewed(reading.as_read, kind, bool(valuer.config["terminate_when"]))
+    practice = logged.episodes if logged else None
+    today, checks = _today(valuer, practice, tried.episodes if tried else None)
+    more: dict[str, Any] = {"rests_on": "the trial" if tried else "the model"}
+    if tried:
+        value, own_checks, more["effective_episodes"] = _by_trial(valuer, policy, tried.episodes, notes)
         more["episodes"] = len(tried.episodes)
     else:
         value, own_checks = _by_model(valuer, policy, practice)
     gain, checks = improvement(value, today, settings.sign), [*own_checks, *checks]
     if named is None and not (tried or logged) and found.improvement:
         gain = found.improvement
+    if tried or logged:
+        value, today, gain = _within_limits(valuer, policy, tried, logged, (value, today, gain))
     parts = {"policy": value.but(rests_on=more["rests_on"]), "status_quo": today, "improvement": gain}
     return {
         **{key: each.model_dump(exclude_none=True) for key, each in parts.items()},
@@ -62,7 +79,23 @@ def assess(
     }
 
 
-def _read(valuer: Valuer, policy: Policy, source: Sources, columns: Mapping[str, Any]) -> Reading:
+def _within_limits(
+    valuer: Valuer, policy: Policy, tried: _Data | None, logged: _Data | None, stated: tuple[Value, Value, Value]
+) -> tuple[Value, Value, Value]:
+    """Allow for the outcomes that the new files lack, and keep to what those and the fit's figures show possible."""
+    (value, today, gain), parts = stated, []
+    for reading, is_log in ((tried, False), (logged, True)):
+        if reading:
+            dropouts = tuple(each._replace(confounded=is_log, today=is_log) for each in reading.episodes.dropouts)
+            parts.append(replace(valuer.net(reading.episodes), dropouts=dropouts))
+    limits = limits_of(concatenate(parts), policy, valuer.config.settings, valuer.horizon)
+    least, most = valuer.possible or (limits.least, limits.most)
+    limits = replace(limits, least=min(least, limits.least), most=max(most, limits.most))
+    gain = limits.improvement(gain, value, today)
+    return limits.value(value, limits.lost_by_policy), limits.value(today, limits.lost_today), gain
+
+
+def _read(valuer: Valuer, policy: Policy, source: Sources, columns: Mapping[str, Any]) -> _Data:
     """Return the episodes of the fit's problem, before costs, with the columns that either policy needs."""
     ours = valuer.schema
     names = {column.name.casefold() for column in ours.observations}
@@ -80,7 +113,7 @@ def _read(valuer: Valuer, policy: Policy, source: Sources, columns: Mapping[str,
         episodes = restated(episodes, valuer.config, Context(0, None))[0]
     if episodes.schema.reward is None:
         raise InputError(f'{reading.tables[0].file}: there is no column "reward".\nName one with --reward.')
-    return replace(reading, episodes=episodes)
+    return _Data(reading, episodes)
 
 
 def _check_column(policy: Policy, episodes: Episodes, reading: Reading) -> None:
@@ -111,30 +144,31 @@ def _today(valuer: Valuer, log: Episodes | None, trial: Episodes | None) -> tupl
     return value, checks
 
 
-def _refuse_what_was_seen(valuer: Valuer, trial: Reading, records: Sequence[Array | None], notes: list[str]) -> None:
+def _refuse_what_was_seen(valuer: Valuer, trial: _Data, records: Sequence[Array | None], notes: list[str]) -> None:
     episodes = trial.episodes
     own = len(valuer.schema.observations)
     stated = restated(episodes, valuer.config, Context(0, None))[0] if valuer.terms else episodes
     new = digests(replace(stated, observations=stated.observations[:, :own]))
-    files = np.split(new, np.cumsum([len(each.lengths) for each in trial.timelines]))
+    files = np.split(new, np.cumsum([len(each.lengths) for each in trial.as_read.timelines]))
     if any(were_seen(part, old) for old in records if old is not None for part in files if len(part)):
         raise InputError(
-            f"{' and '.join(each.file for each in trial.tables)}: a fit saw these episodes when it chose the policy, "
+            f"{' and '.join(each.file for each in trial.as_read.tables)}: a fit saw these episodes when it chose the policy, "
             "so they would flatter it.\nGive a trial that was run afterwards, or leave --trial out."
         )
     if records[0] is None:
         notes.append("This fit does not record which episodes it saw. Make sure that the trial is new.")
 
 
-def _by_trial(valuer: Valuer, policy: Policy, reading: Reading, notes: list[str]) -> tuple[Value, list[Check], float]:
-    trial = reading.episodes
+def _by_trial(valuer: Valuer, policy: Policy, trial: Episodes, notes: list[str]) -> tuple[Value, list[Check], float]:
     chances = np.full(len(trial.actions), np.nan) if trial.propensities is None else trial.propensities.copy()
     if (unknown := np.isnan(chances)).any():
-        _, taken, counts = np.unique(trial.actions[unknown], axis=0, return_inverse=True, return_counts=True)
-        chances[unknown] = (counts / counts.sum())[taken]
+        files = np.zeros(len(trial)) if trial.files is None else trial.files
+        strata = np.column_stack([files, trial.domains])[trial.episode_of_step]
+        with_it, in_all = (_alike(each[unknown]) for each in (np.hstack([strata, trial.actions]), strata))
+        chances[unknown] = with_it / in_all
         notes.append(
-            f"{unknown.sum():,} of the trial's steps have no propensity, so each action's share stands for its chance. "
-            "That is right only if chance alone chose, with the same odds throughout."
+            f"{unknown.sum():,} of the trial's steps have no propensity. Nothing recorded predicts their actions, so "
+            "each action's share of its file and site stands for its chance."
         )
     measurement = valuer.by_trial(policy, replace(trial, propensities=chances))
     overlap, value = measurement.check(), measurement.value(valuer.config.settings.level)
@@ -146,6 +180,12 @@ def _by_trial(valuer: Valuer, policy: Policy, reading: Reading, notes: list[str]
         ends = (*possible, *measurement.extremes)
         value = Value(estimate=np.clip(value.estimate, min(ends), max(ends)), low=min(ends), high=max(ends))
     return value, checks, measurement.effective
+
+
+def _alike(rows: Array) -> Array:
+    """Return how many rows equal each."""
+    _, kind, counts = np.unique(rows, axis=0, return_inverse=True, return_counts=True)
+    return counts[kind]
 
 
 def _by_model(valuer: Valuer, policy: Policy, log: Episodes | None) -> tuple[Value, list[Check]]:
@@ -168,7 +208,8 @@ def _by_model(valuer: Valuer, policy: Policy, log: Episodes | None) -> tuple[Val
         return value, checks
     scatter = special.stdtrit(len(gains) - 1, (1 + level) / 2) * gains.std(ddof=1)
     down, up = np.hypot(np.abs(np.subtract(own.limits, own.estimate)), scatter)
-    return value.but(low=value.estimate - down, high=value.estimate + up), checks
+    value = value.but(low=value.estimate - down, high=value.estimate + up)
+    return value.within(*valuer.possible or (-np.inf, np.inf)), checks
 
 
 def _of_a_column(valuer: Valuer, policy: Policy, log: Episodes | None) -> tuple[Array, float]:

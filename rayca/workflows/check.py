@@ -33,7 +33,7 @@ def check(reading: Reading) -> dict[str, Any]:
     }
     method, notes = config.method, list(episodes.warnings)
     try:
-        check_reading(reading, method)
+        check_reading(reading, config)
         notes += method.check(episodes, config.settings)
     except InputError as error:
         return result | {"warnings": [*notes, "A fit would stop here: " + " ".join(str(error).splitlines())]}

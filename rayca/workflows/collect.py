@@ -79,7 +79,9 @@ class Source:
         if self.policy:  # each policy has luck of its own, so that no trial repeats the cases that chose it
             system, stage = task.domains.get(self.domain, task.simulator), f"{zlib.crc32(store.pack(self.policy, {}))}"
             rng, name = stream(self.seed, stage + self.domain, number), f"the task {task.name}"
-            return played_with_chances(system, name, self.policy, task.block, rng, self.horizon or system.horizon)
+            return played_with_chances(
+                system, name, self.policy, task.block, rng, self.horizon or system.horizon, self.policy.stride
+            )
         behaviour = task.expert(self.expert) if self.expert else task.random
         rng = stream(self.seed, ("log" if self.expert else "trial") + self.domain, number)
         return rollout(task.domains.get(self.domain, task.simulator), behaviour, task.block, rng, self.horizon)

@@ -11,7 +11,7 @@ import pandas as pd
 from rayca.core import store
 from rayca.core.types import Schema, concatenate
 from rayca.core.workers import parallel_map
-from rayca.data.writer import to_frame, write_table
+from rayca.data.writer import to_frame
 from rayca.errors import InputError, printable
 from rayca.policies.policy import Policy
 from rayca.tasks import make_task
@@ -59,5 +59,5 @@ def _write_part(shared: tuple[Schema, str], part: tuple[Source, range, int]) -> 
     frame = to_frame(replace(episodes, schema=schema, domains=episodes.domains + position))
     frame["episode"] += before + wanted.start
     file = store.renamed(marker, f"part-{before + wanted.start:08d}.parquet")
-    write_table(frame, file)
+    store.write_atomically(file, frame.to_parquet(index=False))
     return {"file": file, "rows": len(frame), "episodes": len(episodes)}

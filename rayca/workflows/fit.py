@@ -13,14 +13,16 @@ from rayca.core import progress
 from rayca.core.registry import BASELINES_OF, DEFAULT_METHODS
 from rayca.core.types import Episodes
 from rayca.core.workers import overlapped
+from rayca.data.design.allocation import refuse_pooling
+from rayca.data.design.reuse import digests
 from rayca.data.folder import Folder
 from rayca.data.reader import Reading
 from rayca.errors import InputError, choices, quoted
 from rayca.evidence.advice import advised
-from rayca.evidence.reuse import digests
+from rayca.policies.policy import Policy
 from rayca.protocols import parts
 from rayca.protocols.findings import Check, DataRead, Findings, signed
-from rayca.protocols.method import Context, Default, Method, Restating, Solution
+from rayca.protocols.method import Context, Default, Restating, Solution
 from rayca.workflows.config import Config, keys_of, kinds_named_in, resolve, unused_warnings
 from rayca.workflows.fitted import Fit
 
@@ -61,9 +63,9 @@ def config_of(fitted: Fit, changes: Mapping[str, Any]) -> Config:
     return resolve(known | dict(changes), "the settings", others=kinds)
 
 
-def check_reading(reading: Reading, method: Method) -> None:
+def check_reading(reading: Reading, config: Config) -> None:
     """Refuse a table that was read well, but whose shape the method cannot take."""
-    table = reading.tables[0]
+    table, method = reading.tables[0], config.method
     if method.needs_task:
         raise InputError("this method trains in a true task, and takes no files.\nUse it in a sweep over a task.")
     if method.needs_reward and reading.episodes.schema.reward is None:
@@ -77,6 +79,8 @@ def check_reading(reading: Reading, method: Method) -> None:
             "Name the column that groups the rows with --episode, or pass --one-step if each row stands alone. "
             "If nothing unrecorded drove the actions, --unconfounded selects a model that takes series."
         )
+    if not method.takes_clusters:
+        refuse_pooling(reading.episodes, config["method"], method.takes_sites)
 
 
 def checked(episodes: Episodes, config: Config) -> list[str]:
@@ -99,12 +103,20 @@ def solve(episodes: Episodes, config: Config, context: Context) -> Solution:
         raise InputError(f"{config['method']} returned {quoted(type(solution).__name__)}.\nReturn a Solution.")
     solved = solution.model or solution.policy
     own = solution.findings.but(horizon=solved and solved.horizon, warnings=(*solution.findings.warnings, *notes))
-    findings = completed(own, episodes, config, context)
+    findings = completed(own, solution.policy, episodes, config, context)
     # This check can take a contest between two models, so it is made only where it could change the advice.
     if findings.advice == "adopt" and (doubt := _passed_over(episodes, config)):
-        findings = completed(own.but(checks=[*(own.checks or ()), doubt]), episodes, config, context)
+        findings = completed(own.but(checks=[*(own.checks or ()), doubt]), solution.policy, episodes, config, context)
     row = {"samples": len(episodes.actions), "episodes": len(episodes), **solution.row}
-    return replace(solution, findings=findings, row=row, seen=digests(episodes))
+    return replace(
+        solution, policy=striding(solution.policy, config), findings=findings, row=row, seen=digests(episodes)
+    )
+
+
+def striding(policy: Policy | None, config: Config) -> Policy | None:
+    return (
+        replace(policy, stride=config["stride"]) if policy and config["stride"] and "stride" in config.used else policy
+    )
 
 
 def _passed_over(episodes: Episodes, config: Config) -> Check | None:
@@ -124,7 +136,9 @@ def restated(episodes: Episodes, config: Config, context: Context) -> tuple[Epis
     return episodes, replace(context, from_log=None if context.from_log is None else context.from_log[origins])
 
 
-def completed(findings: Findings, episodes: Episodes, config: Config, context: Context) -> Findings:
+def completed(
+    findings: Findings, policy: Policy | None, episodes: Episodes, config: Config, context: Context
+) -> Findings:
     settings, curves = config.settings, findings.curves
     findings = findings.but(
         method=config["method"],
@@ -134,15 +148,16 @@ def completed(findings: Findings, episodes: Episodes, config: Config, context: C
         curves=curves and {name: signed(curve, settings.sign) for name, curve in curves.items()},
         warnings=(*episodes.warnings, *findings.warnings),
     )
-    return advised(findings, episodes, episodes.select(context.practice(episodes)), settings)
+    return advised(findings, episodes, episodes.select(context.practice(episodes)), settings, policy)
 
 
 def fit(reading: Reading, given: Config, seed: int, device: str, folder: Folder | None = None) -> Fit:
     """Fit users' data, with the baselines beside the chosen method."""
     episodes = reading.episodes
     config = settled(episodes, given).but(device=device)
-    check_reading(reading, config.method)
+    check_reading(reading, config)
     context = Context(seed, config.learner, folder=folder, from_log=np.arange(len(episodes)) < reading.log_episodes)
+    context = replace(context, all_episodes=folder.possible if folder else None)
     others = [partial(_baseline, episodes, config.but(method=name), context) for name in config.method.baselines]
     calls: list[Callable[[], Solution | None]] = [partial(solve, episodes, config, context), *others]
     with progress.shown():

@@ -4,22 +4,23 @@ from __future__ import annotations
 
 import hashlib
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from rayca.core import store
+from rayca.core.outputs import check_ours
 from rayca.core.settings import MAX_HORIZON
-from rayca.core.together import locked, write_together
-from rayca.core.types import Array, Simulator
+from rayca.core.together import read_together, write_together
+from rayca.core.types import Array, Simulator, stream
 from rayca.errors import InputError, printable
 from rayca.policies.greedy import random_picks
 from rayca.policies.policy import Policy, Session
 from rayca.protocols.findings import Findings
 from rayca.protocols.method import Solution
-from rayca.protocols.model import Model
+from rayca.protocols.model import HoldsRows, Model
 from rayca.simulation.world import Batch
 
 if TYPE_CHECKING:
@@ -42,8 +43,9 @@ class Fit:
 
     @classmethod
     def of(cls, solution: Solution, config: dict[str, Any], fingerprint: str) -> Fit:
-        summary = solution.findings.to_json()
-        return cls(solution.model, solution.policy, summary, config, fingerprint, solution.judges, solution.seen)
+        model, *judges = map(_without_rows, (solution.model, *solution.judges))
+        summary, seen = solution.findings.to_json(), solution.seen
+        return cls(model, solution.policy, summary, config, fingerprint, tuple(judges), seen)
 
     def __repr__(self) -> str:
         return f"Fit(method={self.summary['method']!r}, data={self.fingerprint!r})"
@@ -70,6 +72,7 @@ class Fit:
 
     def save(self, folder: store.Location) -> None:
         """Write `model.zip` and `policy.zip`. If that fails, an earlier fit in the folder stays as it was."""
+        check_ours(store.join(folder, name) for name in ("model.zip", "policy.zip"))
         write_together(folder, self.files())
 
     def files(self) -> dict[str, bytes | None]:
@@ -81,6 +84,10 @@ class Fit:
         return {"policy.zip": store.pack(self.policy, about) if self.policy else None, "model.zip": model}
 
 
+def _without_rows(model: Any) -> Any:
+    return model.without_rows(stream(0, "made-up rows")) if isinstance(model, HoldsRows) else model
+
+
 def _digest(*contents: bytes) -> str:
     return hashlib.sha256(b"".join(contents)).hexdigest()[:16]
 
@@ -89,22 +96,31 @@ def load(location: store.Location) -> Any:
     """Open a fit's folder as a `Fit`, or one of its files as the model or the policy."""
     where = printable(str(location))
     if not store.is_folder(location):
-        if (content := store.unpack(location, _try_out)[0]) is None:
+        if (content := _opened(location)[0]) is None:
             raise InputError(f"{where}: this fit has no model.\nOpen its folder, or policy.zip.")
         return content
-    with locked(location, shared=True):
-        model, about = store.unpack(store.join(location, "model.zip"), _try_out)
+    with read_together(location) as find:
+        model, about = _opened(find("model.zip"))
         if isinstance(model, Policy) or not (
             {"config", "fingerprint"} <= about.keys() and isinstance(about.get("summary"), dict)
         ):
             raise InputError(f"{where}: its model.zip is not a model.\nFit again.")
         has_policy = about.get("has_policy", "policy" in about["summary"])
-        policy, its = store.unpack(store.join(location, "policy.zip"), _try_out) if has_policy else (None, about)
+        policy, its = _opened(find("policy.zip")) if has_policy else (None, about)
     if any(about.get(key) != its.get(key) for key in ("pair", "config", "fingerprint")):
         raise InputError(
             f"{where}: its model.zip and policy.zip come from different fits.\nFit again, or open each by itself."
         )
     return Fit(model, policy, about["summary"], about["config"], about["fingerprint"], *(about["record"] or ())[:2])
+
+
+def _opened(file: store.Location) -> tuple[Any, dict[str, Any]]:
+    """A policy of version 1 may have its stride in the config alone."""
+    content, about = store.unpack(file, _try_out)
+    stride = about["config"].get("stride") if isinstance(about.get("config"), dict) else None
+    if isinstance(content, Policy) and isinstance(stride, int) and stride > 1:
+        content = replace(content, stride=stride)
+    return content, about
 
 
 def _try_out(content: Any) -> None:

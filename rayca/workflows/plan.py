@@ -32,7 +32,7 @@ def trial_policy(valuer: Valuer) -> TrialPolicy:
     still = TrialPolicy(own.filter, own.rule, own.horizon, tuple(rivals), valuer.choices, valuer.terms, 0, valuer.seed)
     if not (doubt := _doubt(still, valuer)):  # the rivals never differ, and only blind actions can teach anything
         doubt = _doubt(still := replace(still, rivals=()), valuer)
-    return replace(still, rate=float(-np.log(1 - _LEAVING) / doubt))
+    return replace(still, rate=float(-np.log(1 - _LEAVING) / doubt), stride=own.stride)
 
 
 def _doubt(policy: TrialPolicy, valuer: Valuer) -> float:

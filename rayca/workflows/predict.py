@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import zlib
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 
 from rayca.core.settings import validated
-from rayca.core.types import Array, Column, Schema, stream
+from rayca.core.types import Array, Column, Rng, Schema
 from rayca.data.cells import Cells
 from rayca.data.columns import ToScore
 from rayca.data.table import Source, Table, load_table
@@ -18,6 +17,7 @@ from rayca.data.writer import decoded
 from rayca.errors import InputError, quoted
 from rayca.policies.policy import Actor, Policy, Scores, Scoring
 from rayca.policies.trial import TrialPolicy
+from rayca.workflows.assigning import OwnLuck, keys_of
 
 _ROWS_AT_ONCE = 2**13
 
@@ -30,12 +30,14 @@ def predict(policy: Policy | None, source: Source, columns: Mapping[str, Any]) -
     if len(table.roles.obs) != len(known):
         raise InputError(f"--obs: the policy has {len(known)} columns.\nName them in the order of the fit.")
     values = [_encoded(Cells(table, name), column) for name, column in zip(table.roles.obs, known, strict=True)]
+    keys, notes = keys_of(table, values, policy) if isinstance(policy, TrialPolicy) else (np.zeros(0), [])
     blocks, unfamiliar = [], []
     for first in range(0, len(table.frame), _ROWS_AT_ONCE):
         rows = np.zeros((min(_ROWS_AT_ONCE, len(table.frame) - first), len(known)), order="F")
         for at, each in enumerate(values):
             rows[:, at] = each[first : first + _ROWS_AT_ONCE]
-        blocks.append(_assigned(policy, rows, first) if isinstance(policy, TrialPolicy) else _scored(policy, rows))
+        own = keys[first : first + _ROWS_AT_ONCE]
+        blocks.append(_assigned(policy, rows, own) if isinstance(policy, TrialPolicy) else _scored(policy, rows))
         unfamiliar.append(policy.filter.unfamiliar(rows))
     added = pd.concat(blocks, ignore_index=True)
     if taken := [name for name in added if name in table.header]:
@@ -43,7 +45,7 @@ def predict(policy: Policy | None, source: Source, columns: Mapping[str, Any]) -
     scored = pd.concat([table.frame.reset_index(drop=True), added], axis=1)
     if isinstance(source, pd.DataFrame):
         scored = pd.concat([source, added.set_axis(source.index)], axis=1)
-    scored.attrs["warnings"] = _guesses(table, np.concatenate(unfamiliar))
+    scored.attrs["warnings"] = notes + _guesses(table, np.concatenate(unfamiliar))
     return scored
 
 
@@ -60,10 +62,7 @@ def _scored(policy: Policy, rows: Array) -> pd.DataFrame:
         return pd.DataFrame(_actions("recommended", schema, Actor(policy).act(rows, np.zeros(len(rows)))))
     scores: Scores = policy.rule.score(rows)
     table = _actions("recommended", schema, scores.actions[scores.chosen])
-    names = [
-        ",".join(str(column.decode(it)) for column, it in zip(schema.actions, row, strict=True))
-        for row in scores.actions
-    ]
+    names = [schema.action_name(action) for action in scores.actions]
     for at, name in enumerate(names):
         table |= {
             f"value_{name}": scores.values[:, at],
@@ -76,9 +75,8 @@ def _scored(policy: Policy, rows: Array) -> pd.DataFrame:
     return pd.DataFrame(table)
 
 
-def _assigned(policy: TrialPolicy, rows: Array, block: int) -> pd.DataFrame:
-    """The draws follow from the plan's seed and from the cases, so that running it again changes no assignment."""
-    actor = policy.actor(rng=stream(policy.seed, f"assign {zlib.crc32(rows.tobytes())}", block))
+def _assigned(policy: TrialPolicy, rows: Array, keys: Array) -> pd.DataFrame:
+    actor = policy.actor(rng=cast(Rng, OwnLuck(keys)))
     table = _actions("recommended", policy.schema, actor.act(rows, np.zeros(len(rows))))
     return pd.DataFrame(table | {"propensity": actor.propensity})
 

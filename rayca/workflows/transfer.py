@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from rayca.core.types import Episodes
+from rayca.data.design.reuse import digests
 from rayca.errors import InputError
-from rayca.evidence.reuse import digests
 from rayca.protocols.method import Context, Solution, Transferable
 from rayca.tasks.task import Task
 from rayca.workflows.config import Config, unused_warnings
-from rayca.workflows.fit import completed, config_of, restated
+from rayca.workflows.fit import completed, config_of, restated, striding
 from rayca.workflows.fitted import Fit
 
 
@@ -36,9 +36,15 @@ def transferable(config: Config) -> Transferable:
 def few_shot(source: Solution, episodes: Episodes, config: Config, seed: int) -> Solution:
     episodes, context = restated(episodes, config, Context(seed, config.learner))
     moved = transferable(config).few_shot(source, episodes, config.settings, context)
-    findings = completed(moved.findings.but(horizon=source.findings.horizon), episodes, config, context)
+    findings = completed(moved.findings.but(horizon=source.findings.horizon), moved.policy, episodes, config, context)
     seen = np.concatenate([each for each in (source.seen, digests(episodes)) if each is not None])
-    return replace(moved, findings=findings, row={"target_samples": len(episodes.actions), **moved.row}, seen=seen)
+    return replace(
+        moved,
+        policy=striding(moved.policy, config),
+        findings=findings,
+        row={"target_samples": len(episodes.actions), **moved.row},
+        seen=seen,
+    )
 
 
 def warm_start(source: Solution, task: Task, domain: str | None, config: Config, seed: int) -> Solution:

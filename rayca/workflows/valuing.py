@@ -54,6 +54,11 @@ class Valuer:
         return self.own.horizon
 
     @property
+    def possible(self) -> tuple[float, float] | None:
+        """The least and the greatest return, which a fit from an earlier release does not state."""
+        return (bounds.low, bounds.high) if (bounds := self.found.possible) else None
+
+    @property
     def judges(self) -> tuple[Simulator, ...]:
         return self.fit.judges or ((self.fit.model,) if self.fit.model else ())
 

@@ -120,11 +120,16 @@ class Cases:
     def fitted(self, rows: Array) -> Array:
         return self.some(rows, _MOST_FITTED)
 
-    def sample(self, rows: Array, of_actions: bool = False) -> Sample:
-        """Rows of one cluster count for less, as far as their outcomes, or `of_actions`, go together."""
+    def sample(self, rows: Array, of_actions: bool = False, balance: Array | None = None) -> Sample:
+        """Rows of one cluster count for less, as far as their outcomes, or `of_actions`, go together.
+
+        Under the weights `balance`, the rows add up to as many equal ones as they are worth.
+        """
         at = self.fitted(rows)
         action, outcome, clusters = self.action[at], self.episodes.rewards[at], self.clusters[at]
         weight = _independent_share(1.0 * (action == action[:1]) if of_actions else outcome, clusters)
+        if balance is not None:
+            weight = weight * balance[at] * (balance[at].sum() / (balance[at] @ balance[at]) if len(at) else 1)
         return Sample(
             self.features[at], action, outcome, weight, stream(self.seed, "trees").random(len(self))[clusters] < 0.2
         )

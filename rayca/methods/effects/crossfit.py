@@ -11,6 +11,7 @@ import numpy as np
 
 from rayca.core.types import Array
 from rayca.core.workers import parallel_calls, parallel_map
+from rayca.methods.effects.assignment import Assignment
 from rayca.methods.effects.cases import Cases, in_blocks
 from rayca.models.effects.outcomes import Chances, Gap, Potential, Usual
 from rayca.models.effects.regression import Sample, regress
@@ -25,6 +26,7 @@ class CrossFit:
 
     outcomes: Potential
     usual: Usual
+    assignment: Assignment  # of the trial, or of the log where there is no trial
     values: Array
     held_out: Array  # each row's, by a fit that did not see its fold of the trial
 
@@ -43,26 +45,28 @@ def cross_fit(cases: Cases, log: Array, trial: Array) -> CrossFit:
         plain, choice = parallel_calls(calls)
         base = replace(plain, choice=choice)
         of_log = base, _usual(cases, base, everyone), log
+    assignment = Assignment.of(cases, trial) if trial.any() else Assignment(cases, log, choice)
     jobs = [(trial, everyone)]
     jobs += [(trial & (folds != fold), np.flatnonzero(folds == fold)) for fold in range(count) if count > 1]
     jobs = [(rows if rows.any() else trial, predicted) for rows, predicted in jobs]
-    (outcomes, usual, values), *others = parallel_map(_fit, (cases, of_log), jobs, compiled=True)
+    (outcomes, usual, values), *others = parallel_map(_fit, (cases, assignment.balance, of_log), jobs, compiled=True)
     held_out = values.copy()
     for (_, rows), (*_, predicted) in zip(jobs[1:], others, strict=True):
         held_out[rows] = predicted
-    return CrossFit(outcomes, usual, values, held_out)
+    return CrossFit(outcomes, usual, assignment, values, held_out)
 
 
 def _fit(
-    shared: tuple[Cases, tuple[Potential, Usual, Array] | None], job: tuple[Array, Array]
+    shared: tuple[Cases, Array, tuple[Potential, Usual, Array] | None], job: tuple[Array, Array]
 ) -> tuple[Potential, Usual, Array]:
-    (cases, of_log), (trial, rows) = shared, job
+    (cases, balance, of_log), (trial, rows) = shared, job
+    sample = cases.sample(trial, balance=balance)
     if of_log is None:
-        outcomes = _plain(cases.sample(trial), len(cases.names), cases.limits)
+        outcomes = _plain(sample, len(cases.names), cases.limits)
         usual = _usual(cases, outcomes, rows)
     else:
         outcomes, usual, log = of_log
-        gap = Gap.of(cases.sample(trial), usual.select(cases.fitted(trial)), usual.select(log), cases.spread or 1.0)
+        gap = Gap.of(sample, usual.select(cases.fitted(trial)), usual.select(log), cases.spread or 1.0)
         outcomes, usual = replace(outcomes, gap=gap), usual.select(rows)
     means = in_blocks(lambda block: outcomes.means(cases.features[rows[block]], usual.select(block)), len(rows))
     return outcomes, usual, means + cases.terms.charges

@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
+from rayca.core.projection import Projection
 from rayca.core.types import Array
 from rayca.methods.effects.cases import Cases
 from rayca.protocols.findings import Value
@@ -41,6 +42,24 @@ class Estimate:
 
 
 @dataclass(frozen=True, eq=False)
+class Strata:
+    """Makes an estimate compare like with like, however small each stratum. Arrays are over the trial's rows."""
+
+    projection: Projection  # its last terms are the actions
+    standing: Array  # the share of today's cases that each row stands for
+
+    def calibrated(self, weights: Array, action: Array, terms: Aim) -> Array:
+        """Move the weights as little as can be, so that an error which goes by stratum or by action cancels."""
+        actions = action.max() + 1
+        wanted = self.projection.totals(self.standing * sum(weight for _, weight in terms))
+        wanted[-actions:] = sum(
+            np.bincount(np.broadcast_to(taken, len(action)), self.standing * weight, actions)[:actions]
+            for taken, weight in terms
+        )
+        return weights + self.projection.with_totals(wanted - self.projection.totals(weights))
+
+
+@dataclass(frozen=True, eq=False)
 class Judge:
     cases: Cases
     today: Array  # the rows that values are averaged over
@@ -49,6 +68,7 @@ class Judge:
     importance: Array  # of each row: one over the chance of its action, times how many of today's cases it stands for
     doubt: Array  # (cases, actions): the size of an error that no row of the trial could show
     noise: Array  # more residuals, which show how the outcome scatters
+    strata: Strata | None
 
     def mean_of(self, values: Array, aim: Aim) -> float:
         return self._mean(self._each(values, aim))
@@ -59,7 +79,14 @@ class Judge:
         each = self._each(self.predicted, aim) - less_today * cases.net.rewards
         parts = [self._weights * weight * (cases.action == taken) for taken, weight in terms]
         mean, weights = each[self.today].mean(), np.sum(parts, axis=0)
-        of_cases, of_trial = self.today * (each - mean) / self.today.sum(), weights * self._centred
+        of_cases = self.today * (each - mean) / self.today.sum()
+        if self.strata:
+            rows, standing = self.trial, self.strata.standing
+            aimed = [tuple(np.broadcast_to(part, len(rows))[rows] for part in term) for term in terms]
+            weights[rows] = self.strata.calibrated(weights[rows], cases.action[rows], aimed)  # type: ignore[arg-type]
+            levels = self._levels * sum(weight for _, weight in aimed)
+            of_cases[rows] += standing * (levels - standing @ levels)
+        of_trial = weights * self._centred
         own = (np.bincount(cases.clusters, of_cases + of_trial) ** 2).sum()
         # Each term's variance in units of one row's, and how many independent units it rests on.
         sizes = np.array(
@@ -99,11 +126,23 @@ class Judge:
         return self.trial * (self.cases.net.rewards - self._each(self.predicted, [(self.cases.action, 1.0)]))
 
     @cached_property
+    def _levels(self) -> Array:
+        """The part of the trial's residuals that goes by stratum, and not by action."""
+        assert self.strata
+        projection, actions = self.strata.projection, self.cases.action[self.trial]
+        totals = projection.totals(self._residuals[self.trial])
+        return projection.with_totals(totals) - projection.coefficients(totals)[actions - actions.max() - 1]
+
+    @cached_property
     def _centred(self) -> Array:
         """About each action's own mean, with Bessel's correction for its number of clusters."""
         action, count = self.cases.action, len(self.cases.names)
         units = np.bincount(np.unique((self.cases.clusters * count + action)[self.trial]) % count, minlength=count)
         centred = self._residuals - np.bincount(action, self._weights * self._residuals)[action]
+        if self.strata:
+            rows, rank = self.trial.sum(), self.strata.projection.rank
+            centred[self.trial] = self.strata.projection.residuals(centred[self.trial])
+            centred *= np.sqrt(max(rows - count, 1) / max(rows - rank, 1))
         return self.trial * centred * np.sqrt(units / np.maximum(units - 1, 1))[action]
 
     @cached_property

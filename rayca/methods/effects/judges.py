@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from rayca.core.synthetic import synthetic
 from rayca.core.types import Array, Rng, Schema, Step, stream
 
 if TYPE_CHECKING:
@@ -17,7 +18,7 @@ _JUDGES, _CASES = 8, 1000
 
 @dataclass(frozen=True, eq=False)
 class Decisions:
-    """Some cases, and what each action is worth to each before costs. The state is the case's number."""
+    """Some made-up cases, and what each action is worth to each before costs. The state is the case's number."""
 
     schema: Schema
     cases: Array
@@ -42,13 +43,15 @@ class Decisions:
 def judges(judged: Judged) -> tuple[Decisions, ...]:
     """Each moves every action's values by a draw of their standard errors."""
     cases, rule, rng = judged.cases, judged.rule, stream(judged.cases.seed, "judges")
-    rows = rng.permutation(np.flatnonzero(judged.today))[:_CASES]
-    scores, values = rule.score(cases.recorded[rows]), judged.fitted.values - cases.terms.charges
+    labelled = np.array([column.labels is not None for column in cases.episodes.schema.observations], dtype=bool)
+    real = cases.recorded[rng.permutation(np.flatnonzero(judged.today))[:_CASES]]
+    rows = synthetic(real, rng, labelled)
+    scores, values = rule.score(rows), judged.fitted.values - cases.terms.charges
     errors, shifts = (scores.high - scores.low) / (2 * rule.critical), rng.normal(size=(_JUDGES, len(cases.names)))
     tried = rng.permutation(np.flatnonzero(judged.trial if judged.trial.any() else judged.today))[:_CASES]
-    noise = cases.episodes.rewards[tried] - values[tried, cases.action[tried]]
-    shared = cases.episodes.schema, cases.recorded[rows], rule.actions
+    noise = synthetic((cases.episodes.rewards[tried] - values[tried, cases.action[tried]])[:, None], rng)[:, 0]
+    shared, means = (cases.episodes.schema, rows, rule.actions), scores.values - cases.terms.charges
     return tuple(
-        Decisions(*shared, values[rows] + shift * errors, noise - noise.mean())
+        Decisions(*shared, means + shift * errors, noise - noise.mean())
         for shift in (shifts - shifts.mean(axis=0)) / shifts.std(axis=0, ddof=1)
     )

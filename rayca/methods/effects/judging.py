@@ -16,15 +16,14 @@ from rayca.evidence.advice import improvement
 from rayca.evidence.one_decision import FEW_ROWS, supported
 from rayca.evidence.reproduction import Gap
 from rayca.evidence.verdict import Values, verdict
+from rayca.methods.effects.assignment import Assignment
 from rayca.methods.effects.cases import Cases, in_blocks
 from rayca.methods.effects.crossfit import CrossFit
-from rayca.methods.effects.doubly_robust import Aim, Estimate, Judge
+from rayca.methods.effects.doubly_robust import Aim, Estimate, Judge, Strata
 from rayca.methods.effects.population import Population
 from rayca.methods.effects.rule import BestAction
-from rayca.models.effects.outcomes import Chances
 from rayca.protocols.findings import Check, Effect, Estimates, Findings, Overruling, Value
 
-_RARE_CHANCE = 0.02
 _PAIRS_ONE_BY_ONE = 6  # actions. Beyond that, an effect's interval is put together from its two actions'.
 _NEGLIGIBLE = 0.1  # standard deviations of the outcome
 _DRAWS = 4000
@@ -41,30 +40,23 @@ class Judged:
 
     # What the data show
 
-    @cached_property
-    def _assignment(self) -> Chances:
-        choice = self.fitted.outcomes.choice
-        if choice and not self.trial.any():
-            return choice
-        return Chances.of(self.cases.sample(self.trial, of_actions=True), len(self.cases.names))
+    @property
+    def _assignment(self) -> Assignment:
+        return self.fitted.assignment
 
     @cached_property
-    def _chances(self) -> Array:
-        return in_blocks(lambda rows: self._assignment(self.cases.features[rows]), len(self.cases))
-
-    @cached_property
-    def _floors(self) -> Array:
-        return np.minimum(_RARE_CHANCE, self._assignment.shares / 10).clip(min=1e-9)
+    def _tried(self) -> Array:
+        return self._assignment.chances >= self._assignment.floors
 
     @cached_property
     def _least_chances(self) -> Array:
         """An action with a handful of rows, where others have many, counts as shown nowhere."""
         counts = np.bincount(self.cases.action, self.trial if self.trial.any() else self.log, len(self.cases.names))
-        return np.where(counts >= min(FEW_ROWS, counts.max() / 4), self._floors, 2.0)
+        return np.where(counts >= min(FEW_ROWS, counts.max() / 4), self._assignment.floors, 2.0)
 
     @cached_property
     def _shown(self) -> Array:
-        return self._chances >= self._least_chances
+        return self._assignment.by_features >= self._least_chances
 
     @cached_property
     def _allowed(self) -> Array:
@@ -74,14 +66,13 @@ class Judged:
     def judge(self) -> Judge:
         cases, usual = self.cases, self.fitted.usual
         taken = np.arange(len(cases)), cases.action
-        chances = np.maximum(self._chances, self._floors)[taken]
-        if (known := cases.episodes.propensities) is not None:
-            chances = np.where(np.isnan(known), chances, known)
-        doubt = cases.spread * (self._chances < self._floors)
+        doubt = cases.spread * ~self._tried
         noise = (cases.episodes.rewards - usual.outcome[taken])[self.log]
-        judge = Judge(
-            cases, self.today, self.trial, self.fitted.held_out, self.population.weights / chances, doubt, noise
-        )
+        importance = self.population.weights / self._assignment.of_taken
+        standing = (self.today if self.trial[self.today].all() else self.population.weights)[self.trial]
+        within = self._assignment.within_strata
+        strata = Strata(within, standing / standing.sum()) if within else None
+        judge = Judge(cases, self.today, self.trial, self.fitted.held_out, importance, doubt, noise, strata)
         if not self.population.outside.any():
             return judge
         # Beyond the trial, the log's bias may be off by as much as it is found to be within.
@@ -105,7 +96,7 @@ class Judged:
     @cached_property
     def rule(self) -> BestAction:
         cases, errors = self.cases, np.array([each.error if self.trial.any() else np.inf for each in self._fixed])
-        parts = cases.covariates, self.fitted.outcomes, cases.terms, cases.outline.actions, self._assignment
+        parts = cases.covariates, self.fitted.outcomes, cases.terms, cases.outline.actions, self._assignment.model
         return BestAction(*parts, self._least_chances, errors, float(special.ndtri((1 + cases.settings.level) / 2)))
 
     # Values
@@ -249,7 +240,7 @@ class Judged:
 
     def _overlap(self) -> Check:
         """It fails where most cases have nothing to compare, or too many get an action that their like never had."""
-        tried = self._chances >= self._floors
+        tried = self._tried
         alone = (tried.sum(axis=1) < min(2, self._usable.sum()))[self.today].mean()
         untried = ~tried[np.arange(len(tried)), self.chosen][self.today]
         outside = self.population.outside[self.today].mean()

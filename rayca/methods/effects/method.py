@@ -16,6 +16,7 @@ from rayca.evidence.bounds import action_bounds
 from rayca.evidence.one_decision import trial_warnings
 from rayca.evidence.status_quo import status_quo
 from rayca.methods.effects import population
+from rayca.methods.effects.assignment import Assignment
 from rayca.methods.effects.cases import BINS, Cases, without_covariates
 from rayca.methods.effects.crossfit import CrossFit, cross_fit
 from rayca.methods.effects.judges import judges
@@ -53,7 +54,7 @@ _ASSUMPTIONS = (
 
 
 class Effects(Method):
-    settings, takes_series, takes_clusters = TermsSettings, False, True
+    settings, version, takes_series, takes_clusters = TermsSettings, 2, False, True
 
     def suits(self, episodes: Episodes, given: Collection[str]) -> bool:
         discrete = all(column.labels for column in episodes.schema.actions)
@@ -84,8 +85,10 @@ class Effects(Method):
         notes, site = trial_warnings(episodes, cases.outline), episodes.schema.domain
         if site and cases.sites_were_assigned:
             notes.append(f"Each {quoted(site.name)} has one action, so the intervals count those, and not the rows.")
-        elif site and len(site.labels or ()) > 1 and episodes.clusters is None:
-            notes.append(f"The domains of {quoted(site.name)} are pooled; name it in --obs or --cluster to use it.")
+        elif site and len(site.labels or ()) > 1:
+            notes.append(
+                f"Actions are compared within each {quoted(site.name)}; name it in --obs for the policy to use it."
+            )
         return notes
 
     def look_over(self, episodes: Episodes, settings: TermsSettings) -> dict[str, Any]:
@@ -171,7 +174,7 @@ def _baselines(judged: Judged) -> dict[str, Estimates]:
     if judged.log.any():
         usual = judged.fitted.usual
         values = usual.outcome + cases.terms.charges
-        fitted = CrossFit(judged.fitted.outcomes, usual, values, values)
+        fitted = CrossFit(judged.fitted.outcomes, usual, Assignment.of(cases, everyone), values, values)
         pooled = Judged(cases, fitted, Population.whole(cases), ~everyone, everyone, everyone)
     elif cases.episodes.confounded.any():
         pooled = Judged(

@@ -27,7 +27,7 @@ MAX_TRANSITION_CELLS = 2**25
 
 
 class Latent(Method):
-    settings, refused_learners, takes_series = LatentSettings, ("none",), False
+    settings, refused_learners, takes_series, takes_sites = LatentSettings, ("none",), False, False
 
     def __init__(self, meaning: str, view: Callable[[Episodes], Episodes], baselines: tuple[str, ...]) -> None:
         self.meaning, self.view, self.baselines = meaning, view, baselines
@@ -39,7 +39,7 @@ class Latent(Method):
         return "dreamer" if settings.preset == "paper" else "planner"
 
     def version_with(self, settings: LatentSettings) -> int:
-        return 1 if settings.preset else 3
+        return 1 if settings.preset else 4
 
     def seconds(self, settings: LatentSettings, horizon: int) -> float:
         return 0.04 if horizon == 1 else {"single": 1.0, "paper": 36.0, None: 6.0}[settings.preset]

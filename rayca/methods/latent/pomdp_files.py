@@ -9,6 +9,7 @@ import numpy as np
 from rayca.cassandra.reader import read_pomdp
 from rayca.cassandra.writer import write_pomdp
 from rayca.core import store
+from rayca.core.outputs import SIGNED, check_ours
 from rayca.core.types import Array, Rng, stream
 from rayca.errors import InputError, printable
 from rayca.methods.latent.settings import LatentSettings
@@ -50,7 +51,8 @@ def export(model: object, out: store.Location, discount: float, costs: bool) -> 
         raise InputError("only a latent model can be a .pomdp file.\nName the folder of a fit by --method augmented.")
     if not 0 <= discount <= 1:
         raise InputError(f"--discount: {discount} is out of range.\nGive a number from 0 to 1.")
-    store.write_atomically(out, write_pomdp(model, discount, costs).encode())
+    check_ours([out])
+    store.write_atomically(out, f"{SIGNED}\n{write_pomdp(model, discount, costs)}".encode())
 
 
 def _as_tables(model: SequenceModel) -> Pomdp:

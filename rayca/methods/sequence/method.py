@@ -37,6 +37,7 @@ _ASSUMPTION = "The last recorded values, the last action and a few hidden situat
 
 class Sequence(Method):
     settings, refused_learners, takes_series, needs_torch = SequenceSettings, ("none",), False, True
+    version = 2
 
     def __init__(self, meaning: str, view: Callable[[Episodes], Episodes]) -> None:
         self.meaning, self.view = meaning, view
@@ -137,7 +138,7 @@ def _solved(fitter: Fitter, settings: SequenceSettings, context: Context, with_b
         **verdict(values, episodes, settings.sign),
         chosen={"states": hidden.weights.states, "fits": len(judges), "policy": kind},
         curves={"in the model": curve} if curve else None,
-        policy_table=by_history(hidden, alphabet, policy, seed),
+        policy_table=by_history(hidden.without_rows(stream(seed, "table")), alphabet, policy, seed),
         assumptions=(*two_regimes.ASSUMPTIONS, _ASSUMPTION),
         source=(
             f"Brackets hold {settings.level:.0%} intervals. They come from fits that did not propose the policy "

@@ -189,11 +189,11 @@ class _Support:
 
 
 def _typical(played: Episodes) -> dict[str, list[float]]:
-    """Return the start of the episode with the median return."""
+    """Return the start of the episode with the median return, less its first row, which is the user's."""
     one, schema = played.select(np.argsort(played.returns)[[len(played) // 2]]), played.schema
     groups = (schema.observations[:6], one.observations), (schema.actions[:4], one.actions)
     return {
-        column.name: [float(f"{value:.5g}") for value in values[:_DRAWN_STEPS, at]]
+        column.name: [float(f"{value:.5g}") for value in values[1 : 1 + _DRAWN_STEPS, at]]
         for columns, values in groups
         for at, column in enumerate(columns)
     }

@@ -36,7 +36,7 @@ _KEYS_OF_A_PLANT = {"reward_formula", "terminate_when", "action_range", "lags", 
 
 
 class Structural(Method):
-    version, needs_reward, needs_torch = 5, False, True
+    version, needs_reward, needs_torch = 6, False, True
     few_shot, warm_start = staticmethod(transfer.few_shot), staticmethod(transfer.warm_start)
 
     def __init__(self, printed: dict[str, Any] | None = None, **parts: Any) -> None:

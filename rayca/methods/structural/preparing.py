@@ -99,5 +99,6 @@ def _ended(episodes: Episodes, stops: Array) -> tuple[Episodes, Array]:
         domains=episodes.domains[origins],
         propensities=None if episodes.propensities is None else episodes.propensities[kept],
         clusters=None,
+        files=None,
     )
     return parts, origins

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rayca.core.synthetic import by_domain
 from rayca.core.types import UNSEEN, Array, Column, Episodes, Rng, Schema, Step
 from rayca.errors import InputError, choices, quoted
 from rayca.models.sequence.encoding import Encoding
@@ -112,7 +113,7 @@ class SequenceModel:
     encoding: Encoding
     weights: Weights
     horizon: int
-    starts: Array  # first observations from the data
+    starts: Array  # first observations: the data's while it is fitted, and made up once it is stored
     start_sites: Array
     refunds: Array | None = None  # added to each action's reward, where rewards before costs are wanted
 
@@ -176,6 +177,11 @@ class SequenceModel:
             self.encoding.scale[at] * self.encoding.surprise[at]
         )
         return self.summed(episodes, self.sites_of(episodes))[0] - np.bincount(episodes.episode_of_step, units)
+
+    def without_rows(self, rng: Rng) -> SequenceModel:
+        discrete = np.isin(np.arange(self.starts.shape[1]), self.encoding.discrete)
+        starts, sites = by_domain(self.starts, self.start_sites, rng, discrete, self.encoding.scale)
+        return replace(self, starts=starts, start_sites=sites)
 
     def in_domain(self, label: object) -> SequenceModel:
         """Return the simulator of one of the fitted sites."""

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rayca.core.formula import Formula
+from rayca.core.synthetic import by_domain, synthetic
 from rayca.core.types import Array, Column, Episodes, Rng, Schema, Step
 from rayca.errors import InputError, choices, quoted
 from rayca.models.structural.domain_filter import DomainFilter
@@ -29,7 +30,7 @@ class StructuralModel:
     graph: Graph | None
     dynamics: Dynamics
     outcomes: Outcomes
-    starts: Array  # first observations from the data
+    starts: Array  # first observations: the data's while it is fitted, and made up once it is stored
     start_domains: Array
     action_range: Array  # (2, action columns): the least and the greatest, as given or in the data
     reach: float = (
@@ -121,6 +122,14 @@ class StructuralModel:
         history = self.dynamics.inputs.history
         states = history.states(episodes) if history else episodes.observations[episodes.row_of_step]
         return self.dynamics.predict(states, episodes.actions, embedding)
+
+    def without_rows(self, rng: Rng) -> StructuralModel:
+        dynamics, scale = self.dynamics, (self.dynamics.high - self.dynamics.low) / 4
+        if dynamics.jumps:
+            levels = synthetic(dynamics.jumps.levels * dynamics.jumping, rng, scale=scale)
+            dynamics = replace(dynamics, jumps=replace(dynamics.jumps, levels=levels))
+        starts, domains = by_domain(self.starts, self.start_domains, rng, False, scale)
+        return replace(self, dynamics=dynamics, starts=starts, start_domains=domains)
 
     def domain_index(self, label: object) -> int:
         column = self.schema.domain or Column("domain", ())

@@ -12,14 +12,15 @@ _BEYOND_CHANCE = 1e-7
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
-def digests(episodes: Episodes) -> Array:
+def digests(episodes: Episodes, size: type[np.unsignedinteger] = np.uint32) -> Array:
     """Return a hash of each episode. Single precision forgives a round trip through text."""
     mixed = (np.arange(len(episodes.actions)) - episodes.first_steps[episodes.episode_of_step]).astype(np.uint64)
     seen = (column[episodes.row_of_step] for column in episodes.observations.T[:16])
     for values in (*seen, *episodes.actions.T, episodes.rewards):
         with np.errstate(over="ignore"):
-            mixed = _stirred(mixed, np.nan_to_num(values + 0.0).astype(np.float32).view(np.uint32))
-    return (np.add.reduceat(mixed, episodes.first_steps) >> 32).astype(np.uint32) if len(episodes) else mixed
+            mixed = stirred(mixed, np.nan_to_num(values + 0.0).astype(np.float32).view(np.uint32))
+    whole = np.add.reduceat(mixed, episodes.first_steps) if len(episodes) else mixed
+    return (whole >> np.uint64(64 - np.iinfo(size).bits)).astype(size)
 
 
 def were_seen(new: Array, old: Array) -> bool:
@@ -37,6 +38,6 @@ def were_seen(new: Array, old: Array) -> bool:
     return False
 
 
-def _stirred(mixed: Array, values: Array) -> Array:
+def stirred(mixed: Array, values: Array) -> Array:
     mixed = (mixed + values + np.uint64(1)) * _ODD
     return mixed ^ (mixed >> np.uint64(29))

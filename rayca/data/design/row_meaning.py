@@ -1,0 +1,132 @@
+"""Signs that a row is not one case with its whole outcome: weights, counts, censoring, and unexplained ends."""
+
+from __future__ import annotations
+
+import re
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from rayca.core.types import Array
+from rayca.data.design.association import ALPHA, MATERIAL
+from rayca.data.design.study_file import StudyFile
+from rayca.data.unused import as_flag, words
+from rayca.errors import InputError, quoted
+
+_CASES = "people|persons|patients|subjects|participants|users|visitors|customers|cases|rows|obs|observations|trials"
+_COUNT = re.compile(
+    rf"n|nn|num|cnt|counts?|freq(uency)?|(sample|group|cell) size"
+    rf"|((n|no|num|number|count|total)( of)? ?)?({_CASES})(?<!^obs)"
+    r"|(row|case|patient|person|user|cell) count"
+)
+_WEIGHT = re.compile(r".*(weight|wgt|wght).*|.*\b(i?p?t?wt?s?|sw|expansion|raking)\b.*|wt.*|.*wt")
+_CHANCE = re.compile(r".*(propens|pscore|probab|chance).*|.*\b(p|ps|prob)\b.*")
+_CENSORING = re.compile(r".*censor.*|.*\b(cens|cnsr|events?)\b.*")
+_AN_END = re.compile(
+    r".*\b(status|died|dead|death|deceased|alive|observed|delta|fail(ed|ure)?|relapsed?|recur(red|rence)?|progress(ed|ion)"
+    r"|churn(ed)?|ended|ongoing|lost|fustat)\b.*"
+)
+_DURATION = re.compile(
+    r".*(time|surviv|duration|tenure|follow).*|.*\b(days?|weeks?|months?|years?|hours?|os|pfs|dfs)\b.*"
+)
+_FEW_VALUES, _FEW_EPISODES = 8, 5
+_LIKE_A_BODY = 0.5  # a column that scatters less than this beside its mean may be a body's weight
+
+
+def refuse_counts(file: StudyFile) -> None:
+    """A table of counts says so, or has each combination of its other cells once where chance would repeat many."""
+    if not file.one_decision or file.table.roles.count:
+        return
+    steps = file.at_every_step.steps
+    for name in file.unused:
+        cells = file.table.column(name, file.rows[steps])
+        counts = file.cells(name, steps).numbers if _COUNT.fullmatch(words(name)) else None
+        if counts is None and pd.api.types.is_integer_dtype(cells) and not cells.is_monotonic_increasing:
+            counts = cells.to_numpy(float, na_value=np.nan) if _is_tabulated(file, name, steps) else None
+        if counts is not None and (counts >= 0).all() and not (counts % 1).any() and counts.max() > 1:
+            raise InputError(
+                f"{file.name}, column {quoted(name)}: it looks like a count of cases, and each row would be taken as "
+                f"one.\nIf a row stands for so many identical cases, pass {as_flag('count', name)}. If its outcome is "
+                f"their total or mean, give each case a row. Otherwise pass {as_flag('ignore', name)}."
+            )
+
+
+def _is_tabulated(file: StudyFile, name: str, steps: Array) -> bool:
+    pairs, columns = len(steps) * (len(steps) - 1) / 2, {}
+    for other in (each for each in (*file.table.roles.names, *file.unused) if each != name):
+        if (sizes := np.bincount(codes := file.codes(other, steps) + 1)).max() > 1:
+            pairs, columns[other] = pairs * float(sizes @ sizes) / len(steps) ** 2, codes
+        elif other in file.table.roles.reward or pairs < -np.log(ALPHA):
+            return False
+    return bool(pairs > -np.log(ALPHA) and not pd.DataFrame(columns).duplicated().any())
+
+
+def refuse_weights(file: StudyFile) -> None:
+    """Stop at an unused column that is called a weight or a chance, if weighing by it moves the answer."""
+    for name in file.unused if file.table.roles.reward else ():
+        is_chance = _CHANCE.fullmatch(words(name)) and file.kind != "log" and not file.has_chances
+        if not (is_chance or _WEIGHT.fullmatch(words(name))):
+            continue
+        sample = file.at_every_step
+        values, kind = file.variable(name, sample.steps)
+        known = values[~np.isnan(values)]
+        if kind == "labels" or len(known) < len(values) / 2 or known.min() < 0 or not np.ptp(known):
+            continue
+        values, ignoring = np.nan_to_num(values, nan=known.mean()), as_flag("ignore", name)
+        if is_chance and known.min() > 0:
+            bias, z = sample.shift(1 / values, levels=False)
+            if bias > MATERIAL and 2 * stats.norm.sf(z) < ALPHA:
+                raise InputError(
+                    f"{file.name}, column {quoted(name)}: it looks like a propensity, and weighing by it changes the "
+                    f"answer.\nIf it is the chance of the action that was taken, pass {as_flag('propensity', name)}. "
+                    f"Otherwise pass {ignoring}."
+                )
+        elif not is_chance:
+            scattered = known.std() > _LIKE_A_BODY * known.mean()
+            bias, z = sample.shift(values + 1e-9 * known.mean(), levels=scattered)
+            if bias > MATERIAL and (scattered or 2 * stats.norm.sf(z) < ALPHA):
+                raise InputError(
+                    f"{file.name}, column {quoted(name)}: it looks like a sampling weight, and weighing by it changes "
+                    "the answer. rayca counts every row alike.\nKeep each row with a chance in proportion to its "
+                    f"weight, and drop the column. For the answer among these rows as they are, pass {ignoring}; and "
+                    "if it is a measurement, name it in --obs."
+                )
+
+
+def refuse_censoring(file: StudyFile) -> None:
+    """The mean of times that were cut short says how long cases were followed, and not how long they lasted."""
+    roles, steps = file.table.roles, file.at_every_step.steps
+    times = file.episodes.rewards[steps]
+    if not (file.one_decision and roles.reward) or times.min() < 0 or len(np.unique(times)) < _FEW_VALUES:
+        return
+    timed = _DURATION.fullmatch(words(roles.reward[0]))
+    for name in (*file.unused, *(name for name in roles.obs if not file.table.columns.ignores(name))):
+        codes = file.codes(name, steps)
+        if not 1 <= codes.max() <= 2 or not (longest := codes == codes[times.argmax()]).any():
+            continue
+        said = [words(name), *(words(str(cell)) for cell in file.cells(name, steps).factorised[1])]
+        sure, likely = (any(map(pattern.fullmatch, said)) for pattern in (_CENSORING, _AN_END))
+        if name in roles.obs and not (timed and (sure or (_AN_END.fullmatch(said[0]) and " " not in said[0]))):
+            continue
+        # A study that ends on one day leaves many cases with the longest time, and all of them have one flag.
+        at_end = times == times.max()
+        piled = timed and longest[at_end].all() and longest.mean() ** at_end.sum() < ALPHA**2
+        linked = (sure or likely) and stats.mannwhitneyu(times[longest], times[~longest]).pvalue < 10 * ALPHA
+        if piled or linked or ((sure or likely) and timed) or "cens" in " ".join(said):
+            raise InputError(
+                f"{file.name}, column {quoted(name)}: it looks like a flag of censoring. If some of the times in "
+                f"{quoted(roles.reward[0])} ended before the event, their mean favours whichever action was followed "
+                "for longer.\nTake as the reward whether the event came within a time for which every case was "
+                f"followed. If the column is no such flag, pass {as_flag('ignore', name)}."
+            )
+
+
+def refuse_unexplained_ends(file: StudyFile) -> None:
+    """An episode that ended by itself earns no more, and one that was cut off would have gone on earning."""
+    if (short := file.timeline.unexplained) >= _FEW_EPISODES and file.table.roles.reward:
+        raise InputError(
+            f"{file.name}: {short:,} episodes are shorter than the longest, and nothing says whether they ended by "
+            "themselves or were cut off. The best policy depends on which.\nName a column that is true on the last row "
+            'of each that ended by itself with --terminated. If all were cut off, pass --terminated "".'
+        )
