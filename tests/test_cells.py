@@ -21,6 +21,11 @@ def rng():
         ("reward", 0, 2, [-999]),
         ("reward", 0, 2, [9] * 5),
         ("reward", 1, 6, [97, 98, 99]),
+        ("reward", 1, 6, [-8, -9] * 9),
+        ("reward", 1, 6, [8, 9] * 9),
+        ("reward", 1, 6, [-1] * 9),
+        ("reward", 0, 2, [-1] * 20),
+        ("reward", 90, 160, [0] * 20),
         ("reward", 40, 70, [-1] * 9),
         ("reward", 100, 200, [1e6] * 4),
         ("obs", 18, 86, [99] * 6),
@@ -37,18 +42,20 @@ def test_a_code_for_a_missing_value_never_becomes_data(column, low, high, codes,
 
 
 def test_values_that_only_look_like_codes_are_data(rng):
-    for values in ([-1, 0, 1], [0, 99], [-100, -1, 10], range(100), range(-9, 10), [0, *range(990, 1000)]):
+    for values in ([-1, 0, 1], [0, 99], [-100, -1, 10], range(100), range(-9, 10), [*[0] * 10, *range(990, 1000)]):
         assert len(rayca.read(trial().assign(reward=rng.choice(values, 600)))) == 600
 
 
 @pytest.mark.parametrize(
-    "last", [{"action": "TOTAL:"}, {"action": "drug Total"}, {"id": "Mean"}, {"id": "Summa", "action": "drug"}]
+    "last",
+    [{"action": "TOTAL:"}, {"action": "drug Total"}, {"id": "Mean", "reward": 0.5}, {"id": "Summa", "action": "drug"}],
 )
 def test_a_row_of_totals_is_refused(last):
     rows = trial().assign(id=[f"p{at}" for at in range(600)], reward=lambda rows: 1 * (rows["reward"] > 0))
-    total = pd.DataFrame([last | {"reward": rows["reward"].sum()}])
+    last = last | {"reward": rows["reward"].mean().round(2)} if "reward" in last else last
+    total = pd.DataFrame([{"reward": rows["reward"].sum()} | last])
     refused("row 600.* total", trial=pd.concat([rows, total]), drop_incomplete=True)
-    assert len(rayca.read(rows.replace({"drug": "total"}))) == 600
+    assert len(rayca.read(rows.replace({"drug": "total", "p599": "Mean", "p0": "Total"}))) == 600
 
 
 @pytest.mark.parametrize(("column", "values", "text"), [("obs", 30, "<5"), ("obs", 4, "?"), ("action", 3, "2mg")])

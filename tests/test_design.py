@@ -71,6 +71,7 @@ def ramp(rng, count=2000):
         ("when", lambda day: (pd.Timestamp("2025") + pd.to_timedelta(day, "D")).strftime("%d/%m/%Y"), {}),
         ("when", lambda day: pd.Timestamp("2025") + pd.to_timedelta(day * 1440 + np.arange(len(day)) / 9, "min"), {}),
         ("wave", lambda day: np.where(day < 30, "pilot", "main"), {}),
+        ("code", lambda day: [f"U{at:05}" for at in range(len(day))], {}),
         ("id", lambda day: np.arange(len(day)), {}),
         ("t", lambda day: day, {"one_step": True}),
     ],
@@ -100,6 +101,28 @@ def test_groups_with_their_own_allocation_give_the_regression_within_them(given_
     assert found.estimate == pytest.approx(expected.slope, abs=expected.stderr)
     assert found.high - found.low == pytest.approx(2 * 1.645 * expected.stderr, rel=0.35)
     assert (fitted.predict(named)["recommended"] == "placebo").mean() > 0.9
+
+
+@pytest.mark.parametrize(("count", "groups", "written"), [(600, 40, "c{}".format), (3000, 150, int)])
+def test_small_clinics_in_a_log_leave_no_confounding_whether_they_are_named_or_numbered(count, groups, written):
+    errors = []
+    for seed in range(4):
+        group, rows = by_group(count, groups, seed)
+        found = effect(rows.assign(obs=[*map(written, group)]), unconfounded=True)
+        errors.append(found["estimate"] / (found["high"] - found["estimate"]))
+    assert abs(np.mean(errors)) < 0.8
+
+
+def test_a_nominal_propensity_explains_nothing():
+    group, rows = by_group(2000, 2)
+    rows = rows.assign(site=group, propensity=0.5)
+    refused('"site": it predicts', trial=rows)
+    means = rows.groupby(["action", "site"])["reward"].mean()
+    within = (means["drug"] - means["placebo"]) @ rows["site"].value_counts(normalize=True)
+    assert effect(trial=rows, domain="site")["estimate"] == pytest.approx(within, abs=0.01)
+    with pytest.raises(rayca.InputError, match='"site"'):
+        rayca.assess(rayca.fit(trial=trial(effect=1)), trial=rows, domain="site")
+    refused("every action was certain", trial=rows.drop(columns="site").assign(propensity=1))
 
 
 def test_a_site_is_adjusted_for_together_with_a_column_that_differs_by_site(rng):
@@ -165,6 +188,11 @@ def test_the_chance_of_the_treatment_is_not_taken_for_that_of_the_action(low, hi
     rows, chance, own = bandit(rng, low, high)
     refused("the chance of the treatment", trial=rows.assign(propensity=chance))
     assert holds(effect(trial=rows.assign(propensity=own)), -0.4)
+
+
+def test_empty_cells_among_chances_that_vary_are_refused(rng):
+    rows, _, own = bandit(rng)
+    refused("cannot be guessed", trial=rows.assign(propensity=np.where(rng.random(3000) < 0.2, np.nan, own)))
 
 
 def test_chances_under_another_name_are_asked_about(rng):
@@ -241,6 +269,8 @@ def test_a_clean_trial_with_the_usual_extras_just_runs(seed, count, share, rare,
     treated, weight = rng.random(count) < share, rng.normal(78, 12, count).round()
     reward = rng.random(count) < 0.03 + 0.05 * treated if rare else treated + weight / 10 + rng.normal(size=count)
     rows = study(treated, reward, weight=weight, smoker=rng.random(count) < 0.02, town=rng.integers(50, size=count))
+    rows.insert(0, "responded", 1 * (rows["reward"] > rows["reward"].median()) * (not rare))
+    rows["parcel_weight"] = rng.lognormal(0, 0.6, count)
     rows = rows.sort_values(data.draw(st.sampled_from(["action", "reward", "town"])), kind="stable")
     days = pd.Timestamp("2025") + pd.to_timedelta(rng.integers(90, size=count), "D")
     assert rayca.check(trial=rows.assign(id=range(count), name=rng.bytes(8 * count).hex(" ", 8).split(), date=days))
@@ -263,6 +293,7 @@ def test_a_table_of_counts_is_refused_and_once_named_gives_the_answer_of_its_cas
     refused(f"--count {name}", trial=table)
     assert effect(trial=table, count=name) == pytest.approx(effect(trial=people), abs=0.004)
     refused("is not a count", trial=table.assign(**{name: 0.5}), count=name)
+    refused("the mean of its cases", trial=table.assign(reward=rng.random(len(table))), count=name)
 
 
 @pytest.mark.parametrize(

@@ -23,11 +23,11 @@ class Projection:
             squares += block.T @ block
             mixed += self.flags[first : first + _ROWS_AT_ONCE].T @ block
         gram = np.block([[squares, mixed.T], [mixed, (self.flags.T @ self.flags).toarray()]])
-        self._inverse, self.rank = linalg.pinvh(gram, rtol=1e-10, return_rank=True)
+        self._inverse, self.rank = linalg.pinvh(gram, rtol=max(1e-10, np.finfo(numbers.dtype).eps), return_rank=True)
 
     def totals(self, values: Array) -> Array:
         """Return each term's sum of products with the values."""
-        return np.concatenate([self.numbers.T @ values, self.flags.T @ values])
+        return np.concatenate([self.numbers.T @ values.astype(self.numbers.dtype), self.flags.T @ values])
 
     def coefficients(self, totals: Array) -> Array:
         return self._inverse @ totals
@@ -35,7 +35,7 @@ class Projection:
     def with_totals(self, totals: Array) -> Array:
         """Return the smallest values that have these totals."""
         slopes, levels = np.split(self.coefficients(totals), [self.numbers.shape[1]])
-        return self.numbers @ slopes + self.flags @ levels
+        return self.numbers @ slopes.astype(self.numbers.dtype) + self.flags @ levels
 
     def residuals(self, values: Array) -> Array:
         return values - self.with_totals(self.totals(values))

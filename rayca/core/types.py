@@ -155,17 +155,23 @@ class Episodes:
     def returns(self) -> Array:
         return np.bincount(self.episode_of_step, self.rewards, len(self))
 
+    @cached_property
+    def chances_vary(self) -> bool:
+        """Whether the propensities say more than a coin's would, which has one chance for each action."""
+        if self.propensities is None:
+            return False
+        known = ~np.isnan(self.propensities) & ~self.confounded[self.episode_of_step]
+        pairs = np.unique(np.column_stack([self.actions[known], self.propensities[known].round(4)]), axis=0)
+        return len(np.unique(pairs[:, :-1], axis=0)) < len(pairs) or pairs[:, -1].sum() > 1.02
+
     @property
     def steered(self) -> Array:
         """Which episodes come from a trial that mostly followed a policy. A lopsided coin is no policy."""
         if self.propensities is None:
             return np.zeros(len(self), dtype=bool)
         known = ~np.isnan(self.propensities) & ~self.confounded[self.episode_of_step]
-        chances = self.propensities[known]
-        follows = 4 * (chances > 0.9).sum() > len(chances)
-        # A coin gives each action one chance, and those add up to 1.
         return known[self.first_steps] & (
-            follows and np.unique(np.column_stack([self.actions[known], chances]), axis=0)[:, -1].sum() > 1.01
+            4 * (self.propensities[known] > 0.9).sum() > known.sum() and self.chances_vary
         )
 
     def select(self, which: Array | slice) -> Episodes:

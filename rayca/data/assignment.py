@@ -46,5 +46,13 @@ def counted_out(table: Table) -> Table:
     cells, cure = Cells(table, table.roles.count[0]), "A count is how many identical cases the row stands for."
     counts = cells.finite(np.ones(len(table.frame), dtype=bool), cure)
     cells.require((counts < 0) | (counts % 1 != 0) | (counts.sum() == 0), "{} is not a count", cure)
+    for rewards in (Cells(table, name) for name in table.roles.reward):
+        fractions = np.isfinite(rewards.numbers) & (np.nan_to_num(rewards.numbers, posinf=0, neginf=0) % 1 != 0)
+        if 2 * len(np.unique(rewards.numbers[fractions & (counts > 1)])) > max(len(counts), 2):
+            rewards.refuse(
+                fractions & (counts > 1),
+                "{} looks like the mean of its cases, and --count would take them all to have just that outcome",
+                "Give each case a row or, for a rate, each outcome a row with its own count.",
+            )
     check_rows(table.file, counts.sum())
     return replace(table, frame=table.frame.iloc[np.repeat(np.arange(len(counts)), counts.astype(int))])

@@ -4,53 +4,64 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
-import pandas as pd
 
 from rayca.core.types import Array
 from rayca.data.cells import Cells
 from rayca.data.table import Table
-from rayca.errors import InputError, quoted
+from rayca.errors import InputError, printable, quoted
+
+Role = Literal["outcome", "observation", "prize"]
+"""Among prizes, such as the rewards of an episode's steps, a value may well stand apart, as a penalty does."""
 
 _FEWEST_VALUES = 8  # a column with fewer is a set of codes or prizes, among which any gap is natural
 _APART, _ALONE_APART = 3, 100  # times the range of all the other values
-_CODE = re.compile(r"-?(9+[678]?|8{2,}|7{2,}|6{3,})(\.9+)?|-[1-8]|-?3276[78]|65535|-?214748364[78]|4294967295")
+_CODE = re.compile(r"-?(9+[678]?|8{2,}|7{2,}|6{3,})(\.9+)?|-[1-8]|[78]|-?3276[78]|65535|-?214748364[78]|4294967295")
 _NO_ACTION = re.compile(r"\?+|unknown|missing|not recorded|#[a-z/0]+[!?]")
-_TOTAL = re.compile(r"((grand|sub|overall)[ -]?)?(totals?|sum)|.+ total|total \(.*\)|mean|average|overall|gesamt|summe")
+_TOTAL = re.compile(
+    r"((grand|sub|overall)[ -]?)?(totals?|sum)|.+ total|total \(.*\)|mean|average|overall|all|gesamt|summe"
+)
 _RARE = 0.02  # of a column's cells: so few are slips, and not a label of their own
 _MOST_GRADES = 12  # of a scale such as 0, 1, 2, 3+, which loses nothing as labels
 _EDGE_ROWS = 4
+_TOTALS = "{} marks a row of totals"
 
 
-def refuse_codes(cells: Cells, values: Array, prizes: bool = False) -> list[str]:
-    """Stop at a number that stands for "missing", and warn of any other that lies far from the rest.
-
-    With `prizes`, a value may well stand apart, as a penalty does, and only the usual codes are suspect.
-    """
+def refuse_codes(cells: Cells, values: Array, role: Role) -> list[str]:
+    """Stop at a number that stands for "missing", and warn of any other that lies far from the rest."""
     if cells.table.columns.has_no_codes(cells.name):
         return []
     distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
     notes = []
     for side, sizes in ((distinct, counts), (distinct[::-1], counts[::-1])):
-        codes = next((at for at, value in enumerate(side) if not _CODE.fullmatch(f"{value:.10g}")), 0)
-        odd = next((at for at in range(codes, 0, -1) if _is_code(side[at - 1 :], sizes[:at].sum(), prizes)), 0)
+        spelt = next((at for at, value in enumerate(side) if not _CODE.fullmatch(f"{value:.10g}")), 0)
+        codes = next((at for at in range(spelt, 0, -1) if _is_code(side[at - 1 :], sizes[:at].sum(), role)), 0)
+        codes = codes or int(role == "outcome" and _is_stand_in(side, sizes))
         far = len(side) > _FEWEST_VALUES and _distance(side) > (_APART if sizes[0] > 1 else _ALONE_APART)
-        if not (odd or far):
+        if not (codes or far):
             continue
-        value, rest = side[0], side[max(odd, 1) :]
+        odd, rest = np.split(side, [max(codes, 1)])
         problem = (
-            f"{cells.table.where(int((values == value).argmax()), cells.name)}: {value:.10g} is in {sizes[0]:,} of the "
-            f"cells, and the usual ones lie between {rest.min():.4g} and {rest.max():.4g}."
+            f"{cells.table.where(int((values == odd[0]).argmax()), cells.name)}: {odd[0]:.10g} is in {sizes[0]:,} of "
+            f"the cells, and the usual ones lie between {rest.min():.4g} and {rest.max():.4g}."
         )
-        flag = f"--missing {quoted(f'{cells.name}={value:.10g}')}"
-        if odd or (value and sizes[0] > 1 and not prizes):
-            raise InputError(
-                f"{problem}\nIf it is a code for a missing value, pass {flag}. "
-                f"If it is a real value, pass --missing {quoted(cells.name + '=')}."
-            )
-        notes.append(f"{problem} If it is a code for a missing value, pass {flag}.")
+        named = printable(",".join(f"{cells.name}={value:.10g}" for value in odd))
+        cure = f'If it is a code for a missing value, pass --missing "{named}".'
+        if codes or (odd[0] and sizes[0] > 1 and role != "prize"):
+            raise InputError(f"{problem}\n{cure} If it is a real value, pass --missing {quoted(cells.name + '=')}.")
+        notes.append(f"{problem} {cure}")
     return notes
+
+
+def _is_stand_in(side: Array, sizes: Array) -> bool:
+    """Recognise a few cells of -1 beside a yes or no, or of 0 beside a measurement that never comes near it."""
+    if len(side) < 3 or sizes[0] < 2 or sizes[0] > sizes.sum() / 5:
+        return False
+    if side.tolist() == [-1, 0, 1]:
+        return bool(sizes[0] < sizes.sum() / 10)
+    return bool(side[0] == 0 and len(side) > _FEWEST_VALUES and _distance(side) > 0.5 and _breaks(side, _APART))
 
 
 def _distance(side: Array) -> float:
@@ -58,13 +69,13 @@ def _distance(side: Array) -> float:
     return float(abs(side[0] - side[1]) / max(abs(side[-1] - side[1]), 1e-100))
 
 
-def _is_code(side: Array, count: int, prizes: bool) -> bool:
+def _is_code(side: Array, count: int, role: Role) -> bool:
     """`side` begins with a value that is spelt like a code, and goes on inwards through the others."""
     if len(side) < 3:  # beside one other value, as a price is beside no sale, only the longest codes are sure
         return bool(side[0] <= -99)
     if -9 < side[0] < 0:  # these are codes only where nothing else is negative
-        return bool(not prizes and count > 1 and len(side) > _FEWEST_VALUES and side[1] >= 0 and _breaks(side, 1.5))
-    return _distance(side) > _APART or (count > 1 and _distance(side) > 0.5) or (count > 2 and _breaks(side, _APART))
+        return bool(role != "prize" and count > 1 and side[1] >= 0 and _breaks(side, 1.5))
+    return _distance(side) > _APART or (count > 1 and _distance(side) >= 0.5) or (count > 2 and _breaks(side, _APART))
 
 
 def _breaks(side: Array, times: float) -> bool:
@@ -76,7 +87,7 @@ def _breaks(side: Array, times: float) -> bool:
 def refuse_unknown_actions(cells: Cells, acted: Array) -> None:
     """An action that is not known must not become one that the policy can choose."""
     if cells.is_numeric:
-        refuse_codes(cells, np.where(acted, cells.numbers, np.nan), prizes=True)
+        refuse_codes(cells, np.where(acted, cells.numbers, np.nan), "prize")
     elif not cells.table.columns.has_no_codes(cells.name):
         cells.require(
             acted & cells.matching(_NO_ACTION),
@@ -87,26 +98,30 @@ def refuse_unknown_actions(cells: Cells, acted: Array) -> None:
 
 
 def refuse_totals(table: Table) -> None:
-    """A spreadsheet's total says so in some cell, or holds the sum of the rewards."""
+    """A spreadsheet's total holds the sum of the rewards, or says what it is where a case has its action or its id."""
     frame, roles, cure = table.frame, table.roles, "Remove the row: it is no case."
-    edge = np.unique(np.clip([0, *range(len(frame) - _EDGE_ROWS, len(frame))], 0, None))
-    for name in table.names:
-        if pd.api.types.is_numeric_dtype(table.column(name, edge)):
-            continue
-        anywhere = name in (*roles.action, *roles.episode)
-        if anywhere or Cells(table, name, edge).matching(_TOTAL).any():
-            cells = Cells(table, name)
-            codes, said = cells.factorised[0], cells.matching(_TOTAL)
-            alone = said & (np.bincount(codes + 1)[codes + 1] <= max(1, _RARE * len(frame))) if said.any() else said
-            if len(frame) > 2 * _EDGE_ROWS and (alone if anywhere else alone[edge]).any():
-                cells.refuse(alone, "{} marks a row of totals", cure)
-    for name in roles.reward:
-        cells = Cells(table, name)
-        rewards = np.nan_to_num(cells.numbers, posinf=0, neginf=0).clip(-1e30, 1e30)
-        for at in edge if np.count_nonzero(rewards) > 2 * _EDGE_ROWS else ():
-            others = np.delete(rewards, at) if np.isclose(2 * rewards[at], rewards.sum(), rtol=1e-4) else None
-            if others is not None and abs(rewards[at]) > 2 * np.abs(others).max():
-                cells.refuse(np.arange(len(frame)) == at, "{} is the total of all the other rows", cure)
+    if len(frame) <= 2 * _EDGE_ROWS:
+        return
+    for cells in (Cells(table, name) for name in (*roles.action, *roles.episode)):
+        if not cells.typed and (said := cells.matching(_TOTAL)).any():
+            codes = cells.factorised[0] + 1
+            cells.require(said & (np.bincount(codes)[codes] <= max(1, _RARE * len(frame))), _TOTALS, cure)
+    for cells in (Cells(table, name) for name in roles.reward):
+        known = np.abs(cells.numbers) < 1e30
+        rewards = np.where(known, cells.numbers, 0)
+        for at in (
+            (0, *range(len(frame) - _EDGE_ROWS, len(frame))) if np.count_nonzero(rewards) > 2 * _EDGE_ROWS else ()
+        ):
+            rest, row = rewards.sum() - rewards[at], np.arange(len(frame)) == at
+            if np.isclose(rewards[at], rest, rtol=1e-4) and abs(rest) > 2 * np.abs(rewards[~row]).max():
+                cells.refuse(row, "{} is the total of all the other rows", cure)
+            # A surname may be Mean, so a word in another column counts only beside a reward that bears it out.
+            is_mean = abs(rewards[at] - rest / (known.sum() - 1)) < _RARE * rewards.std()
+            for name in table.names if is_mean or abs(rewards[at]) > 2 * np.abs(rewards[~row]).max() else ():
+                if not table.columns.ignores(name) and _TOTAL.fullmatch(
+                    str(table.column(name).iloc[at]).strip(" :").lower()
+                ):
+                    Cells(table, name).refuse(row, _TOTALS, cure)
 
 
 def stray_text(parts: Sequence[Cells], used: Sequence[Array], fewest_cells: int = 4) -> list[str]:

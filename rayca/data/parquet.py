@@ -48,14 +48,18 @@ def open_parquet(source: store.Location | Piece) -> dataset.Dataset:
 def _refuse_managed(folder: store.Location) -> None:
     """Such a table keeps the files that it has replaced. A partition lies below the table's own folder."""
     root = store.absolute(folder)
-    while "=" in store.name_of(root):
+    while "=" in store.name_of(root) or (store.name_of(root) == "data" and _is_iceberg(store.renamed(root, ""))):
         root = store.absolute(store.renamed(root, ""))
     for mark, (kind, reader) in _MANAGED.items():
-        if store.is_folder(store.join(root, mark)):
+        if store.is_folder(store.join(root, mark)) and (mark != "metadata" or _is_iceberg(root)):
             raise InputError(
                 f"{printable(str(folder))}: this is {kind}, which also keeps files that were deleted or replaced.\n"
                 f"Read it with {reader}, and pass the DataFrame or save that as plain Parquet."
             )
+
+
+def _is_iceberg(root: str) -> bool:
+    return store.is_folder(folder := store.join(root, "metadata")) and bool(store.list_files(folder, ".json"))
 
 
 def _shared_schema(data: dataset.Dataset) -> pa.Schema:
@@ -100,7 +104,8 @@ def check_alike(data: dataset.Dataset, names: Sequence[str]) -> None:
         if absent := next(lacking, None):
             raise InputError(
                 f"{printable(absent)}: there is no column {quoted(name)}, which {printable(first)} has.\n"
-                "Add it, with empty cells if it played no part in those decisions, or move the file out of the folder."
+                "Spell it alike in every file, add it with empty cells if it played no part in those decisions, or "
+                "move the file out of the folder."
             )
 
 

@@ -206,7 +206,11 @@ def _observation(parts: Sequence[Cells], lines: Sequence[Timeline], notes: list[
         return encode_labels(parts, [~cells.empty for cells in parts])
     cure = "Correct it, or name it with --missing if it means that nothing was recorded."
     values = [cells.finite(~cells.gaps, cure) for cells in parts]
-    notes += [note for cells, numbers in zip(parts, values, strict=True) for note in refuse_codes(cells, numbers)]
+    notes += [
+        note
+        for cells, numbers in zip(parts, values, strict=True)
+        for note in refuse_codes(cells, numbers, "observation")
+    ]
     return Column(parts[0].name), values
 
 
@@ -260,7 +264,11 @@ def _assemble(schema: Schema, part: _Part, taken: list[Array], sites: list[Array
     line, roles, count = part.timeline, part.table.roles, len(part.timeline.starts)
     steps, decided = line.decisions, int(line.lengths.sum())
     rewards = [part.cells[name].finite(line.acted, FILL_OR_DROP, words=True) for name in roles.reward]
-    notes += refuse_codes(part.cells[roles.reward[0]], rewards[0], prizes=decided > count) if rewards else []
+    notes += (
+        refuse_codes(part.cells[roles.reward[0]], rewards[0], "prize" if decided > count else "outcome")
+        if rewards
+        else []
+    )
     chances = assignment.propensities(part.cells[roles.propensity[0]], line.acted) if roles.propensity else None
     return Episodes(
         schema,

@@ -47,7 +47,7 @@ def assess(
     notes = [note for each in (tried, logged) if each for note in each.episodes.warnings]
     if tried:
         _refuse_what_was_seen(valuer, tried, [valuer.fit.seen, chose_it], notes)
-    refuse_shared_cases([(each.as_read.tables[0].file, each.episodes) for each in (logged, tried) if each])
+    refuse_shared_cases([(flag, each.episodes) for flag, each in (("--log", logged), ("--trial", tried)) if each])
     kinds: tuple[Kind, Kind] = "measurement", "log"
     for reading, kind in zip((tried, logged), kinds, strict=True):
         if reading:
@@ -152,8 +152,8 @@ def _refuse_what_was_seen(valuer: Valuer, trial: _Data, records: Sequence[Array 
     files = np.split(new, np.cumsum([len(each.lengths) for each in trial.as_read.timelines]))
     if any(were_seen(part, old) for old in records if old is not None for part in files if len(part)):
         raise InputError(
-            f"{' and '.join(each.file for each in trial.as_read.tables)}: a fit saw these episodes when it chose the policy, "
-            "so they would flatter it.\nGive a trial that was run afterwards, or leave --trial out."
+            f"{' and '.join(each.file for each in trial.as_read.tables)}: a fit saw these episodes when it chose the "
+            "policy, so they would flatter it.\nGive a trial that was run afterwards, or leave --trial out."
         )
     if records[0] is None:
         notes.append("This fit does not record which episodes it saw. Make sure that the trial is new.")

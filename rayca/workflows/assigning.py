@@ -38,6 +38,8 @@ class OwnLuck:
 
 def keys_of(table: Table, observations: list[Array], plan: TrialPolicy) -> tuple[Array, list[str]]:
     """Return a key for each row, and any warning. With no id, a row is known by itself and all the rows above it."""
+    if table.roles.cluster:
+        raise InputError("a plan assigns each case by itself.\nLeave --cluster out, or give each cluster one row.")
     salt = hashlib.blake2b(f"{plan.seed} {plan.rate:.6g}".encode(), digest_size=8)
     names = table.roles.episode or [name for name in table.header if NAMES_A_PERSON.fullmatch(words(name))]
     if names:

@@ -15,6 +15,7 @@ from rayca.data.design.study_file import StudyFile
 from rayca.data.unused import as_flag, words
 from rayca.errors import InputError, quoted
 
+_LEVEL = 3 * ALPHA  # a finding must also matter to the answer, which most false ones do not
 _SUSPECT = 0.05  # in a log, so weak a link to the action is enough for a column that surely goes with the outcome
 _SORTED = 0.2  # of the changes from row to row that a shuffled file would have
 _FIXED_BEFOREHAND = re.compile(
@@ -32,7 +33,7 @@ def refuse_left_out(file: StudyFile) -> None:
     if file.has_chances:
         return
     links = dict(_links(file))
-    level = ALPHA / max(1, len(links))
+    level = _LEVEL / max(1, len(links))
     names = [
         name
         for name, link in links.items()
@@ -45,16 +46,16 @@ def refuse_left_out(file: StudyFile) -> None:
         raise InputError(
             f"{file.name}: the actions' shares change with the order of the rows, as if the allocation changed over "
             f"time or from file to file.\nAdd a column of the period and name it with --domain, or {_CHANCES}. "
-            "If the rows were only sorted, shuffle them."
+            "Only if the order has nothing to do with when or where the actions were chosen, shuffle the rows."
         )
     columns = sorted((name for name in names if name is not None), key=lambda name: links[name].action)
     others = f" So do {', '.join(map(quoted, columns[1:6]))}." if columns[1:] else ""
-    use = "name it in --obs, in every file, or with --domain if it is a site or a period"
+    uses = ["name it in --obs, in every file", "name it with --domain if it is a site, or a period such as a week"]
+    uses = [*uses * (file.kind != "measurement"), "name it with --cluster if its groups were assigned whole"]
     raise InputError(
         f"{file.name}, column {quoted(columns[0])}: it predicts the action, and leaving it out could change the answer."
-        f"{others}\nIf it was known before the decision, "
-        f"{_CHANCES if file.kind == 'measurement' else f'{use}; or {_CHANCES}'}. If it came afterwards, or does not "
-        f"matter, pass {as_flag('ignore', ','.join(columns))}."
+        f"{others}\nIf it was known before the decision: {'; '.join(uses)}; or, if the chances depended on it, "
+        f"{_CHANCES}. If it came afterwards, pass {as_flag('ignore', ','.join(columns))}."
     )
 
 
@@ -108,11 +109,12 @@ def _follows_the_action(file: StudyFile, name: str, variable: Variable, steps: A
     if not file.one_decision:
         following = data.observations[data.row_of_step[steps] + 1]
         return any(_are_one(variable.values[~np.isnan(each)], each[~np.isnan(each)]) for each in following.T)
-    if variable.kind != "numbers" or header.index(name) < header.index(file.table.roles.action[0]):
+    if variable.kind != "numbers":
         return False
     # Such as a visit and what it brought in: no case has more of one than another case, and less of the other.
     spans = pd.Series(data.rewards[steps]).groupby(variable.values).agg(["min", "max"]).to_numpy()
-    return _is_monotone(spans.ravel()) or _is_monotone(spans[::-1].ravel())
+    follows = header.index(name) > header.index(file.table.roles.action[0]) or len(np.unique(spans)) > len(spans) + 1
+    return follows and (_is_monotone(spans.ravel()) or _is_monotone(spans[::-1].ravel()))
 
 
 def _are_one(one: Array, other: Array) -> bool:
@@ -123,14 +125,14 @@ def _are_one(one: Array, other: Array) -> bool:
 
 
 def refuse_unbalanced(file: StudyFile) -> None:
-    """In a trial with no propensities, stop at a recorded column that predicts the action.
+    """In a trial with no propensities but a coin's, stop at a recorded column that predicts the action.
 
     A fit cannot tell whether the action changed it. A measurement takes the actions' shares for their chances.
     """
     data, measuring = file.episodes, file.kind == "measurement"
     if file.has_chances or not (measuring or (file.kind == "trial" and file.one_decision)):
         return
-    if not measuring and (data.propensities is not None or not all(each.labels for each in data.schema.actions)):
+    if not measuring and not all(each.labels for each in data.schema.actions):
         return
     asked = [
         column.name
@@ -144,7 +146,7 @@ def refuse_unbalanced(file: StudyFile) -> None:
     seen = zip(data.schema.observations, data.observations[data.row_of_step[sample.steps]].T, strict=True)
     columns = [pair for pair in seen if pair[0].name in asked] + ([] if file.one_decision else past(data, sample.steps))
     links = [(sample.link(variable_of(column, values)), column) for column, values in columns]
-    found = [(link, column) for link, column in links if link.action * len(links) < ALPHA]
+    found = [(link, column) for link, column in links if link.action * len(links) < _LEVEL]
     if not (found := [pair for pair in found if measuring or pair[0].bias > MATERIAL]):
         return
     column = min(found, key=lambda pair: pair[0].action)[1]

@@ -115,7 +115,9 @@ class Adjusted:
             scores = np.hstack([shapes, *(_varying(each[:, [at]]) for each in earlier)])
             z = self.z(action, scores)
             z = np.append(np.abs(z[: shapes.shape[1]]), z[shapes.shape[1] :])  # a label that misleads shows nothing
-            p_values += list(2 * special.ndtr(-z))
+            # Most links are a plain trend, so the first shape gets half of the chance of a false alarm.
+            shares = np.append(1, np.full(max(len(z) - 1, 0), len(z) - 1)) * min(len(z), 2)
+            p_values += list(2 * special.ndtr(-z) * shares[: len(z)] * self.actions.shape[1])
             if not (scores := scores[:, z > _NOTABLE]).size:
                 continue
             together = np.abs(action @ scores) / np.linalg.norm(action) / np.linalg.norm(scores, axis=0)
@@ -124,7 +126,7 @@ class Adjusted:
             of_outcome += list(2 * special.ndtr(-strongest) * len(shown) * len(strongest) + (not shown))
             # The formula of an omitted variable, with one standard error more of its link to the outcome than is seen.
             biases += list((strongest + 1) * together / np.sqrt((1 - together**2).clip(min=1e-9) * self.sampled))
-        return Link(min(p_values) * len(p_values), min(of_outcome), max(biases)) if p_values else NO_LINK
+        return Link(min(p_values), min(of_outcome), max(biases)) if p_values else NO_LINK
 
     def z(self, residual: Array, scores: Array) -> Array:
         """Each sum of products, over the larger of two errors: one fails on a rare flag, and the other on clusters."""
@@ -134,7 +136,7 @@ class Adjusted:
         return by_unit.sum(axis=0) / np.sqrt(variance * len(residual) / (len(residual) - self._given.rank) + 1e-300)
 
     def _earlier(self, groups: Array) -> Array:
-        """Return the shrunken mean of `actions` over the earlier units of each row's group, which its own cannot sway."""
+        """Return the shrunken mean of `actions` in the earlier units of each row's group, which it cannot sway."""
         units = self.units.max() + 1
         cells, cell_of = np.unique(groups * units + self.units, return_inverse=True)
         own = flags_of(cell_of).T @ np.column_stack([self.actions, np.ones(len(groups))])

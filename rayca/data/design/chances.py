@@ -30,6 +30,8 @@ def refuse_wrong_chances(file: StudyFile) -> None:
     known = ~np.isnan(data.propensities[sample.steps])
     if not known.any():
         return
+    where = f"{file.name}, column {quoted(file.table.roles.propensity[0])}"
+    _refuse_gaps_and_certainties(file, data.propensities[sample.steps], where)
     steps, chances = sample.steps[known], data.propensities[sample.steps][known]
     actions, taken, counts = np.unique(data.actions[steps], axis=0, return_inverse=True, return_counts=True)
     common = np.argsort(-counts)[:_MOST_GROUPS]
@@ -46,7 +48,6 @@ def refuse_wrong_chances(file: StudyFile) -> None:
     def p_of(group: Array) -> Array:
         return p_values(excess * group[:, None], (excess**2).mean(axis=0) * group.sum())
 
-    where = f"{file.name}, column {quoted(file.table.roles.propensity[0])}"
     cure = (
         "A propensity is the chance of the action that the row got. If the column holds the chance of the treatment, "
         f"write one minus that on the other rows. If rows were lost, put them back. {NOT_PROPENSITIES}"
@@ -69,7 +70,11 @@ def refuse_wrong_chances(file: StudyFile) -> None:
         terms = apart * np.sign(apart.sum(axis=0)) - (limit - 1) / 2
         if p_values(terms, spread).min() * 2 * near.shape[1] < ALPHA / 3:
             raise InputError(f"{where}: the actions were not taken as often as these propensities say.\n{cure}")
-    seen = zip(data.schema.observations, data.observations[data.row_of_step[steps]].T, strict=True)
+    seen = list(zip(data.schema.observations, data.observations[data.row_of_step[steps]].T, strict=True))
+    if file.one_decision and not file.has_chances:  # `refuse_unbalanced` has a sharper test of a coin
+        seen = []
+    if data.schema.domain and (file.kind == "measurement" or file.has_chances):
+        seen.append((data.schema.domain, 1.0 * data.domains[data.episode_of_step[steps]]))
     tests = [
         (p, column.name, common[at])
         for column, values in seen
@@ -82,6 +87,21 @@ def refuse_wrong_chances(file: StudyFile) -> None:
             f"{quoted(data.schema.action_name(actions[worst[2]]))}, and by the propensities it should not. The action "
             "may have changed it, and adjusting for it would then hide part of the effect.\n"
             "Leave it out of --obs if it was recorded after the decision. Otherwise correct the propensities."
+        )
+
+
+def _refuse_gaps_and_certainties(file: StudyFile, chances: Array, where: str) -> None:
+    sample = file.at_every_step
+    if file.has_chances and (blank := np.isnan(chances).mean()) > _SLACK / 3:
+        raise InputError(
+            f"{where}: {blank:.0%} of its cells are empty, and the others vary, so those cannot be guessed.\n"
+            "Fill them, or give the rows that chance alone decided as a --trial of their own."
+        )
+    certain = file.one_decision and file.kind != "measurement" and (chances == 1).all()
+    if certain and sample.actions.var(axis=0).sum() > sample.taken.var(axis=0).sum() / 2:
+        raise InputError(
+            f"{where}: by these propensities every action was certain, yet the recorded columns do not decide it, "
+            f"so something else did.\nGive the file as --log. {NOT_PROPENSITIES}"
         )
 
 

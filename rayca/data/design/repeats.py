@@ -90,9 +90,9 @@ def _joined(columns: Sequence[Array] | Array) -> Array:
 
 
 def refuse_shared_cases(files: Sequence[tuple[str, Episodes]]) -> None:
-    hashes = [(name, digests(episodes, np.uint64)) for name, episodes in files] if files[1:] else []
-    for (one, ours), (other, theirs) in combinations(hashes, 2):
-        if _are_equal(ours, theirs) or _share_cases(ours, theirs):
+    hashed = [(name, episodes, digests(episodes, np.uint64)) for name, episodes in files] if files[1:] else []
+    for (one, first, ours), (other, second, theirs) in combinations(hashed, 2):
+        if _are_equal(ours, theirs) or _share_cases(ours, theirs) or _is_rounded_copy(first, second):
             raise InputError(
                 f"{other}: it has the same rows as {one}, or many of them, so those would count twice.\n"
                 "Give each case once: as --trial if chance chose its actions, and otherwise as --log."
@@ -103,6 +103,11 @@ def _are_equal(ours: Array, theirs: Array) -> bool:
     if len(ours) > 10 * _BEYOND_CHANCE:
         ours, theirs = np.sort(ours), np.sort(theirs)
     return len(ours) > _BEYOND_CHANCE and np.array_equal(ours, theirs)
+
+
+def _is_rounded_copy(one: Episodes, other: Episodes) -> bool:
+    alike = len(one.rewards) > _BEYOND_CHANCE and np.array_equal(one.actions, other.actions)
+    return bool(alike and np.abs(one.rewards - other.rewards).max() < one.rewards.std() / 10)
 
 
 def _share_cases(ours: Array, theirs: Array) -> bool:

@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import stats
 
 from rayca.core.types import Array
-from rayca.data.design.association import ALPHA, MATERIAL
+from rayca.data.design.association import ALPHA, MATERIAL, Variable
 from rayca.data.design.study_file import StudyFile
 from rayca.data.unused import as_flag, words
 from rayca.errors import InputError, quoted
@@ -20,7 +20,9 @@ _COUNT = re.compile(
     rf"|((n|no|num|number|count|total)( of)? ?)?({_CASES})(?<!^obs)"
     r"|(row|case|patient|person|user|cell) count"
 )
-_WEIGHT = re.compile(r".*(weight|wgt|wght).*|.*\b(i?p?t?wt?s?|sw|expansion|raking)\b.*|wt.*|.*wt")
+_WEIGHT = re.compile(
+    r".*(weight|wgt|wght|gewicht|\bpond|\bpoids|\bpeso\b).*|.*\b(i?p?t?wt?s?|sw|expansion|raking)\b.*|wt.*|.*wt"
+)
 _CHANCE = re.compile(r".*(propens|pscore|probab|chance).*|.*\b(p|ps|prob)\b.*")
 _CENSORING = re.compile(r".*censor.*|.*\b(cens|cnsr|events?)\b.*")
 _AN_END = re.compile(
@@ -30,7 +32,7 @@ _AN_END = re.compile(
 _DURATION = re.compile(
     r".*(time|surviv|duration|tenure|follow).*|.*\b(days?|weeks?|months?|years?|hours?|os|pfs|dfs)\b.*"
 )
-_FEW_VALUES, _FEW_EPISODES = 8, 5
+_FEW_VALUES, _FEW_EPISODES, _FEW_ROWS = 8, 5, 100
 _LIKE_A_BODY = 0.5  # a column that scatters less than this beside its mean may be a body's weight
 
 
@@ -40,16 +42,31 @@ def refuse_counts(file: StudyFile) -> None:
         return
     steps = file.at_every_step.steps
     for name in file.unused:
-        cells = file.table.column(name, file.rows[steps])
-        counts = file.cells(name, steps).numbers if _COUNT.fullmatch(words(name)) else None
-        if counts is None and pd.api.types.is_integer_dtype(cells) and not cells.is_monotonic_increasing:
-            counts = cells.to_numpy(float, na_value=np.nan) if _is_tabulated(file, name, steps) else None
-        if counts is not None and (counts >= 0).all() and not (counts % 1).any() and counts.max() > 1:
+        cells, named = file.table.column(name, file.rows[steps]), _COUNT.fullmatch(words(name))
+        if not (named or (pd.api.types.is_integer_dtype(cells) and not cells.is_monotonic_increasing)):
+            continue
+        counts = file.cells(name, steps).numbers
+        if not (counts >= 0).all() or (counts % 1).any() or counts.max() <= 1:
+            continue
+        if _is_tabulated(file, name, steps) or (named and _counts_matter(file, counts)):
             raise InputError(
                 f"{file.name}, column {quoted(name)}: it looks like a count of cases, and each row would be taken as "
                 f"one.\nIf a row stands for so many identical cases, pass {as_flag('count', name)}. If its outcome is "
                 f"their total or mean, give each case a row. Otherwise pass {as_flag('ignore', name)}."
             )
+
+
+def _counts_matter(file: StudyFile, counts: Array) -> bool:
+    """Whether the rows are few, or weighing them moves the answer, or those with large counts scatter as means do."""
+    sample = file.at_every_step
+    if len(counts) < _FEW_ROWS or not (np.ptp(counts) and sample.outcomes.size):
+        return True
+    steadier = stats.spearmanr(counts, np.abs(sample.outcomes[:, 0]), alternative="less").pvalue < ALPHA
+    return bool(steadier or _moves(sample.shift(counts + 1e-9, levels=False)))
+
+
+def _moves(shift: tuple[float, float]) -> bool:
+    return shift[0] > MATERIAL and bool(2 * stats.norm.sf(shift[1]) < ALPHA)
 
 
 def _is_tabulated(file: StudyFile, name: str, steps: Array) -> bool:
@@ -74,24 +91,22 @@ def refuse_weights(file: StudyFile) -> None:
         if kind == "labels" or len(known) < len(values) / 2 or known.min() < 0 or not np.ptp(known):
             continue
         values, ignoring = np.nan_to_num(values, nan=known.mean()), as_flag("ignore", name)
-        if is_chance and known.min() > 0:
-            bias, z = sample.shift(1 / values, levels=False)
-            if bias > MATERIAL and 2 * stats.norm.sf(z) < ALPHA:
-                raise InputError(
-                    f"{file.name}, column {quoted(name)}: it looks like a propensity, and weighing by it changes the "
-                    f"answer.\nIf it is the chance of the action that was taken, pass {as_flag('propensity', name)}. "
-                    f"Otherwise pass {ignoring}."
-                )
-        elif not is_chance:
-            scattered = known.std() > _LIKE_A_BODY * known.mean()
-            bias, z = sample.shift(values + 1e-9 * known.mean(), levels=scattered)
-            if bias > MATERIAL and (scattered or 2 * stats.norm.sf(z) < ALPHA):
-                raise InputError(
-                    f"{file.name}, column {quoted(name)}: it looks like a sampling weight, and weighing by it changes "
-                    "the answer. rayca counts every row alike.\nKeep each row with a chance in proportion to its "
-                    f"weight, and drop the column. For the answer among these rows as they are, pass {ignoring}; and "
-                    "if it is a measurement, name it in --obs."
-                )
+        if is_chance and known.min() > 0 and _moves(sample.shift(1 / values, levels=False)):
+            raise InputError(
+                f"{file.name}, column {quoted(name)}: it looks like a propensity, and weighing by it changes the "
+                f"answer.\nIf it is the chance of the action that was taken, pass {as_flag('propensity', name)}. "
+                f"Otherwise pass {ignoring}."
+            )
+        scattered = known.std() > _LIKE_A_BODY * known.mean()
+        if not is_chance and any(
+            _moves(sample.shift(values + 1e-9 * known.mean(), each)) for each in {False, scattered}
+        ):
+            raise InputError(
+                f"{file.name}, column {quoted(name)}: it looks like a sampling weight, and weighing by it changes the "
+                "answer. rayca counts every row alike.\nKeep each row with a chance in proportion to its weight, and "
+                f"drop the column. For the answer among these rows as they are, pass {ignoring}; and if it is a "
+                "measurement, name it in --obs."
+            )
 
 
 def refuse_censoring(file: StudyFile) -> None:
@@ -112,7 +127,11 @@ def refuse_censoring(file: StudyFile) -> None:
         # A study that ends on one day leaves many cases with the longest time, and all of them have one flag.
         at_end = times == times.max()
         piled = timed and longest[at_end].all() and longest.mean() ** at_end.sum() < ALPHA**2
-        linked = (sure or likely) and stats.mannwhitneyu(times[longest], times[~longest]).pvalue < 10 * ALPHA
+        # A flag of any name is suspect if it goes with the action too, as it does where follow-up differs by arm.
+        by_arm = (
+            timed and name not in roles.obs and file.at_every_step.link(Variable(1.0 * codes, "labels")).action < ALPHA
+        )
+        linked = (sure or likely or by_arm) and stats.mannwhitneyu(times[longest], times[~longest]).pvalue < ALPHA
         if piled or linked or ((sure or likely) and timed) or "cens" in " ".join(said):
             raise InputError(
                 f"{file.name}, column {quoted(name)}: it looks like a flag of censoring. If some of the times in "

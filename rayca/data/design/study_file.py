@@ -41,7 +41,8 @@ class StudyFile:
 
     @cached_property
     def has_chances(self) -> bool:
-        return self.episodes.propensities is not None and not np.isnan(self.episodes.propensities).any()
+        """A column of 0.5 says what was meant to happen, and explains no pattern in what did."""
+        return self.episodes.chances_vary
 
     @cached_property
     def unused(self) -> list[str]:
@@ -70,7 +71,7 @@ class StudyFile:
         if pd.api.types.is_numeric_dtype(cells):
             return _of_numbers(name, cells.to_numpy(float, na_value=np.nan))
         first = cells.dropna().iloc[:_PARSED].astype(str)
-        if len(first) and _as_numbers(first, self.table.decimal).notna().mean() > 0.5:
+        if len(first) and _as_numbers(first, self.table.decimal).notna().mean() > 0.9:
             return _of_numbers(name, _as_numbers(cells, self.table.decimal).to_numpy(float, na_value=np.nan))
         codes, distinct = pd.factorize(cells.astype(str).where(cells.notna()))
         if (dates := as_dates([text.strip() for text in distinct], self.table.columns.time_format)) is not None:
@@ -88,7 +89,10 @@ class StudyFile:
 
 
 def _as_numbers(cells: pd.Series, decimal: str | None) -> pd.Series:
-    return pd.to_numeric(cells.astype(str).str.replace(",", "." if decimal == "," else ""), errors="coerce")
+    """What comes before the first number's digits, such as a currency's sign or an id's letter, is left out."""
+    texts = cells.astype(str).str.strip()
+    texts = texts.str.removeprefix(re.split(r"[+-]?[0-9.]", str(cells.dropna().iloc[0]).strip())[0])
+    return pd.to_numeric(texts.str.replace(",", "." if decimal == "," else ""), errors="coerce")
 
 
 def _of_numbers(name: str, values: Array) -> Variable:

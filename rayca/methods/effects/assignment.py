@@ -1,4 +1,4 @@
-"""Each case's chance of each action: by its columns, by its file, site or rare label, or as the file gives it."""
+"""Each case's chance of each action: by its columns, by its file or site, or as the file gives it."""
 
 from __future__ import annotations
 
@@ -6,16 +6,19 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
+from scipy import special
 
 from rayca.core.projection import Projection, flags_of
 from rayca.core.types import Array
+from rayca.data.labels import MAX_LABELS
 from rayca.methods.effects.cases import Cases, in_blocks
-from rayca.models.effects.covariates import MOST_LABELS
 from rayca.models.effects.outcomes import Chances
 
 _RARE_CHANCE = 0.02
 _RAKINGS = 5
-_ROWS_PER_TERM = 10
+_ROWS_PER_TERM, _ROWS_PER_PRODUCT, _MOST_PRODUCTS = 3, 20, 10**7
+_BY_CHANCE, _MOST_TESTED = 0.05, 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,22 +42,73 @@ class Assignment:
 
     @cached_property
     def known(self) -> Array:
-        given = self.cases.episodes.propensities
-        return np.full(len(self.cases), np.nan) if given is None else given
+        """A coin's chances are estimated too, which is more precise, and right where the coin was not used."""
+        data = self.cases.episodes
+        return data.propensities if data.chances_vary and data.propensities is not None else np.full(len(data), np.nan)
+
+    @cached_property
+    def _is_estimated(self) -> bool:
+        """Whether the estimates rest on chances that the data must supply."""
+        return not self.cases.episodes.confounded[self.rows].any() and bool(np.isnan(self.known[self.rows]).any())
+
+    @cached_property
+    def _labels(self) -> list[Array]:
+        seen = zip(self.cases.episodes.schema.observations, self.cases.recorded.T, strict=True)
+        return [
+            pd.factorize(values, use_na_sentinel=False)[0]
+            for column, values in seen
+            if column.labels or self._acts_as_labels(values[self.rows])
+        ]
+
+    def _acts_as_labels(self, values: Array) -> bool:
+        """Whole numbers may name clinics. Then the actions go by each value, and by no smooth curve through them."""
+        if (np.nan_to_num(values[:1000]) % 1).any():
+            return False
+        codes = pd.factorize(values, use_na_sentinel=False)[0]
+        if not 1 < codes.max() < min(MAX_LABELS, len(values) / _ROWS_PER_TERM):
+            return False
+        left = self._taken - self.by_features[self.rows][:, self._tested]
+        return _explains(Projection(np.zeros((len(codes), 0)), [codes]), left, _BY_CHANCE / len(self.cases.recorded.T))
+
+    @cached_property
+    def _tested(self) -> Array:
+        return np.unique(self.cases.action[self.rows])[1:][:_MOST_TESTED]
+
+    @cached_property
+    def _taken(self) -> Array:
+        return 1.0 * (self.cases.action[self.rows, None] == self._tested)
+
+    @cached_property
+    def _numbers(self) -> Array:
+        """The rows' features that are not labels, and their products, as far as there are rows for least squares."""
+        columns, count = self.cases.episodes.schema.observations, self.rows.sum()
+        numeric = np.flatnonzero([columns[at].labels is None for at in self.cases.covariates.columns])
+        numbers = self.cases.features[
+            np.ix_(self.rows, numeric[: len(numeric) * (len(numeric) * _ROWS_PER_TERM < count)])
+        ]
+        one, other = np.triu_indices(numbers.shape[1])
+        few = len(one) <= min(count / _ROWS_PER_PRODUCT, _MOST_PRODUCTS / count)
+        return np.hstack([numbers, numbers[:, one] * numbers[:, other]]) if few else numbers
+
+    @cached_property
+    def _rests_on_columns(self) -> bool:
+        """It does in a log, and in a trial where they predict some action."""
+        if self.cases.observational or not self.cases.recorded.shape[1]:
+            return bool(self.cases.recorded.shape[1])
+        factors = [np.zeros(self.rows.sum()), *(codes[self.rows] for codes in self._labels)]
+        return _explains(Projection(self._numbers, factors), self._taken, _BY_CHANCE)
 
     @cached_property
     def strata(self) -> list[Array]:
-        """The groupings that the chances may depend on, and that the features do not show in full.
+        """The groupings that the chances may depend on. A shrunken model would leave part of that confounding in.
 
         A file or a site with one action is an arm or a cluster, and no stratum.
         """
         data = self.cases.episodes
-        if data.confounded[self.rows].any() or not np.isnan(self.known[self.rows]).any():
+        if not self._is_estimated:
             return []
         places = [each for each in (data.files, data.domains) if each is not None and self._mixes_actions(each)]
-        wide = [at for at, each in enumerate(data.schema.observations) if len(each.labels or ()) > MOST_LABELS]
-        labels = [np.nan_to_num(self.cases.recorded[:, at] + 1).astype(np.int64) for at in wide]
-        return [codes for codes in (*places, *labels) if np.ptp(codes[self.rows])]
+        return [codes for codes in places + self._labels * self._rests_on_columns if np.ptp(codes[self.rows])]
 
     def _mixes_actions(self, codes: Array) -> bool:
         cells = codes[self.rows] * len(self.cases.names) + self.cases.action[self.rows]
@@ -89,9 +143,16 @@ class Assignment:
 
     @cached_property
     def within_strata(self) -> Projection | None:
-        """Least squares over the rows, on the strata, on the features if those are few, and last on the actions."""
-        if not self.strata:
+        """Least squares over the rows: on the numbers, on the strata, and last on the actions."""
+        if not (self.strata or (self._is_estimated and self._rests_on_columns)):
             return None
-        features = self.cases.features[self.rows]
-        features = features if features.shape[1] * _ROWS_PER_TERM < len(features) else features[:, :0]
-        return Projection(features, [codes[self.rows] for codes in (*self.strata, self.cases.action)])
+        return Projection(self._numbers, [codes[self.rows] for codes in (*self.strata, self.cases.action)])
+
+
+def _explains(projection: Projection, targets: Array, level: float) -> bool:
+    """An F test of each target."""
+    if not (targets.size and 1 < projection.rank < len(targets)):
+        return False
+    explained = 1 - projection.residuals(targets).var(axis=0) / targets.var(axis=0).clip(min=1e-12)
+    chances = special.betaincc((projection.rank - 1) / 2, (len(targets) - projection.rank) / 2, explained.clip(0, 1))
+    return bool(chances.min() * len(chances) < level)

@@ -41,6 +41,7 @@ class Cases:
     episodes: Episodes
     settings: TermsSettings
     seed: int
+    observational: bool = False  # some unconfounded rows are a log's, and not a trial's
 
     def __len__(self) -> int:
         return len(self.episodes)

@@ -105,7 +105,9 @@ class Effects(Method):
         return found | {"compatible": not reasons, "mismatches": reasons, "warnings": reasons}
 
     def fit(self, episodes: Episodes, settings: TermsSettings, context: Context) -> Solution:
-        cases, confounded = Cases(episodes, settings, context.seed), episodes.confounded
+        confounded = episodes.confounded
+        observational = context.from_log is not None and bool((context.from_log & ~confounded).any())
+        cases = Cases(episodes, settings, context.seed, observational)
         compared, practice = population.compare(cases), context.practice(episodes)
         reasons = compared.mismatches
         log = confounded & (not reasons)

@@ -9,7 +9,7 @@ import numpy as np
 from rayca.core.types import Array, Column
 
 _FARTHEST = 5.0  # standard deviations: beyond that one odd cell would steer a line
-MOST_LABELS = 50  # of one column; the rarer ones share the baseline
+_MOST_LABELS = 50  # of one column; the rarer ones share the baseline
 _NUMBER, _MISSING = -2, -3
 
 
@@ -32,7 +32,7 @@ class Covariates:
                 shares = {}
             else:
                 counts = np.bincount(known[known >= 0].astype(int), minlength=1)
-                common = np.argsort(-counts, kind="stable")[: 1 if len(counts) == 2 else MOST_LABELS]
+                common = np.argsort(-counts, kind="stable")[: 1 if len(counts) == 2 else _MOST_LABELS]
                 shares = {label: counts[label] / len(values) for label in common}
             shares[_MISSING] = 1 - len(known) / len(values)
             # Every flag has the scale of an even one, so that a rare label is not taken for a large effect.
