@@ -26,6 +26,7 @@ _TOTAL = re.compile(
 _RARE = 0.02  # of a column's cells: so few are slips, and not a label of their own
 _MOST_GRADES = 12  # of a scale such as 0, 1, 2, 3+, which loses nothing as labels
 _EDGE_ROWS = 4
+_PILED = 40  # cells times the gap before them, in usual gaps: more than a thin tail leaves by chance
 _TOTALS = "{} marks a row of totals"
 
 
@@ -75,7 +76,11 @@ def _is_code(side: Array, count: int, role: Role) -> bool:
         return bool(side[0] <= -99)
     if -9 < side[0] < 0:  # these are codes only where nothing else is negative
         return bool(role != "prize" and count > 1 and side[1] >= 0 and _breaks(side, 1.5))
-    return _distance(side) > _APART or (count > 1 and _distance(side) >= 0.5) or (count > 2 and _breaks(side, _APART))
+    return (
+        _distance(side) > _APART
+        or (count > 1 and _distance(side) >= 0.5)
+        or (count > 2 and _breaks(side, max(_APART, _PILED / count)))
+    )
 
 
 def _breaks(side: Array, times: float) -> bool:
