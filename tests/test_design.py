@@ -252,6 +252,9 @@ def test_a_confounder_is_found_in_many_labels_in_a_curve_and_in_episodes(rng):
     x = rng.normal(size=3000)
     rows = study(rng.random(3000) < special.expit(x**2 - 1), x**2 + rng.normal(size=3000), x=x)
     refused('"x"', rows, unconfounded=True)
+    one, other = rng.random((2, 3000)) < 0.5
+    either = study(rng.random(3000) < 0.2 + 0.6 * (one ^ other), (one ^ other) + x, obs=one, smokes=other)
+    refused('"smokes"', either, unconfounded=True)
     refused('"x"', pd.concat([episodes(300, 10), rows], axis=1), unconfounded=True)
 
 

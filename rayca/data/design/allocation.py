@@ -55,7 +55,8 @@ def refuse_left_out(file: StudyFile) -> None:
     raise InputError(
         f"{file.name}, column {quoted(columns[0])}: it predicts the action, and leaving it out could change the answer."
         f"{others}\nIf it was known before the decision: {'; '.join(uses)}; or, if the chances depended on it, "
-        f"{_CHANCES}. If it came afterwards, pass {as_flag('ignore', ','.join(columns))}."
+        f"{_CHANCES}. If it came afterwards, and is no flag of censoring, "
+        f"pass {as_flag('ignore', ','.join(columns))}."
     )
 
 

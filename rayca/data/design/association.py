@@ -22,7 +22,7 @@ MATERIAL = 0.5  # standard errors: a smaller bias takes under five points off th
 _NOTABLE = 1.96  # standard errors
 _MOST_CELLS, _MOST_STEPS = 10**7, 100_000
 _FEWEST_UNITS, _FEWEST_SPARE = 40, 10
-_MOST_FLAGS, _MOST_KNOTS, _ROWS_PER_TERM = 8, 8, 20
+_MOST_FLAGS, _MOST_KNOTS, _MOST_HALVED, _ROWS_PER_TERM = 8, 8, 4, 20
 
 
 class Variable(NamedTuple):
@@ -77,6 +77,14 @@ class Adjusted:
         numbers = [term for column, values in known if column.labels is None for term in _bends(values, knots)]
         return numbers, [sites, *(np.nan_to_num(values + 1) for column, values in known if column.labels)]
 
+    @cached_property
+    def _contexts(self) -> Array:
+        """Group the decisions by the halves of the first few columns that are adjusted for."""
+        data = self.episodes
+        used = [at for at, each in enumerate(data.schema.observations) if each.name not in self.without][:_MOST_HALVED]
+        halves = [_standard(data.observations[data.row_of_step[self.steps], at]) > 0 for at in used]
+        return sum((each << at for at, each in enumerate(halves)), np.zeros(len(self.steps), dtype=np.int64))
+
     def _projection(self, *more: Array) -> Projection:
         numbers, factors = self._terms
         return Projection(np.column_stack([np.zeros((len(self.steps), 0)), *numbers, *more]), factors)
@@ -108,6 +116,8 @@ class Adjusted:
         if len(self.steps) - self._given.rank < _FEWEST_SPARE or not self.actions.size:
             return NO_LINK
         shapes, groupings = _scores(variable)
+        if self._contexts.any() and variable.kind != "order":  # a link may turn round with a recorded column
+            groupings.append(pd.factorize(2 * self._contexts + (shapes[:, 0] > np.mean(shapes[:, 0])))[0])
         shapes = _varying(self._given.residuals(shapes))
         p_values, of_outcome, biases = [], [1.0], [0.0]
         earlier = [self._earlier(each) for each in groupings]
