@@ -1,14 +1,31 @@
-"""The default fit's returns, intervals and advice on each problem, and over all of them."""
+"""The default fit's returns, intervals and advice on each problem, and over all of them.
 
+python analysis/audit.py          the stored audit, and the other figures of the stored quick one
+python analysis/audit.py RUNS     a sweep of either, beside the stored audit's runs of the same problems and seeds
+"""
+
+import sys
+from dataclasses import replace
+
+import pandas as pd
 from experiment import load, show
 
-from rayca.report.tables import audit_table
+from rayca.report.audit import audit_table, figures_table, overall
+from rayca.report.study import Study
 
-study = load("audit")
-kinds = study.rows["problem"].str.extract("^(one decision|control|sequence)")[0]
-runs = study.rows.assign(kind=kinds.fillna("latent"))
-shares = {"runs": ("seed", "size"), "coverage": ("covered", "mean"), "wrongly": ("wrongly_adopted", "mean")}
-shares |= {"real_gains": ("gain_adopted", "count"), "of_those_adopted": ("gain_adopted", "mean")}
+stored = load("audit")
+if not sys.argv[1:]:
+    show(audit_table(stored), pd.DataFrame([overall(stored)]), figures_table(load("quick_audit")))
+    sys.exit()
+
+new, pair = Study.load(sys.argv[1:]), ["problem", "seed"]
+both = new.rows[pair].merge(stored.rows[pair])
+paired = {name: replace(each, rows=each.rows.merge(both)) for name, each in (("stored", stored), ("new", new))}
+scores = ["problem", "coverage", "bias", "interval_score", "regret"]
+before, after = (audit_table(each)[scores] for each in paired.values())
 show(
-    audit_table(study), *(each.groupby("kind").agg(**shares).reset_index() for each in (runs, runs.assign(kind="all")))
+    audit_table(new),
+    figures_table(new),
+    before.merge(after, on="problem", suffixes=("_stored", "_new")),
+    pd.DataFrame([{"runs of": name, **overall(each)} for name, each in paired.items()]),
 )

@@ -1,5 +1,7 @@
 """The status quo, the advice, and the checks that stand in its way."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -14,6 +16,7 @@ from rayca.evidence.reproduction import Gap, Replay
 from rayca.evidence.second_opinion import SecondOpinion
 from rayca.evidence.status_quo import status_quo
 from rayca.methods.latent.method import AUGMENTED
+from rayca.metrics.scores import advice_regret, interval_score
 from rayca.policies.imitation import Imitation
 from rayca.protocols.findings import Check, Findings, Value
 from tests.test_latent_fit import presses
@@ -206,3 +209,28 @@ def test_tables_do_not_advise_adopting_on_episodes_that_suit_another_model():
     assert (labelled["advice"], binned["advice"]) == ("adopt", "test")
     assert [check["name"] for check in binned["checks"] if not check["passed"]] == ["family"]
     assert sum("--method sequence" in warning for warning in binned["warnings"]) == 1
+
+
+@pytest.mark.parametrize("level", [0.8, 0.95])
+def test_the_interval_score_is_least_for_the_true_quantiles(level):
+    truths, critical = stats.norm.ppf(np.linspace(0, 1, 20_001)[1:-1]), stats.norm.ppf((1 + level) / 2)
+    scores = [interval_score(-critical * times, critical * times, truths, level).mean() for times in (0.8, 1, 1.2, 2)]
+    assert np.argmin(scores) == 1
+    assert scores[1] == pytest.approx(4 * stats.norm.pdf(critical) / (1 - level), rel=0.01)
+
+
+def test_every_stated_figure_and_the_advice_are_scored_against_the_truth(tmp_path):
+    """Always `a` earns 0.5 + 0.1, as does `b`, and `c` 0.5. The expert earns 0.678, and the best policy 0.64."""
+    run = {"task": "close-call(horizon=1)", "expert": "leaning", "log_episodes": 1000, "trial_episodes": 2000}
+    config = {"settings": run | {"test_episodes": 100_000}, "metrics": ["figures"], "keep": True}
+    rayca.sweep(config, tmp_path, serial=True)
+    [row] = pd.read_parquet(tmp_path / "results").to_dict("records")
+    found, truths = rayca.load(tmp_path, run=row["run_id"]).findings, {"a": 0.6, "b": 0.6, "c": 0.5}
+    errors = [value.estimate - truths[name] for name, value in found.actions.items()]
+    assert row["actions_bias"] == pytest.approx(np.mean(errors), abs=0.005)
+    assert row["effects_bias"] == pytest.approx(2 * (errors[0] - errors[2]) / 3, abs=0.005)
+    assert (row["status_quo_return"], row["return"]) == pytest.approx((0.678, 0.64), abs=0.006)
+    assert row["bias"] == pytest.approx(found.policy.estimate - 0.64, abs=0.006)
+    assert (row["advice"] != "adopt", row["advice_regret"]) == (True, 0)
+    assert [advice_regret(gain, adopted) for gain in (2, -3) for adopted in (True, False)] == [0, 2, 3, 0]
+    assert "effects bias" in Path(rayca.write_report(tmp_path)["report"]).read_text()

@@ -1,6 +1,6 @@
 # The default fit, from data alone, on problems of every kind: is its interval honest, and its advice right?
 # Run it from a folder that holds the six public files under pomdp/; docs/results.md says where they come from.
-metrics: [yardsticks]
+metrics: [yardsticks, figures]
 cases:
   # The papers' own tasks
   - &tiger {problem: "tiger, noisy_good", task: tiger, expert: noisy_good, log_episodes: 8192, trial_episodes: 32, test_episodes: 10000}
@@ -24,6 +24,9 @@ cases:
   - {<<: *null, problem: "null: skewed", task: "no-effect(rewards='skewed')"}
   - {<<: *null, problem: "null: offset", task: "no-effect(rewards='offset')"}
   - {<<: *null, problem: "null: tiny arm", task: "no-effect(rewards='confounded', tiny_arm=True)"}
+  # The best policy is a little worse than today's practice
+  - {<<: *null, problem: close call, task: close-call}
+  - {<<: *null, problem: "one decision: close call", task: "close-call(horizon=1)", trial_episodes: 300}
   # Confounded episodes of many or continuous columns
   - &sepsis {problem: "sequence: sepsis", task: sepsis, expert: doctor, log_episodes: 5000, trial_episodes: 200, test_episodes: 10000}
   - {<<: *sepsis, problem: "sequence: ward", task: ward}

@@ -96,10 +96,12 @@ METRICS = Registry(
         "heldout": "rayca.metrics.heldout:HeldOut",
         "advice": "rayca.metrics.advice:AdviceWasRight",
         "yardsticks": "rayca.metrics.advice:Yardsticks",
+        "figures": "rayca.metrics.figures:Figures",
         "visits": "rayca.metrics.returns:Visits",
     },
 )
-ALWAYS = tuple(name for name in METRICS.built_in if name != "yardsticks")  # a config must name any other
+# A config must name any other.
+ALWAYS = tuple(name for name in METRICS.built_in if name not in ("yardsticks", "figures"))
 
 TASKS = Registry(
     "task",
@@ -122,6 +124,7 @@ TASKS = Registry(
         "pendulum-sites": "rayca.tasks.pendulum:sites",
         "dmsd": "rayca.tasks.masses:dmsd",
         "no-effect": "rayca.tasks.null:null",
+        "close-call": "rayca.tasks.null:close_call",
         "random-pomdp": "rayca.tasks.drawn:random_pomdp",
         "random-decision": "rayca.tasks.drawn:random_decision",
         "random-plant": "rayca.tasks.drawn:random_plant",

@@ -9,6 +9,7 @@ import numpy as np
 
 from rayca.core.types import Array, stream
 from rayca.metrics.returns import acting_in, returns_under
+from rayca.metrics.scores import advice_regret
 from rayca.policies.imitation import Imitation
 from rayca.policies.point_based import plan
 from rayca.protocols.method import Row
@@ -23,6 +24,7 @@ class AdviceWasRight(Metric):
             "Wrongly adopted", "the advice was adopt, and the policy is truly no better", False
         ),
         "gain_adopted": MetricInfo("Real gains adopted", "among the policies that are truly better", True),
+        "advice_regret": MetricInfo("What following the advice loses, against knowing the policy's true gain"),
     }
 
     def __call__(self, case: Case) -> Row:
@@ -34,11 +36,13 @@ class AdviceWasRight(Metric):
             return {"wrongly_adopted": 0.0}
         today = returns_under(case, lambda: task.expert(case.expert) if case.expert else task.random)
         error = math.hypot(case.scores["return_se"], today.std(ddof=1) / np.sqrt(len(today)))
-        real, adopted = case.sign * (case.scores["return"] - today.mean()) > 2 * error, findings.advice == "adopt"
+        gain, adopted = case.sign * (case.scores["return"] - today.mean()), findings.advice == "adopt"
+        real = gain > 2 * error
         return {
             "status_quo_return": today.mean(),
             "wrongly_adopted": adopted and not real,
             "gain_adopted": adopted if real else None,
+            "advice_regret": advice_regret(gain, adopted),
         }
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from rayca.core.types import Array, Behaviour, Episodes, Rng, Schema, Simulator, stream
 from rayca.data.translate import Translation
 from rayca.errors import InputError, quoted
+from rayca.metrics.scores import interval_score
 from rayca.policies.policy import Actor, Policy
 from rayca.protocols.method import Row
 from rayca.protocols.metric import Case, Metric, MetricInfo
@@ -29,13 +30,15 @@ class Return(Metric):
         "return_se": MetricInfo("Standard error of the return"),
         "success": MetricInfo("Share of successes", "measured in the true task", True),
         "covered": COVERED,
+        "bias": MetricInfo("The stated value, less the true return"),
+        "interval_score": MetricInfo("The interval's width, plus a penalty for a miss"),
     }
 
     def __call__(self, case: Case) -> Row:
         task, policy, promise = case.task, case.solution.policy, case.solution.findings.policy
         if task is None or policy is None:
             return {}
-        truth = task.simulator
+        truth, level = task.simulator, case.solution.findings.level
         if isinstance(truth, Pomdp) and (case.horizon or truth.horizon) == 1 and not truth.schema.observations:
             action = acting_in(task, policy, 1)(
                 np.zeros(1), np.zeros((1, 0)), np.zeros(1), stream(case.seed, "evaluate")
@@ -47,6 +50,8 @@ class Return(Metric):
             found |= {} if task.success is None else {"success": (returns >= task.success).mean()}
         if promise and promise.limits and case.in_the_sources:
             found["covered"] = float(promise.limits[0] <= found["return"] <= promise.limits[1])
+            found["bias"] = promise.estimate - found["return"]
+            found["interval_score"] = interval_score(*promise.limits, found["return"], level) if level else None
         return found
 
 

@@ -11,7 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from rayca.models.structural.graph import Graph
 from rayca.protocols.findings import Findings
-from rayca.report import heatmaps, tables, wording
+from rayca.report import audit, heatmaps, tables, wording
 from rayca.report.benefit_figure import benefit_figure
 from rayca.report.curves import is_comparable, learning_curves
 from rayca.report.drawing import as_pdf, as_png
@@ -55,7 +55,8 @@ def sweep_files(study: Study) -> tuple[bytes, dict[str, bytes]]:
     found = {
         "summary": tables.summary_table(study),
         "tests": tables.comparison_table(study),
-        "audit": tables.audit_table(study),
+        "audit": audit.audit_table(study),
+        "figures": audit.figures_table(study),
         "saved": tables.saved_table(study),
     }
     for name, table in found.items():
@@ -67,13 +68,15 @@ def sweep_files(study: Study) -> tuple[bytes, dict[str, bytes]]:
         ]
         for name, table in found.items()
     }
+    by_problem = study.keys == ["problem"] and len(found["audit"]) == study.rows["problem"].nunique()
     page = render(
         "sweep.html",
         study=study,
         metrics=study.info,
         files=files,
         by_size=by_size,
-        **records | {"audit": tables.as_text(found["audit"])},
+        overall=audit.overall(study) if by_problem else None,
+        **records | {name: tables.as_text(found[name]) for name in ("audit", "figures")},
     )
     return page, files
 

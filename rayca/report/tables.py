@@ -61,28 +61,6 @@ def saved_table(study: Study) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
-def audit_table(study: Study) -> pd.DataFrame:
-    """Return, for each cell and method that gives intervals in a known task, how its promises and advice held."""
-    judged = study.rows.dropna(subset="status_quo_return")
-    runs = judged.assign(width=judged["imagined_high"] - judged["imagined_low"], adopted=judged["advice"] == "adopt")
-    keys = [*study.keys, *["method"] * (len(study.methods) > 1 or not study.keys)]
-    table = runs.groupby(keys, dropna=False).agg(
-        seeds=("seed", "size"),
-        coverage=("covered", "mean"),
-        adopted=("adopted", "mean"),
-        wrongly=("wrongly_adopted", "mean"),
-        real_gains=("gain_adopted", "count"),
-        of_those_adopted=("gain_adopted", "mean"),
-        policy=("return", "mean"),
-        status_quo=("status_quo_return", "mean"),
-        imitation=("imitation_return", "mean"),
-        best_known=("best_return", "mean"),
-        width=("width", "median"),
-        cpu_seconds=("cpu_seconds", "mean"),
-    )
-    return table.dropna(axis=1, how="all").reset_index()
-
-
 def as_files(table: pd.DataFrame) -> dict[str, bytes]:
     """Return the table in each format, by extension."""
     latex = (

@@ -1,4 +1,4 @@
-"""Problems in which no action matters, so that any advice to adopt is wrong."""
+"""Problems in which no policy beats today's practice, so that any advice to adopt is wrong."""
 
 from __future__ import annotations
 
@@ -25,13 +25,14 @@ class Null:
 
     rewards: str
     horizon: int
+    edge: float = 0.0  # what is added where the action suits how things go: `a` when well, and `b` when badly
     schema = Schema((Column("obs", ("high", "low")),), (Column("action", ("a", "b", "c")),))
 
     def reset(self, count: int, rng: Rng) -> tuple[Array, Array]:
         return self._seen(rng.integers(2, size=count), rng)
 
     def step(self, state: Array, action: Array, rng: Rng) -> Step:
-        reward = REWARDS[self.rewards](state, rng).astype(float)
+        reward = REWARDS[self.rewards](state, rng) + self.edge * (action[:, 0] == 1 - state)
         return Step(*self._seen(state ^ (rng.random(len(state)) < 0.2), rng), reward, np.zeros(len(state), bool))
 
     def _seen(self, state: Array, rng: Rng) -> tuple[Array, Array]:
@@ -53,3 +54,8 @@ def null(rewards: str = "coin", horizon: int = 5, tiny_arm: bool = False) -> Tas
         best=task.random,
         experts={"leaning": lambda state, _, __, rng: either(0.1 + 0.8 * state, len(state), rng)},
     )
+
+
+def close_call(edge: float = 0.2, horizon: int = 5) -> Task:
+    """The expert `leaning` suits the action to the hidden state nine times in ten, and no policy can do so as often."""
+    return replace(null("confounded", horizon, tiny_arm=True), simulator=Null("confounded", horizon, edge), best=None)
