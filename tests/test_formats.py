@@ -11,12 +11,14 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import rayca
 from rayca.core import store
+from rayca.experiment.run import Run, run_config, run_keys
 
 V1 = Path(__file__).parent / "formats" / "v1"
 
@@ -164,3 +166,13 @@ def test_a_stored_plan_draws_its_action_and_its_judges_value_a_rule_as_they_did(
     session = fitted.policy.session(seed=1)
     assert (session.act(seen), session.propensity) == (action, pytest.approx(chance, abs=1e-3))
     assert rayca.assess(fitted, policy="drug")["policy"]["estimate"] == pytest.approx(value, abs=0.02)
+
+
+@pytest.mark.parametrize(
+    "folder", sorted((Path(__file__).parents[1] / "analysis/results").iterdir()), ids=lambda path: path.name
+)
+def test_a_stored_run_has_the_id_that_its_settings_give(folder):
+    rows = pq.read_table(folder / "results").to_pylist()
+    for row in rows[:: 1 + len(rows) // 300]:
+        config = run_config({key: row[key] for key in run_keys() if row.get(key) is not None})
+        assert Run(config, row["data"], row["algorithm_version"], row.get("code")).id == row["run_id"]

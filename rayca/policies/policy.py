@@ -97,8 +97,8 @@ class Actor:
 class Session:
     """One episode of a policy, in the user's own labels."""
 
-    def __init__(self, policy: Policy, actor: Actor | None = None) -> None:
-        self._policy, self._actor = policy, actor or Actor(policy)
+    def __init__(self, policy: Policy, actor: Actor) -> None:
+        self._policy, self._actor = policy, actor
         self._warned = False
 
     @property

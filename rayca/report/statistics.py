@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Literal
 
 import numpy as np
 from scipy import stats
@@ -12,8 +11,8 @@ from rayca.core.types import Array
 MAX_EXACT_PAIRS = 20
 
 
-def wilcoxon(first: Array, second: Array, alternative: Literal["two-sided", "greater"] = "two-sided") -> float:
-    """Return the p-value of the signed-rank test, with zeros ranked as Pratt does.
+def wilcoxon(first: Array, second: Array) -> float:
+    """Return the two-sided p-value of the signed-rank test, with zeros ranked as Pratt does.
 
     Up to 20 pairs it is exact even with ties, where scipy would have to list all 2^n signs.
     """
@@ -21,9 +20,7 @@ def wilcoxon(first: Array, second: Array, alternative: Literal["two-sided", "gre
     if not differences.any():
         return 1.0
     if len(differences) > MAX_EXACT_PAIRS:
-        test = stats.wilcoxon(
-            differences, zero_method="pratt", correction=True, alternative=alternative, method="approx"
-        )
+        test = stats.wilcoxon(differences, zero_method="pratt", correction=True, method="approx")
         return float(test.pvalue)
     ranks = np.rint(2 * stats.rankdata(np.abs(differences))).astype(int)  # doubled, since tied ranks are halves
     chances = np.ones(1)
@@ -31,7 +28,7 @@ def wilcoxon(first: Array, second: Array, alternative: Literal["two-sided", "gre
         chances = (np.pad(chances, (0, rank)) + np.pad(chances, (rank, 0))) / 2
     observed = ranks[differences > 0].sum()
     above, below = chances[observed:].sum(), chances[: observed + 1].sum()
-    return float(above if alternative == "greater" else min(1.0, 2 * min(above, below)))
+    return float(min(1.0, 2 * min(above, below)))
 
 
 def _differences(first: Array, second: Array) -> Array:
