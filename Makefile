@@ -3,7 +3,7 @@ PYTHON ?= python3
 RAY_WRAPPER ?=
 BIN := .venv/bin
 
-.PHONY: demo install test lint bench constraints
+.PHONY: demo install quick test lint bench constraints
 
 demo: install
 	$(RAY_WRAPPER) $(BIN)/rayca sweep tune_configs/quickstart.yaml --out runs/quickstart
@@ -18,6 +18,10 @@ install: .venv/installed
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	$(BIN)/pip install --quiet --no-deps icu-sepsis==2.0.1  # only its tables are read, and it asks for the retired gym
 	touch $@
+
+QUICK_TESTS := arrays cells cli design effects_parts inference reader real_files saving statistics
+quick: lint
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses 2 --dist loadgroup $(QUICK_TESTS:%=tests/test_%.py)
 
 test: lint
 	OMP_NUM_THREADS=1 $(RAY_WRAPPER) $(BIN)/pytest -q --numprocesses 2 --dist loadgroup

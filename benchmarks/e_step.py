@@ -9,8 +9,8 @@ import numpy as np
 from benchmarks.measuring import Figures, allocated_megabytes, fastest, keep_to_one_core
 from rayca.core.types import Episodes
 from rayca.core.workers import Workers, using
-from rayca.models.latent.corpus import Corpus
-from rayca.models.latent.passes import expected_counts
+from rayca.methods.latent.model.corpus import Corpus
+from rayca.methods.latent.model.passes import expected_counts
 from rayca.simulation.rollout import rollout
 from rayca.tabular.pomdp import Pomdp
 from rayca.tasks.tables import true_pomdp

@@ -11,10 +11,10 @@ from scipy.signal import lfilter
 import rayca
 from benchmarks.measuring import SEEDS, Figures, timed
 from rayca.core.types import Episodes, concatenate
+from rayca.methods.latent.model.corpus import Corpus
+from rayca.methods.latent.model.passes import expected_counts
 from rayca.methods.latent.settings import LatentSettings
 from rayca.methods.latent.solving import Fitting, one_fit
-from rayca.models.latent.corpus import Corpus
-from rayca.models.latent.passes import expected_counts
 from rayca.tabular.alphabet import Alphabet
 from rayca.tabular.pomdp import Pomdp
 from rayca.tasks import make_task

@@ -9,8 +9,8 @@ import torch
 
 from benchmarks.commands import cost
 from benchmarks.measuring import Figures, fastest
-from rayca.neural.backend import Backend
-from rayca.neural.training import MaskedMlps, Optimiser
+from rayca.core.torch_backend import Backend
+from rayca.core.torch_training import MaskedMlps, Optimiser
 from rayca.policies.q_network import learn, random_layers
 from rayca.policies.replay import Replayed
 

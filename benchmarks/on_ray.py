@@ -20,9 +20,9 @@ from rayca.data.columns import Columns
 from rayca.data.reader import read
 from rayca.distributed.actors import on_ray
 from rayca.experiment.results import read_rows
-from rayca.models.latent.corpus import Corpus
-from rayca.models.latent.layout import Layout
-from rayca.models.latent.passes import Slices, full_pass
+from rayca.methods.latent.model.corpus import Corpus
+from rayca.methods.latent.model.layout import Layout
+from rayca.methods.latent.model.passes import Slices, full_pass
 from rayca.tabular.alphabet import Alphabet
 from rayca.tasks import make_task
 from rayca.workflows.collect import collect

@@ -9,7 +9,7 @@ import pandas as pd
 import rayca
 from benchmarks.measuring import Figures, peak_megabytes, timed
 from benchmarks.offline_peers import returns_by_update
-from rayca.models.sequence.encoding import ended
+from rayca.methods.sequence.model.encoding import ended
 from rayca.plugins import Array, Episodes, Observed, Policy
 
 _EXPERTS = {"sepsis": "doctor", "ward": "doctor", "icu-sepsis": "clinicians"}

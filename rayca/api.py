@@ -18,8 +18,8 @@ if TYPE_CHECKING:
     from rayca.data.columns import Columns
     from rayca.data.reader import Sources
     from rayca.data.table import Source
-    from rayca.models.structural.graph import Graph
     from rayca.policies.policy import Policy
+    from rayca.protocols.graph import Graph
     from rayca.workflows.config import Config
     from rayca.workflows.fitted import Fit
     from rayca.workflows.valuing import Valuer

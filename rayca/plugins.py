@@ -66,6 +66,6 @@ __all__ = [
 
 def torch_device(name: str) -> "torch.device":
     """Return the device of `settings.device` or `problem.device`, having tried it, and note it in the run's row."""
-    from rayca.neural import backend  # loads torch
+    from rayca.core import torch_backend  # loads torch
 
-    return backend.torch_device(name)
+    return torch_backend.torch_device(name)

@@ -33,11 +33,11 @@ from rayca.protocols.model import Model
 from rayca.simulation.rollout import rollout
 from rayca.tasks import make_task
 from rayca.tasks.task import Task
-from rayca.training.worlds import Wrapper, task_world
 from rayca.workflows.config import resolve
 from rayca.workflows.evaluate import measure, score
 from rayca.workflows.fit import solve
 from rayca.workflows.fitted import Fit, load
+from rayca.workflows.worlds import Wrapper, task_world
 
 _EPISODES, _STEPS = 16, 30
 

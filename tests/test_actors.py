@@ -11,14 +11,14 @@ import pytest
 
 import rayca
 from rayca.core import workers
-from rayca.models.structural.adversarial import _Game
-from rayca.models.structural.problem import MechanismSettings, Problem
-from rayca.neural.backend import Backend, to_numpy
-from rayca.neural.training import Optimiser
+from rayca.core.torch_backend import Backend, to_numpy
+from rayca.core.torch_training import Optimiser
+from rayca.methods.structural.model.adversarial import _Game
+from rayca.methods.structural.model.problem import MechanismSettings, Problem
 from rayca.policies.learning import LearningProblem
 from rayca.tasks import make_task
 from rayca.testing import check_learner
-from rayca.training.worlds import task_world
+from rayca.workflows.worlds import task_world
 from tests.test_effects import patients
 from tests.test_sweep import DOOR, rows
 

@@ -10,13 +10,13 @@ from hypothesis import strategies as st
 from scipy import linalg
 
 import rayca
+from rayca.core.torch_backend import Backend
 from rayca.core.types import stream
 from rayca.methods.structural import control
+from rayca.methods.structural.model.formulas import step_formula
+from rayca.methods.structural.model.history import History
 from rayca.methods.structural.preparing import prepared
 from rayca.methods.structural.settings import StructuralSettings
-from rayca.models.structural.formulas import step_formula
-from rayca.models.structural.history import History
-from rayca.neural.backend import Backend
 from rayca.policies.greedy import Greedy
 from rayca.tasks.pendulum import Pendulum
 from rayca.workflows.config import resolve

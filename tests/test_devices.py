@@ -53,7 +53,8 @@ def test_a_kernel_compiles_where_no_folder_can_be_written(tmp_path):
     if subprocess.run([*read_only, "true"], capture_output=True).returncode:
         pytest.skip("making the package read-only needs the right to mount")
     program = (
-        "import numpy as np, rayca.policies.dqn; from rayca.models.latent.stepwise import _normalise_row as normalise;"
+        "import numpy as np, rayca.policies.dqn;"
+        "from rayca.methods.latent.model.stepwise import _normalise_row as normalise;"
         "row = np.zeros(2); normalise(np.array([1.0, 3.0]), row, 2); print(row.round(2))"
     )
     homeless = os.environ | dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], f"{package}/nowhere")

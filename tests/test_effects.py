@@ -133,7 +133,9 @@ def test_an_action_that_a_column_decides_fails_the_overlap_check():
 
 
 def test_a_model_that_the_trial_contradicts_fails_the_agreement_check(monkeypatch):
-    monkeypatch.setattr("rayca.models.effects.outcomes.Potential.means", lambda self, features, usual: usual.outcome)
+    monkeypatch.setattr(
+        "rayca.methods.effects.model.outcomes.Potential.means", lambda self, features, usual: usual.outcome
+    )
     summary = rayca.fit(patients(4000, 0, chosen=True), patients(1000, 1)).summary
     assert "agreement" in failed(summary)
     assert summary["advice"] == "test"

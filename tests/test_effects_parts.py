@@ -10,10 +10,10 @@ from scipy import optimize, special
 import rayca
 from rayca.core.formula import Formula
 from rayca.core.types import Column
-from rayca.models.effects.forest import as_forest, boost
-from rayca.models.effects.regression import Sample, regress
-from rayca.models.effects.shrinkage import NORMAL, Horseshoe
-from rayca.models.effects.surface import Link
+from rayca.methods.effects.model.forest import as_forest, boost
+from rayca.methods.effects.model.regression import Sample, regress
+from rayca.methods.effects.model.shrinkage import NORMAL, Horseshoe
+from rayca.methods.effects.model.surface import Link
 
 COLUMNS = Column("age"), Column("blood pressure"), Column("site", ("north", "south")), Column("stage", (1, 2, 4))
 ROWS = np.array([[30, 120, 0, 2], [70, 150, 1, 0], [np.nan, 100, -1, 1]])

@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rayca.core.types import UNSEEN, Column
-from rayca.models.latent import adam
-from rayca.models.latent.corpus import Corpus
-from rayca.models.latent.passes import expected_counts
+from rayca.methods.latent.model import adam
+from rayca.methods.latent.model.corpus import Corpus
+from rayca.methods.latent.model.passes import expected_counts
 from rayca.policies.point_based import plan
 from rayca.policies.policy import Actor
 from rayca.simulation.rollout import rollout

@@ -10,9 +10,9 @@ from gymnasium.utils.env_checker import check_env
 
 import rayca
 from rayca.core.registry import TASKS
-from rayca.models.latent import adam
-from rayca.models.latent.corpus import Corpus
-from rayca.models.latent.passes import expected_counts
+from rayca.methods.latent.model import adam
+from rayca.methods.latent.model.corpus import Corpus
+from rayca.methods.latent.model.passes import expected_counts
 from rayca.policies.q_network import as_network, gradients, random_layers
 from rayca.policies.replay import Replay, Replayed
 from rayca.simulation.world import Advance

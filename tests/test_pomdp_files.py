@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rayca
-from rayca.cassandra.reader import read_pomdp
+from rayca.tabular.cassandra_reader import read_pomdp
 from rayca.tasks import make_task
 from tests.enumeration import random_pomdp
 

@@ -16,11 +16,11 @@ from scipy import special, stats
 import rayca
 from rayca.core import progress
 from rayca.methods.sequence import method
-from rayca.models.sequence.encoding import Encoding
-from rayca.models.sequence.fitting import Fitter
-from rayca.models.sequence.forward import sum_out
-from rayca.models.sequence.model import SequenceModel
-from rayca.models.sequence.network import Weights
+from rayca.methods.sequence.model.encoding import Encoding
+from rayca.methods.sequence.model.fitting import Fitter
+from rayca.methods.sequence.model.forward import sum_out
+from rayca.methods.sequence.model.model import SequenceModel
+from rayca.methods.sequence.model.network import Weights
 from rayca.tabular.alphabet import Alphabet
 from rayca.tabular.pomdp import Pomdp
 from rayca.tasks import make_task

@@ -21,7 +21,7 @@ _PATIENCE = timedelta(minutes=5)
 class Rank:
     def check(self, device: str) -> None:
         """Fail before the ranks meet, where the others would wait for this one."""
-        from rayca.neural.backend import torch_device
+        from rayca.core.torch_backend import torch_device
 
         torch_device(device)
 

@@ -21,13 +21,13 @@ from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 
 from rayca.core import workers
+from rayca.core.network import Network
+from rayca.core.torch_backend import to_numpy, torch_device
 from rayca.core.types import Rng
 from rayca.distributed import internals
 from rayca.distributed.capacity import wait_for_room
 from rayca.distributed.runtime import connected
 from rayca.errors import InputError
-from rayca.neural.backend import to_numpy, torch_device
-from rayca.neural.network import Network
 from rayca.policies.greedy import Greedy
 from rayca.policies.learning import Checkpoints, LearningProblem, Trained
 from rayca.simulation.env import WorldEnv, WorldVectorEnv

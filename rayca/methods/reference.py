@@ -7,7 +7,7 @@ from dataclasses import replace
 from rayca.core.types import Episodes, stream
 from rayca.protocols.findings import Findings
 from rayca.protocols.method import Context, Method, Solution
-from rayca.training.worlds import GridSettings, task_world
+from rayca.workflows.worlds import GridSettings, task_world
 
 _STEPS = 80_000
 

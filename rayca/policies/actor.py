@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rayca.core.torch_backend import Backend
+from rayca.core.torch_training import MaskedMlps, Optimiser
 from rayca.core.types import Array, Rng
 from rayca.errors import InputError
-from rayca.neural.backend import Backend
-from rayca.neural.training import MaskedMlps, Optimiser
 from rayca.policies.learning import Checkpoints, LearningProblem, Trained
 from rayca.policies.steering import OVERSHOOT, Smooth, Steering
 

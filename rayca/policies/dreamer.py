@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 import torch
 
+from rayca.core.network import Network
+from rayca.core.torch_backend import Backend
+from rayca.core.torch_training import MaskedMlps, Optimiser
 from rayca.core.types import Array, Rng
-from rayca.neural.backend import Backend
-from rayca.neural.network import Network
-from rayca.neural.training import MaskedMlps, Optimiser
 from rayca.policies.greedy import Greedy
 from rayca.policies.learning import Checkpoints, LearningProblem, Trained
 from rayca.simulation.world import Batch

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from rayca.core.network import Network
 from rayca.core.types import Array, Episodes, Filter, Rng, Schema
-from rayca.neural.network import Network
 from rayca.policies.policy import Actor, Policy, Rule
 from rayca.simulation.rollout import rollout
 from rayca.simulation.world import Batch, Choices, World

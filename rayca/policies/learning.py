@@ -12,7 +12,7 @@ from rayca.policies.policy import Rule
 from rayca.simulation.world import World
 
 if TYPE_CHECKING:
-    from rayca.neural.backend import Backend
+    from rayca.core.torch_backend import Backend
     from rayca.policies.steering import Smooth
 
 

@@ -7,8 +7,8 @@ from itertools import pairwise
 import numpy as np
 
 from rayca.core.compiling import compiled
+from rayca.core.network import Network
 from rayca.core.types import Array, Rng
-from rayca.neural.network import Network
 from rayca.policies.replay import Replayed
 
 Layers = tuple[Array, ...]

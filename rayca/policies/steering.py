@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
+from rayca.core.network import Network
 from rayca.core.types import Array
-from rayca.neural.network import Network
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from rayca.models.structural.graph import Graph
+from rayca.protocols.graph import Graph
 from rayca.report.drawing import COLOURS, as_png, house_style
 
 

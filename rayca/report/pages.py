@@ -9,8 +9,8 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from rayca.models.structural.graph import Graph
 from rayca.protocols.findings import Findings
+from rayca.protocols.graph import Graph
 from rayca.report import audit, heatmaps, tables, wording
 from rayca.report.benefit_figure import benefit_figure
 from rayca.report.curves import is_comparable, learning_curves

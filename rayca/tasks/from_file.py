@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from rayca.cassandra.reader import MAX_CELLS, PomdpFile, read_pomdp
 from rayca.core.types import Array, as_label
 from rayca.errors import InputError, printable
+from rayca.tabular.cassandra_reader import MAX_CELLS, PomdpFile, read_pomdp
 from rayca.tabular.pomdp import Pomdp
 from rayca.tasks.tables import true_pomdp
 from rayca.tasks.task import Task, tabular_task

@@ -10,8 +10,8 @@ from rayca.errors import InputError
 from rayca.protocols.model import HasDomains
 from rayca.simulation.env import WorldEnv, WorldVectorEnv
 from rayca.tasks import make_task
-from rayca.training.worlds import task_world
 from rayca.workflows.fitted import minimised, model_and_policy
+from rayca.workflows.worlds import task_world
 
 
 def environment(

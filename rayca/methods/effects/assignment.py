@@ -13,7 +13,7 @@ from rayca.core.projection import Projection, flags_of
 from rayca.core.types import Array
 from rayca.data.labels import MAX_LABELS
 from rayca.methods.effects.cases import Cases, in_blocks
-from rayca.models.effects.outcomes import Chances
+from rayca.methods.effects.model.outcomes import Chances
 
 _RARE_CHANCE = 0.02
 _RAKINGS = 5

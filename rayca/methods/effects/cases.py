@@ -9,8 +9,8 @@ from functools import cached_property
 import numpy as np
 
 from rayca.core.types import Array, Episodes, stream
-from rayca.models.effects.covariates import Covariates
-from rayca.models.effects.regression import Sample
+from rayca.methods.effects.model.covariates import Covariates
+from rayca.methods.effects.model.regression import Sample
 from rayca.policies.terms import Terms
 from rayca.protocols.terms import TermsSettings
 from rayca.tabular.alphabet import Alphabet

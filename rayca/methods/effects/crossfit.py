@@ -13,9 +13,9 @@ from rayca.core.types import Array
 from rayca.core.workers import parallel_calls, parallel_map
 from rayca.methods.effects.assignment import Assignment
 from rayca.methods.effects.cases import Cases, in_blocks
-from rayca.models.effects.outcomes import Chances, Gap, Potential, Usual
-from rayca.models.effects.regression import Sample, regress
-from rayca.models.effects.surface import Link
+from rayca.methods.effects.model.outcomes import Chances, Gap, Potential, Usual
+from rayca.methods.effects.model.regression import Sample, regress
+from rayca.methods.effects.model.surface import Link
 
 _FOLDS_UP_TO = {2000: 5, 50_000: 3}  # rows of the trial: a large one loses little by leaving half out
 

@@ -10,8 +10,8 @@ from rayca.core.types import Array, Column, stream
 from rayca.errors import quoted
 from rayca.evidence import compatibility
 from rayca.methods.effects.cases import BINS, Cases
-from rayca.models.effects.outcomes import Chances
-from rayca.models.effects.regression import Sample
+from rayca.methods.effects.model.outcomes import Chances
+from rayca.methods.effects.model.regression import Sample
 from rayca.tabular.alphabet import Alphabet
 
 _COMPARED = 10_000  # rows of each file

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from rayca.core.types import Array, Schema
-from rayca.models.effects.covariates import Covariates
-from rayca.models.effects.outcomes import Chances, Potential, Usual
+from rayca.methods.effects.model.covariates import Covariates
+from rayca.methods.effects.model.outcomes import Chances, Potential, Usual
 from rayca.policies.policy import Scores
 from rayca.policies.terms import Terms
 

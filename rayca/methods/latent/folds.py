@@ -10,7 +10,7 @@ import numpy as np
 from rayca.core.types import Array, Behaviour, Episodes, Rng, stream
 from rayca.core.workers import parallel_map
 from rayca.evidence.reproduction import REGIMES, cut_off_like
-from rayca.models.latent.posterior import Member
+from rayca.methods.latent.model.posterior import Member
 from rayca.policies.imitation import Imitation
 from rayca.policies.point_based import AlphaVectors, joint_emission, plan
 from rayca.policies.policy import Actor, Policy

@@ -12,10 +12,10 @@ from rayca.evidence.second_opinion import SecondOpinion, support
 from rayca.evidence.status_quo import possible_returns
 from rayca.evidence.verdict import Values, estimates
 from rayca.methods.latent.folds import Fold, folds
+from rayca.methods.latent.model.posterior import Member
 from rayca.methods.latent.policy_selection import Choice
 from rayca.methods.latent.settings import LatentSettings
 from rayca.methods.latent.unexplained import return_errors
-from rayca.models.latent.posterior import Member
 from rayca.policies.policy import Actor, Policy
 from rayca.protocols.findings import Findings
 from rayca.simulation.rollout import rollout

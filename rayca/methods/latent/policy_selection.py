@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from rayca.core.types import Array, Rng, stream
+from rayca.methods.latent.model.posterior import Member
 from rayca.methods.latent.planner import planned, plans, policy_in
 from rayca.methods.latent.settings import LatentSettings
-from rayca.models.latent.posterior import Member
 from rayca.policies.point_based import greedy_on
 from rayca.policies.policy import Actor, Policy
 from rayca.protocols.findings import Curve

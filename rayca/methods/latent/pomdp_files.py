@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from rayca.cassandra.reader import read_pomdp
-from rayca.cassandra.writer import write_pomdp
 from rayca.core import store
 from rayca.core.outputs import SIGNED, check_ours
 from rayca.core.types import Array, Rng, stream
 from rayca.errors import InputError, printable
 from rayca.methods.latent.settings import LatentSettings
 from rayca.methods.latent.solving import Fitting, one_fit
-from rayca.models.sequence.model import SequenceModel
+from rayca.methods.sequence.model.model import SequenceModel
 from rayca.policies.discounted import Solver
 from rayca.simulation.rollout import rollout
 from rayca.tabular.alphabet import Alphabet
+from rayca.tabular.cassandra_reader import read_pomdp
+from rayca.tabular.cassandra_writer import write_pomdp
 from rayca.tabular.pomdp import Pomdp
 
 _IMAGINED_STEPS = 200_000

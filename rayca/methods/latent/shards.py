@@ -9,7 +9,7 @@ import numpy as np
 from rayca.core.types import Array, Episodes
 from rayca.data.folder import Folder
 from rayca.data.translate import translate
-from rayca.models.latent.corpus import Corpus
+from rayca.methods.latent.model.corpus import Corpus
 from rayca.tabular.alphabet import Alphabet
 
 

@@ -14,9 +14,9 @@ from rayca.core.workers import parallel_calls
 from rayca.evidence import policy_table
 from rayca.evidence.one_decision import against_the_trial
 from rayca.evidence.verdict import Values
+from rayca.methods.latent.model.one_decision import infer
 from rayca.methods.latent.planner import plans, policy_in
 from rayca.methods.latent.settings import LatentSettings
-from rayca.models.latent.one_decision import infer
 from rayca.policies.policy import Actor, Policy, imagined_return
 from rayca.protocols.findings import Curve, Findings
 from rayca.protocols.learner import BoundLearner
@@ -25,7 +25,7 @@ from rayca.tabular.first_decisions import FirstDecisions
 from rayca.tabular.pomdp import Pomdp
 
 if TYPE_CHECKING:
-    from rayca.models.latent.passes import Parts
+    from rayca.methods.latent.model.passes import Parts
 
 PLAIN_STATES = 32
 _PASSES_OVER_A_FOLDER = 3
@@ -60,13 +60,13 @@ class Solved:
 
 
 def one_fit(fitting: Fitting, watch: Callable[[Pomdp], None] | None = None) -> Pomdp:
-    from rayca.models.latent.corpus import Corpus  # loads numba
-    from rayca.models.latent.em import EmSettings, fit_em
+    from rayca.methods.latent.model.corpus import Corpus  # loads numba
+    from rayca.methods.latent.model.em import EmSettings, fit_em
 
     corpus, rng, settings = Corpus.of(fitting.episodes, fitting.alphabet), stream(fitting.seed, "fit"), fitting.settings
     states = settings.states or PLAIN_STATES
     if settings.preset == "paper":
-        from rayca.models.latent.adam import fit_adam  # loads torch
+        from rayca.methods.latent.model.adam import fit_adam  # loads torch
 
         return fit_adam(corpus, fitting.horizon, states, settings.updates, settings.device, rng)
     em = EmSettings(states, settings.updates or EmSettings.updates, passes=fitting.passes)
@@ -116,9 +116,9 @@ def exact(fitting: Fitting, learner: BoundLearner) -> Solved:
 
 def ensemble(fitting: Fitting, learner: BoundLearner) -> Solved:
     from rayca.methods.latent.judging import judged  # loads numba
+    from rayca.methods.latent.model.corpus import Corpus
+    from rayca.methods.latent.model.ensemble import fit_ensemble
     from rayca.methods.latent.policy_selection import choose
-    from rayca.models.latent.corpus import Corpus
-    from rayca.models.latent.ensemble import fit_ensemble
 
     settings = fitting.settings
     members = fit_ensemble(

@@ -11,9 +11,9 @@ from rayca.core.types import Episodes, stream
 from rayca.evidence.verdict import Values, estimates
 from rayca.methods.sequence.candidates import POOLED, Candidate, habitual, planned_in
 from rayca.methods.sequence.judging import fixed_returns, played
+from rayca.methods.sequence.model.fitting import Fitter
+from rayca.methods.sequence.model.model import SequenceModel
 from rayca.methods.sequence.settings import SequenceSettings
-from rayca.models.sequence.fitting import Fitter
-from rayca.models.sequence.model import SequenceModel
 from rayca.policies.policy import Policy
 from rayca.protocols.findings import Estimates
 

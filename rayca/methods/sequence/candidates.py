@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from rayca.core.types import Episodes, Rng, stream
 from rayca.core.workers import parallel_calls
+from rayca.methods.sequence.model.model import SequenceModel
 from rayca.methods.sequence.rule import BestOpen
 from rayca.methods.sequence.settings import SequenceSettings
-from rayca.models.sequence.model import SequenceModel
 from rayca.policies.policy import Policy
 from rayca.protocols.findings import Curve
 from rayca.protocols.learner import BoundLearner
@@ -65,8 +65,8 @@ def proposed(
 def planned_in(
     model: SequenceModel, rule: BestOpen, settings: SequenceSettings, rng: Rng, recorded: Episodes | None = None
 ) -> Policy:
+    from rayca.core.torch_backend import Backend
     from rayca.methods.sequence.planning import Moves, planned  # loads torch
-    from rayca.neural.backend import Backend
 
     moves = (
         Moves.imagined(model, rule, settings.updates, rng)

@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from rayca.core.types import Episodes, cut_off, stream
-from rayca.models.sequence.encoding import Encoding, ended
-from rayca.models.sequence.fitting import Fitter
+from rayca.methods.sequence.model.encoding import Encoding, ended
+from rayca.methods.sequence.model.fitting import Fitter
 from rayca.tabular.alphabet import Alphabet
 
 _TABULAR_STATES = 48  # the most that its default fit tries
@@ -28,8 +28,8 @@ def beats_tables(episodes: Episodes, alphabet: Alphabet) -> bool:
 
 def _predicts_better(episodes: Episodes, alphabet: Alphabet) -> bool:
     """Fit each quickly, without half of the trial. The tables stay unless they lose that half beyond chance."""
-    from rayca.models.latent.corpus import Corpus  # loads numba
-    from rayca.models.latent.em import EmSettings, fit_em
+    from rayca.methods.latent.model.corpus import Corpus  # loads numba
+    from rayca.methods.latent.model.em import EmSettings, fit_em
 
     rng, horizon = stream(0, "contest"), int(episodes.lengths.max())
     observations = episodes.observations.copy()

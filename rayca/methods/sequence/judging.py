@@ -16,9 +16,9 @@ from rayca.evidence.status_quo import completed_returns, possible_returns
 from rayca.evidence.verdict import Values, estimates
 from rayca.methods.sequence.candidates import Candidate
 from rayca.methods.sequence.members import Member
+from rayca.methods.sequence.model.model import SequenceModel
 from rayca.methods.sequence.settings import SequenceSettings
 from rayca.methods.sequence.surprises import Surprises, error_of, surprises
-from rayca.models.sequence.model import SequenceModel
 from rayca.policies.policy import Actor, Policy
 from rayca.protocols.findings import Findings
 from rayca.simulation.rollout import rollout

@@ -11,8 +11,8 @@ import numpy as np
 from rayca.core import progress
 from rayca.core.types import Array, Episodes, Rng, stream
 from rayca.core.workers import current, parallel_map
-from rayca.models.sequence.fitting import Fitter
-from rayca.models.sequence.model import SequenceModel
+from rayca.methods.sequence.model.fitting import Fitter
+from rayca.methods.sequence.model.model import SequenceModel
 
 _STATE_COUNTS = (2, 4, 8)
 _RICHER, _FEWEST_JUDGES, _KEPT_BACK = (4, 2, 2, 1), 3, 5

@@ -18,11 +18,11 @@ from rayca.evidence.bounds import action_bounds, policy_bounds
 from rayca.evidence.policy_table import by_history
 from rayca.evidence.verdict import verdict, widened
 from rayca.methods.sequence import baselines, candidates, contest, judging, members, transfer
+from rayca.methods.sequence.model.encoding import Encoding
+from rayca.methods.sequence.model.fitting import Fitter
+from rayca.methods.sequence.model.model import Beliefs, SequenceModel
 from rayca.methods.sequence.rule import BestOpen
 from rayca.methods.sequence.settings import MAX_STATES, SequenceSettings
-from rayca.models.sequence.encoding import Encoding
-from rayca.models.sequence.fitting import Fitter
-from rayca.models.sequence.model import Beliefs, SequenceModel
 from rayca.policies.policy import Policy
 from rayca.protocols.method import Context, Method, Recent, Solution
 from rayca.tabular.alphabet import Alphabet

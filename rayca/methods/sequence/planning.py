@@ -9,13 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rayca.core.torch_backend import Backend
+from rayca.core.torch_training import MaskedMlps, Optimiser
 from rayca.core.types import Array, Episodes, Rng
+from rayca.methods.sequence.model.encoding import Coded, ended
+from rayca.methods.sequence.model.model import Beliefs, SequenceModel, drawn
 from rayca.methods.sequence.rule import LOOKAHEAD, BestOpen, clock
 from rayca.methods.sequence.settings import SequenceSettings
-from rayca.models.sequence.encoding import Coded, ended
-from rayca.models.sequence.model import Beliefs, SequenceModel, drawn
-from rayca.neural.backend import Backend
-from rayca.neural.training import MaskedMlps, Optimiser
 
 _IMAGINED_PER_UPDATE, _MOST_WALKERS, _EXPLORING = 64, 1000, 0.3
 _UPDATES, _SWEEPS, _BATCH, _RATE, _HIDDEN = 1500, 50, 256, 0.006, (64, 64)

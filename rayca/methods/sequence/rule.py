@@ -7,10 +7,10 @@ from functools import cached_property
 
 import numpy as np
 
+from rayca.core.network import Network
 from rayca.core.types import Array
-from rayca.models.sequence.encoding import Encoding
-from rayca.models.sequence.network import Weights
-from rayca.neural.network import Network
+from rayca.methods.sequence.model.encoding import Encoding
+from rayca.methods.sequence.model.network import Weights
 from rayca.policies.terms import Terms
 
 USUAL = 0.15  # of the chance of the likeliest action

@@ -9,8 +9,8 @@ import numpy as np
 
 from rayca.core.types import Array, Episodes, Rng, cut_off
 from rayca.evidence.reproduction import Gap
-from rayca.models.sequence.encoding import ended
-from rayca.models.sequence.model import UNKNOWN_SITE, SequenceModel
+from rayca.methods.sequence.model.encoding import ended
+from rayca.methods.sequence.model.model import UNKNOWN_SITE, SequenceModel
 from rayca.policies.policy import Policy
 
 _DRAWS, _MOST_STEPS, _FEWEST_STEPS = 24, 600, 10

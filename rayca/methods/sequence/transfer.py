@@ -11,10 +11,10 @@ from rayca.errors import InputError
 from rayca.methods.sequence.candidates import planned_in
 from rayca.methods.sequence.judging import played
 from rayca.methods.sequence.members import folds
+from rayca.methods.sequence.model.model import UNKNOWN_SITE, SequenceModel
+from rayca.methods.sequence.model.steps import Steps
 from rayca.methods.sequence.rule import BestOpen
 from rayca.methods.sequence.settings import SequenceSettings
-from rayca.models.sequence.model import UNKNOWN_SITE, SequenceModel
-from rayca.models.sequence.steps import Steps
 from rayca.protocols.findings import Adaptation, Findings, Value
 from rayca.protocols.method import Context, Solution
 
@@ -58,8 +58,8 @@ def _adapted(
     model: SequenceModel, episodes: Episodes, used: Array, settings: SequenceSettings, seed: int
 ) -> SequenceModel:
     """The new site takes the place of the unknown one, so the filter and the planner both mean it."""
-    from rayca.models.sequence.training import site_of  # loads torch
-    from rayca.neural.backend import Backend
+    from rayca.core.torch_backend import Backend
+    from rayca.methods.sequence.model.training import site_of  # loads torch
 
     backend, weights = Backend(settings.device, stream(seed, "site")), model.weights
     row = site_of(Steps.of(model.encoding, episodes), np.flatnonzero(used), weights, backend)

@@ -15,8 +15,8 @@ from rayca.data.reader import Reading
 from rayca.data.translate import for_model
 from rayca.data.writer import columns_of, to_frame, unused_name, write_table
 from rayca.errors import InputError, quoted
-from rayca.models.structural.counterfactuals import augmentation
-from rayca.models.structural.model import StructuralModel
+from rayca.methods.structural.model.counterfactuals import augmentation
+from rayca.methods.structural.model.model import StructuralModel
 
 
 def structural(model: object) -> StructuralModel:

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from rayca.core.types import Array, Rng, Step
-from rayca.models.structural.model import StructuralModel
-from rayca.training.worlds import Wrapper
+from rayca.methods.structural.model.model import StructuralModel
+from rayca.workflows.worlds import Wrapper
 
 _CLUSTERS, _ROUNDS, _CLUSTERED_ROWS = 16, 10, 10_000
 _THINNEST = 0.02  # of a cluster, in units of each input's scatter

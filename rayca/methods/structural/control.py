@@ -9,11 +9,11 @@ import numpy as np
 
 from rayca.core.types import Array, Episodes, Rng, stream
 from rayca.methods.structural.caution import Caution, Cloud
+from rayca.methods.structural.model.counterfactuals import augmentation
+from rayca.methods.structural.model.mechanisms import LocationScale
+from rayca.methods.structural.model.model import StructuralModel
+from rayca.methods.structural.model.transitions import Transitions
 from rayca.methods.structural.settings import StructuralSettings
-from rayca.models.structural.counterfactuals import augmentation
-from rayca.models.structural.mechanisms import LocationScale
-from rayca.models.structural.model import StructuralModel
-from rayca.models.structural.transitions import Transitions
 from rayca.policies.greedy import Standardised, standardised, survey
 from rayca.policies.learning import Experience, LearningProblem, Trained
 from rayca.policies.policy import Policy

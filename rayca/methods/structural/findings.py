@@ -6,12 +6,12 @@ from typing import Any
 
 from rayca.core.types import Episodes
 from rayca.errors import quoted
+from rayca.methods.structural.model.model import StructuralModel
+from rayca.methods.structural.model.transitions import Transitions
 from rayca.methods.structural.settings import StructuralSettings
-from rayca.models.structural.graph import Graph, cause_names
-from rayca.models.structural.model import StructuralModel
-from rayca.models.structural.transitions import Transitions
 from rayca.policies.learning import Trained
 from rayca.protocols.findings import Findings
+from rayca.protocols.graph import Graph, cause_names
 
 _ASSUMPTIONS = (
     "Nothing unrecorded drives two measurements, or both an action and a measurement.",

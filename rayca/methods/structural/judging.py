@@ -17,10 +17,10 @@ from rayca.errors import quoted
 from rayca.evidence.advice import improvement
 from rayca.evidence.reproduction import Replay
 from rayca.evidence.status_quo import completed_returns, possible_returns
+from rayca.methods.structural.model.model import Fitted, StructuralModel
+from rayca.methods.structural.model.transitions import Transitions
 from rayca.methods.structural.retracing import Feedback, Retraced
 from rayca.methods.structural.settings import StructuralSettings
-from rayca.models.structural.model import Fitted, StructuralModel
-from rayca.models.structural.transitions import Transitions
 from rayca.policies.greedy import Greedy, random_picks
 from rayca.policies.imitation import Imitation
 from rayca.policies.policy import Actor, Policy

@@ -14,19 +14,19 @@ from rayca.core.workers import parallel_calls
 from rayca.errors import InputError
 from rayca.methods.structural import control, judging, preparing, transfer
 from rayca.methods.structural.findings import model_findings, stated_notes, with_training
+from rayca.methods.structural.model.dynamics import Dynamics
+from rayca.methods.structural.model.formulas import needs_last_action, step_formula
+from rayca.methods.structural.model.model import Fitted, StructuralModel
+from rayca.methods.structural.model.transitions import check_continuous
 from rayca.methods.structural.settings import AdversarialSettings, DiscoverySettings, StructuralSettings
-from rayca.models.structural.dynamics import Dynamics
-from rayca.models.structural.formulas import needs_last_action, step_formula
-from rayca.models.structural.graph import Graph
-from rayca.models.structural.model import Fitted, StructuralModel
-from rayca.models.structural.transitions import check_continuous
 from rayca.policies.policy import Policy
+from rayca.protocols.graph import Graph
 from rayca.protocols.learner import BoundLearner
 from rayca.protocols.method import Context, Method, Solution
 from rayca.tabular.alphabet import MAX_EXACT_LEVELS
 
 if TYPE_CHECKING:
-    from rayca.models.structural.problem import MechanismSettings
+    from rayca.methods.structural.model.problem import MechanismSettings
 
 Fitting = Callable[..., Fitted]
 """From a generator to a model."""
@@ -123,7 +123,7 @@ class Structural(Method):
         self, episodes: Episodes, settings: StructuralSettings, context: Context
     ) -> tuple[Fitting, Dynamics | None, dict[str, Any]]:
         """Return what fits a model, any dynamics that were fitted on the way, and what was chosen."""
-        from rayca.models.structural import selection  # loads torch
+        from rayca.methods.structural.model import selection  # loads torch
 
         def graph_with(lags: int) -> Graph | None:
             return _graph(episodes, settings, context, lags) if mechanisms.use_graph else None
@@ -141,7 +141,7 @@ class Structural(Method):
         return partial(_fit_model, episodes, graph, mechanisms, settings), dynamics, chosen
 
     def _mechanisms(self, settings: StructuralSettings) -> MechanismSettings:
-        from rayca.models.structural.problem import MechanismSettings  # loads torch
+        from rayca.methods.structural.model.problem import MechanismSettings  # loads torch
 
         printed = isinstance(settings, AdversarialSettings) and settings.preset == "paper"
         parts = (self.printed if printed else self.parts) | _given(settings, MechanismSettings)
@@ -159,7 +159,7 @@ def _given(settings: DiscoverySettings, kind: type) -> dict[str, Any]:
 
 
 def discover(episodes: Episodes, settings: DiscoverySettings, seed: int, **more: int | Sequence[str] | None) -> Graph:
-    from rayca.models.structural import discovery  # loads torch
+    from rayca.methods.structural.model import discovery  # loads torch
 
     given: dict[str, Any] = _given(settings, discovery.GraphSettings) | {
         key: value for key, value in more.items() if value
@@ -175,7 +175,7 @@ def _fit_model(
     rng: Rng,
     **options: Any,
 ) -> Fitted:
-    from rayca.models.structural.fitting import fit_structural  # loads torch
+    from rayca.methods.structural.model.fitting import fit_structural  # loads torch
 
     as_tuned = settings.updates is None and settings.learning_rate is None
     if options.get("half") and as_tuned and (mechanisms.mechanism, mechanisms.network) == ("flow", "small"):

@@ -8,9 +8,9 @@ import numpy as np
 
 from rayca.core.types import Array, Episodes, Rng, Simulator, stream
 from rayca.data.translate import Translation, translate
-from rayca.models.structural.counterfactuals import other_actions
-from rayca.models.structural.model import StructuralModel
-from rayca.models.structural.transitions import Transitions
+from rayca.methods.structural.model.counterfactuals import other_actions
+from rayca.methods.structural.model.model import StructuralModel
+from rayca.methods.structural.model.transitions import Transitions
 from rayca.protocols.method import Row
 from rayca.protocols.metric import Case, Metric, MetricInfo
 from rayca.simulation.rollout import rollout

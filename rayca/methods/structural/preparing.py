@@ -8,8 +8,8 @@ import numpy as np
 
 from rayca.core.types import Array, Column, Episodes, ragged_range
 from rayca.errors import InputError, printable, quoted
+from rayca.methods.structural.model.formulas import step_formula
 from rayca.methods.structural.settings import StructuralSettings
-from rayca.models.structural.formulas import step_formula
 
 
 def prepared(episodes: Episodes, settings: StructuralSettings) -> tuple[Episodes, Array]:

@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from rayca.core.types import Array, Episodes, Rng, Step
-from rayca.models.structural.model import StructuralModel
-from rayca.models.structural.transitions import Transitions, standard_deviations
+from rayca.methods.structural.model.model import StructuralModel
+from rayca.methods.structural.model.transitions import Transitions, standard_deviations
 from rayca.policies.steering import Steering
-from rayca.training.worlds import Wrapper
+from rayca.workflows.worlds import Wrapper
 
 _IMITATED_ROWS = 50_000
 _REACTING = 0.9  # of the error of ignoring the state
@@ -18,7 +18,7 @@ class Feedback:
     """How the data's amounts depend on the state."""
 
     def __init__(self, model: StructuralModel, episodes: Episodes, device: str, rng: Rng) -> None:
-        from rayca.neural.backend import Backend  # loads torch
+        from rayca.core.torch_backend import Backend  # loads torch
         from rayca.policies.actor import imitator
 
         rows = model.transitions(episodes)

@@ -8,7 +8,7 @@ from pydantic import Field, field_validator
 from rayca.core.settings import MethodSettings, Searchable, named_pairs
 from rayca.core.types import Schema
 from rayca.errors import InputError, choices, quoted
-from rayca.training.worlds import GridSettings
+from rayca.workflows.worlds import GridSettings
 
 
 class DiscoverySettings(MethodSettings):

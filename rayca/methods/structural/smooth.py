@@ -6,14 +6,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rayca.core.torch_backend import Backend
+from rayca.core.torch_training import frozen
 from rayca.core.types import Array
 from rayca.methods.structural.caution import CLOUD_WEIGHT, Caution
-from rayca.models.structural.formulas import step_formula
-from rayca.models.structural.mechanisms import LOG_SCALE_LIMIT, LocationScale
-from rayca.models.structural.model import StructuralModel
-from rayca.models.structural.transitions import Transitions
-from rayca.neural.backend import Backend
-from rayca.neural.training import frozen
+from rayca.methods.structural.model.formulas import step_formula
+from rayca.methods.structural.model.mechanisms import LOG_SCALE_LIMIT, LocationScale
+from rayca.methods.structural.model.model import StructuralModel
+from rayca.methods.structural.model.transitions import Transitions
 from rayca.policies.greedy import Standardised
 
 _POOL = 2**14

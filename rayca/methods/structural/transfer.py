@@ -11,11 +11,11 @@ from rayca.errors import InputError
 from rayca.methods.structural import control, judging
 from rayca.methods.structural.augment import structural
 from rayca.methods.structural.findings import model_findings
+from rayca.methods.structural.model.domain_filter import DomainFilter
+from rayca.methods.structural.model.dynamics import Dynamics
+from rayca.methods.structural.model.model import Fitted, StructuralModel
+from rayca.methods.structural.model.transitions import Transitions, first_observations
 from rayca.methods.structural.settings import StructuralSettings
-from rayca.models.structural.domain_filter import DomainFilter
-from rayca.models.structural.dynamics import Dynamics
-from rayca.models.structural.model import Fitted, StructuralModel
-from rayca.models.structural.transitions import Transitions, first_observations
 from rayca.policies.greedy import Greedy, Standardised, standardised, survey
 from rayca.policies.learning import Trained
 from rayca.policies.policy import Policy
@@ -24,7 +24,7 @@ from rayca.protocols.findings import Adaptation, WarmStart, signed
 from rayca.protocols.learner import BoundLearner
 from rayca.protocols.method import Context, Solution
 from rayca.tasks.task import Task
-from rayca.training.worlds import Translated, task_world
+from rayca.workflows.worlds import Translated, task_world
 
 _MIN_TRANSITIONS, _FEW_STARTS = 10, 30
 _WORTH_A_CHANGE = 0.1

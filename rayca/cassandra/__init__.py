@@ -1,1 +1,0 @@
-"""Cassandra's `.pomdp` format, in and out."""

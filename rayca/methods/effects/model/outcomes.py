@@ -1,0 +1,129 @@
+"""What each action would do to each case.
+
+    E[y | do a, x] = usual_a(x) + (1 - choice_a(x)) * gap_a(x)
+
+The log shows who chooses an action, and its usual outcome for them. The gap is how everyone else would differ,
+which only the trial shows. With no confounded log, the usual outcome is the answer.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from rayca.core.types import Array
+from rayca.methods.effects.model.regression import Extra, Sample, regress
+from rayca.methods.effects.model.surface import Link, Surface
+
+_FEW_TAKERS = 10
+_LEAST_OTHERS = 0.01
+
+
+@dataclass(frozen=True, eq=False)
+class Chances:
+    """The chance of each action, given the features."""
+
+    shares: Array
+    surfaces: tuple[Surface | None, ...]  # each action against the rest; of two actions, the second alone
+
+    @classmethod
+    def of(cls, sample: Sample, actions: int) -> Chances:
+        counts = np.bincount(sample.action, minlength=actions)
+
+        def against_the_rest(action: int) -> Surface | None:
+            if min(counts[action], counts.sum() - counts[action]) < _FEW_TAKERS or not sample.features.shape[1]:
+                return None
+            took = replace(sample, action=0 * sample.action, target=1.0 * (sample.action == action))
+            return regress(took, 1, Link.of(took.target, 0.0, 1.0))
+
+        return cls(counts / counts.sum(), tuple(map(against_the_rest, range(actions == 2, actions))))
+
+    def __call__(self, features: Array) -> Array:
+        chances = np.tile(self.shares, (len(features), 1))
+        for action, surface in enumerate(self.surfaces, len(self.shares) == 2):
+            chances[:, action] = surface(features)[:, 0] if surface else self.shares[action]
+        if len(self.shares) == 2:
+            chances[:, 0] = 1 - chances[:, 1]
+        return chances / chances.sum(axis=1, keepdims=True)
+
+
+class Usual(NamedTuple):
+    """What the log says of some cases. Each has the shape (N, actions)."""
+
+    outcome: Array
+    chance: Array
+
+    def select(self, rows: Array | slice) -> Usual:
+        return Usual(self.outcome[rows], self.chance[rows])
+
+    @property
+    def others(self) -> Array:
+        return np.maximum(1 - self.chance, _LEAST_OTHERS)
+
+    @property
+    def overall(self) -> Array:
+        return (self.chance * self.outcome).sum(axis=1, keepdims=True)
+
+    @property
+    def gap_if_inert(self) -> Array:
+        """The gap, if no action does anything, and so the log's differences are all due to who chose what."""
+        return (self.overall - self.outcome) / self.others
+
+
+@dataclass(frozen=True, eq=False)
+class Gap:
+    """How an action's outcome differs for those who would not choose it."""
+
+    surface: Surface
+    if_inert: Array  # the mean of `Usual.gap_if_inert`
+    overall: float  # the mean of `Usual.overall`
+
+    @classmethod
+    def of(cls, trial: Sample, usual: Usual, log: Usual, spread: float) -> Gap:
+        """`usual` is of the trial's cases, and `log` of the log's. `spread` is the outcome's standard deviation."""
+        if_inert, overall = (log.overall - log.outcome).mean(axis=0) / log.others.mean(axis=0), log.overall.mean()
+        taken = np.arange(len(trial.action)), trial.action
+        level, shape, risk = (each[taken] for each in _extras(usual, if_inert, overall, spread))
+        # Before the trial, any share of the log's mean difference may be bias: these are the moments of a uniform one.
+        extras = [Extra(level, 12**-0.5, mean=0.5), Extra(shape, 0.25), Extra(risk, 0.25)]
+        left, link = (
+            replace(trial, target=trial.target - usual.outcome[taken]),
+            Link("identity", 0, spread, -1e300, 1e300),
+        )
+        return cls(regress(left, len(if_inert), link, extras, usual.others[taken]), if_inert, float(overall))
+
+    def extras(self, usual: Usual) -> list[Array]:
+        return _extras(usual, self.if_inert, self.overall, self.surface.link.stretch)
+
+
+def _extras(usual: Usual, if_inert: Array, overall: float, spread: float) -> list[Array]:
+    parts = if_inert, usual.gap_if_inert - if_inert, usual.overall - overall
+    return [np.broadcast_to(part / spread, usual.outcome.shape) for part in parts]
+
+
+@dataclass(frozen=True, eq=False)
+class Potential:
+    surface: Surface
+    low: float
+    high: float
+    choice: Chances | None = None
+    gap: Gap | None = None
+
+    def usual(self, features: Array) -> Usual:
+        outcome = self.surface(features)
+        return Usual(outcome, self.choice(features) if self.choice else np.ones_like(outcome))
+
+    def means(self, features: Array, usual: Usual) -> Array:
+        """Return the expected outcomes, shape (N, actions)."""
+        if self.gap is None:
+            return usual.outcome
+        elsewhere = (usual.outcome + self.gap.surface(features, self.gap.extras(usual))).clip(self.low, self.high)
+        return usual.outcome + usual.others * (elsewhere - usual.outcome)
+
+    def variances(self, features: Array, usual: Usual) -> Array:
+        variances = self.surface.variance(features, usual.outcome)
+        if self.gap:
+            variances += usual.others**2 * self.gap.surface.variance(features, usual.outcome, self.gap.extras(usual))
+        return variances

@@ -1,0 +1,104 @@
+"""A fitted regression of one quantity on the features, for each action."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from rayca.core.types import Array
+from rayca.methods.effects.model.forest import Forest
+
+_SKEWED = 2.0  # as the exponential distribution is
+_MEAN_DISTANCE = 0.8  # of a standard normal from zero
+
+
+@dataclass(frozen=True)
+class Link:
+    """Keeps a mean within the range of its quantity: logit for two values, log for skewed amounts, else identity."""
+
+    kind: str
+    shift: float
+    stretch: float
+    low: float
+    high: float
+
+    @classmethod
+    def of(cls, values: Array, low: float, high: float) -> Link:
+        mean, spread = float(values.mean()), float(values.std())
+        if low == high:
+            return cls("identity", low, 1.0, low, high)
+        if ((values == low) | (values == high)).all():
+            return cls("logit", low, high - low, low, high)
+        if low >= 0 and 0 < mean < 2 * spread and (((values - mean) / spread) ** 3).mean() > _SKEWED:
+            return cls("log", 0.0, mean, low, high)
+        return cls("identity", mean, spread or high - low, low, high)
+
+    def inverse(self, index: Array) -> tuple[Array, Array]:
+        """Return the mean before shifting and stretching, and its slope in the index."""
+        if self.kind == "logit":
+            mean = 1 / (1 + np.exp(-index.clip(-12, 12)))
+            return mean, mean * (1 - mean)
+        if self.kind == "log":
+            mean = np.exp(index.clip(-12, np.log(self.high / self.stretch)))
+            return mean, mean
+        return index, np.ones_like(index)
+
+
+def terms_of(features: Array, terms: Array) -> Array:
+    """Term 0 is a constant. Then come the features, and then their distances from the middle, which let a line bend."""
+    every = np.hstack([np.ones((len(features), 1), features.dtype), features, np.abs(features) - _MEAN_DISTANCE])
+    return every.take(terms, axis=1)
+
+
+@dataclass(frozen=True, eq=False)
+class Surface:
+    """A linear index with its posterior, plus trees for what that leaves."""
+
+    link: Link
+    terms: Array  # which term each coefficient multiplies; further ones multiply the caller's `extras`
+    coding: Array  # (actions, terms): how much each coefficient counts for each action
+    mean: Array
+    covariance: Array
+    shared: Forest | None = None
+    own: tuple[Forest | None, ...] = ()  # for each action
+
+    def __call__(self, features: Array, extras: Sequence[Array] = ()) -> Array:
+        """Return the means, shape (N, actions), which is the shape of each of `extras` too."""
+        means = self.link.shift + self.link.stretch * self.link.inverse(self.index(features, extras))[0]
+        return means.clip(self.link.low, self.link.high)
+
+    def index(self, features: Array, extras: Sequence[Array] = ()) -> Array:
+        count, width = len(self.terms), features.shape[1]
+        weights = np.zeros((1 + 2 * width, len(self.coding)), dtype=np.float32)
+        np.add.at(weights, self.terms, (self.coding * self.mean[:count]).T)
+        lines, bends = weights[1 : 1 + width], weights[1 + width :]
+        index = (
+            features @ lines + np.abs(features) @ bends + weights[0] - _MEAN_DISTANCE * bends.sum(axis=0)
+        ) * np.ones(1)
+        for extra, weight in zip(extras, self.mean[count:], strict=True):
+            index += weight * extra
+        if self.shared:
+            index += self.shared(features)[:, None]
+        for action, forest in enumerate(self.own):
+            index[:, action] += forest(features) if forest else 0
+        return index
+
+    def variance(self, features: Array, means: Array, extras: Sequence[Array] = ()) -> Array:
+        """Return the posterior variance of the means. The trees have no posterior, and add nothing."""
+        distinct, positions = np.unique(self.terms, return_inverse=True)
+        terms, variances = terms_of(features, distinct), []
+        for action, coding in enumerate(self.coding):
+            merge = np.zeros((len(distinct) + len(extras), len(self.mean)))
+            merge[[*positions, *range(len(distinct), len(merge))], np.arange(len(self.mean))] = [
+                *coding,
+                *[1] * len(extras),
+            ]
+            design = np.column_stack([terms, *(extra[:, action].astype(np.float32) for extra in extras)])
+            variances.append(
+                np.einsum("nt,nt->n", design @ (merge @ self.covariance @ merge.T).astype(np.float32), design)
+            )
+        unit = (means - self.link.shift) / self.link.stretch
+        slope = {"logit": unit * (1 - unit), "log": unit, "identity": np.ones(1)}[self.link.kind]
+        return np.column_stack(variances).clip(min=0) * (self.link.stretch * slope) ** 2

@@ -1,0 +1,85 @@
+"""Draws from the posterior around one fit."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from rayca.core.types import Array, Episodes, Rng
+from rayca.methods.latent.model.corpus import Corpus
+from rayca.methods.latent.model.em import Fitter
+from rayca.methods.latent.model.kernels import Tables, forward_backward
+from rayca.methods.latent.model.layout import Layout, normalised
+from rayca.methods.latent.model.priors import Prior
+from rayca.tabular.pomdp import Pomdp
+
+_REFITTING_STEPS, _TRIAL_STEPS = 8, 6400
+_FORGETTING_UPDATES, _BATCH_STEPS, _SETTLING_STEPS, _SETTLING_BATCHES = 150, 1600, 3, 30
+
+
+@dataclass(frozen=True, eq=False)
+class Member:
+    """One fit of an ensemble."""
+
+    corpus: Corpus
+    counts: Tables  # expected, and unpadded
+    prior: Prior
+    horizon: int
+
+    @cached_property
+    def model(self) -> Pomdp:
+        """The posterior mean."""
+        return normalised(self.corpus.alphabet, self.prior.added_to(self.counts), self.horizon)
+
+    @property
+    def visits(self) -> Array:
+        """How often the data take each action in each state, shape (actions, Z)."""
+        return self.counts.transition.sum(axis=2)
+
+    def refitted(self, episodes: Episodes, rng: Rng) -> Pomdp:
+        """Go on fitting to these episodes alone, for long enough to forget any others that a spare state memorised.
+
+        EM then settles under the prior, as the fit itself ended.
+        """
+        corpus = Corpus.of(episodes, self.corpus.alphabet)
+        fitter = Fitter(corpus, len(self.counts.initial), _BATCH_STEPS)
+        tables = fitter.improve(fitter.layout.from_pomdp(self.model), _FORGETTING_UPDATES, rng, 1.0)
+        for _ in range(_SETTLING_STEPS):
+            counts = fitter.layout.zeros()
+            forward_backward(
+                tables,
+                corpus.sequences,
+                *(each.ravel() for each in fitter.minibatches.draw(rng, _SETTLING_BATCHES)),
+                counts,
+            )
+            found = self.prior.added_to(Tables(*(each / _SETTLING_BATCHES for each in fitter.layout.unpadded(counts))))
+            tables = fitter.layout.from_counts(found)
+        return normalised(corpus.alphabet, found, self.horizon)
+
+    def draws(self, count: int, rng: Rng) -> list[Pomdp]:
+        """Weigh the trial's episodes at random, take a few EM steps, and draw tables from the counts.
+
+        A draw from the counts alone would take the hidden states for known, and be too sure. The Bayesian
+        bootstrap alone would know nothing of what a small trial never tried. The log's counts are held still.
+        """
+        layout = Layout(self.corpus.alphabet, len(self.counts.initial))
+        trial = self.corpus.minibatches(steps=_TRIAL_STEPS).regimes[-1]
+        episodes, sizes = (each[0] for each in trial.draw(rng, 1))
+
+        def recount(counts: Tables, weights: Array) -> Tables:
+            tables, found = layout.from_counts(self.prior.added_to(counts)), layout.zeros()
+            forward_backward(tables, self.corpus.sequences, episodes, weights, found)
+            return layout.unpadded(found)
+
+        others = [total - part for total, part in zip(self.counts, recount(self.counts, sizes), strict=True)]
+        models = []
+        for _ in range(count):
+            counts, weights = self.counts, rng.gamma(sizes)
+            for _ in range(_REFITTING_STEPS):
+                parts = zip(others, recount(counts, weights), strict=True)
+                counts = Tables(*(np.maximum(0, rest + part) for rest, part in parts))
+            drawn = Tables(*(rng.gamma(table) + 1e-9 * table for table in self.prior.added_to(counts)))
+            models.append(normalised(self.corpus.alphabet, drawn, self.horizon))
+        return models

@@ -1,0 +1,52 @@
+"""What to believe about an action that a state was seldom seen with."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from rayca.core.types import Array
+from rayca.methods.latent.model.kernels import Tables
+
+_EMISSION_COUNT = 0.01
+_NEIGHBOUR_SHARE = 0.04  # of the traffic out of one state, or into the other
+_PROOF = 50  # a jump between states that are not neighbours is half believed once it was seen so often
+
+
+@dataclass(frozen=True)
+class Prior:
+    """`strength` pseudo-counts in each row of the transition table.
+
+    They lie on the state's neighbours, the states that any action links it with. A flat prior would
+    let an untried action lead anywhere, and a planner would then walk through walls. For the same reason a
+    jump that only a few episodes suggest is discounted: where little is observed, EM invents such jumps.
+    """
+
+    strength: float
+    staying: float  # the share that lies on the state itself
+
+    def added_to(self, counts: Tables) -> Tables:
+        links = _links(counts.transition.sum(axis=0))
+        successors = self.staying * np.eye(len(links)) + (1 - self.staying) * _by_row(links + 1e-4)
+        believed = counts.transition**2 / (counts.transition + _PROOF * (1 - links) + 1e-9)
+        return Tables(
+            counts.initial + _EMISSION_COUNT,
+            believed + self.strength * successors,
+            counts.emission + _EMISSION_COUNT,
+            counts.logging + _EMISSION_COUNT,
+        )
+
+
+PRIORS = tuple(Prior(strength, staying) for strength in (0.5, 2.0, 8.0) for staying in (0.0, 0.4))
+FIRST_PRIOR = Prior(2.0, 0.2)
+
+
+def _links(flow: Array) -> Array:
+    """Return how surely, from 0 to 1, each two states are neighbours."""
+    share = np.maximum(_by_row(flow + 1e-9), _by_row(flow.T + 1e-9).T)
+    return 1 / (1 + (_NEIGHBOUR_SHARE / np.maximum(share, share.T)) ** 4)
+
+
+def _by_row(weights: Array) -> Array:
+    return weights / weights.sum(axis=1, keepdims=True)

@@ -1,0 +1,198 @@
+"""A fitted sequence model: a simulator, and the filter that follows its hidden value."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from rayca.core.synthetic import by_domain
+from rayca.core.types import UNSEEN, Array, Column, Episodes, Rng, Schema, Step
+from rayca.errors import InputError, choices, quoted
+from rayca.methods.sequence.model.encoding import Encoding
+from rayca.methods.sequence.model.network import After, Weights, positions, step_terms
+from rayca.methods.sequence.model.steps import Steps
+from rayca.simulation.world import Choices, World
+
+_BLOCK_STEPS = 4096
+UNKNOWN_SITE = -1
+
+
+class Ahead(NamedTuple):
+    """What one action is expected to bring, and a draw of the beliefs' memory if the episode goes on."""
+
+    reward: Array
+    survival: Array
+    memory: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Beliefs:
+    """A filter. Its memory is the encoding's, followed by the belief over hidden values."""
+
+    encoding: Encoding
+    weights: Weights
+    charges: Array | None = None  # added to each action's reward, where the model's rewards are net of costs
+    raw: bool = False  # the features are the memory itself
+
+    @property
+    def schema(self) -> Schema:
+        return self.encoding.schema
+
+    def parts(self, memory: Array) -> tuple[Array, Array]:
+        return memory[:, : -self.weights.states], memory[:, -self.weights.states :]
+
+    def situation(self, recorded: Array, sites: Array | int = UNKNOWN_SITE) -> Array:
+        return self.weights.situation(self.encoding.inputs(recorded).dense(), sites)
+
+    def start(self, observation: Array) -> Array:
+        recorded = self.encoding.start(observation)
+        return np.hstack([recorded, np.exp(self.weights.before(self.situation(recorded)).initial)])
+
+    def update(self, memory: Array, action: Array, observation: Array, reward: Array) -> Array:
+        (recorded, belief), taken = self.parts(memory), self.encoding.alphabet.action_indices(action)
+        if self.weights.states == 1:
+            return np.hstack([self.encoding.remember(recorded, taken, observation), belief])
+        after = self.weights.after(self.situation(recorded), taken)
+        return self._updated(
+            memory, after, taken, observation, reward + (0 if self.charges is None else self.charges[taken])
+        )
+
+    def _updated(self, memory: Array, after: After, taken: Array, observation: Array, reward: Array) -> Array:
+        """The log's way of choosing is left out on purpose: an action that we chose says nothing about the state."""
+        (recorded, belief), encoding = self.parts(memory), self.encoding
+        targets = encoding.targets(recorded, encoding.known(observation), reward, np.zeros(len(taken), dtype=bool))
+        picked = np.take_along_axis(after.logits, positions(encoding, self.weights.states, targets)[:, None], axis=2)
+        outcome, onward = step_terms(after, picked, targets)
+        survival = self.outcomes(after)[:, :, : len(encoding.alphabet.reward)].sum(axis=2)
+        terms = (np.log(belief + 1e-300) + np.where(np.isnan(reward)[:, None], np.log(survival), outcome))[..., None]
+        terms = terms + onward
+        belief = np.exp(terms - terms.max(axis=(1, 2), keepdims=True)).sum(axis=1)
+        return np.hstack([encoding.remember(recorded, taken, observation), belief / belief.sum(axis=1, keepdims=True)])
+
+    def features(self, memory: Array) -> Array:
+        recorded, belief = self.parts(memory)
+        return memory if self.raw else np.hstack([self.encoding.inputs(recorded).dense(), belief])
+
+    def unfamiliar(self, observation: Array) -> Array:
+        low, high = self.encoding.near_the_data
+        return np.where(self.encoding.numeric, (observation < low) | (observation > high), observation == UNSEEN)
+
+    def outcomes(self, after: After) -> Array:
+        """Return the chance of each outcome, for each hidden value."""
+        first = self.weights.states
+        return np.exp(after.logits[:, :, first : first + self.encoding.outcomes] - after.norms[:, :, 1:2])
+
+    def ahead(self, memory: Array, taken: Array, rng: Rng) -> Ahead:
+        (recorded, belief), rewards = self.parts(memory), self.encoding.alphabet.reward.values
+        after = self.weights.after(self.situation(recorded), taken)
+        joint = belief[:, :, None] * self.outcomes(after)
+        going_on = joint[:, :, : len(rewards)].reshape(len(taken), -1)
+        hidden, level = np.divmod(drawn(going_on, rng), len(rewards))
+        following = self._updated(memory, after, taken, self.following(recorded, after, hidden, rng)[1], rewards[level])
+        return Ahead(joint.sum(axis=1) @ np.resize(rewards, joint.shape[2]), going_on.sum(axis=1), following)
+
+    def following(self, recorded: Array, after: After, hidden: Array, rng: Rng) -> tuple[Array, Array]:
+        """Draw the next hidden value and observation, with gaps as often as the data have them."""
+        rows, encoding, states = np.arange(len(hidden)), self.encoding, self.weights.states
+        hidden = drawn(np.exp(after.logits[rows, hidden, :states]), rng)
+        chances, sizes = np.exp(after.logits[rows, hidden]), encoding.sizes(encoding.drawn_labels)
+        labels = [
+            drawn(each, rng) for each in np.split(chances, np.cumsum([states + encoding.outcomes, *sizes]), 1)[1:-1]
+        ]
+        means, scales = after.means[rows, hidden], np.exp(after.log_scales[rows, hidden])
+        seen = encoding.observed(recorded, labels, means + scales * rng.standard_normal(means.shape))
+        return hidden, np.where(rng.random(seen.shape) < encoding.gaps, np.nan, seen)
+
+
+@dataclass(frozen=True, eq=False)
+class SequenceModel:
+    """The simulator's state is the encoding's memory, followed by the hidden value and the site."""
+
+    encoding: Encoding
+    weights: Weights
+    horizon: int
+    starts: Array  # first observations: the data's while it is fitted, and made up once it is stored
+    start_sites: Array
+    refunds: Array | None = None  # added to each action's reward, where rewards before costs are wanted
+
+    @property
+    def schema(self) -> Schema:
+        return self.encoding.schema
+
+    @property
+    def beliefs(self) -> Beliefs:
+        return Beliefs(self.encoding, self.weights)
+
+    def world(self) -> World:
+        """A learner sees the inputs and the belief, and is not told the site."""
+        return World(self, self.beliefs, Choices((self.encoding.alphabet.actions,)), self.horizon, only_choices=True)
+
+    def reset(self, count: int, rng: Rng) -> tuple[Array, Array]:
+        picked = rng.integers(len(self.starts), size=count)
+        recorded, sites = self.encoding.start(self.starts[picked]), self.start_sites[picked]
+        initial = self.weights.before(self.beliefs.situation(recorded, sites)).initial
+        return np.column_stack([recorded, drawn(np.exp(initial), rng), sites]), self.starts[picked]
+
+    def step(self, state: Array, action: Array, rng: Rng) -> Step:
+        recorded, (hidden, sites), alphabet = state[:, :-2], state[:, -2:].T.astype(int), self.encoding.alphabet
+        beliefs, taken = self.beliefs, alphabet.action_indices(action)
+        after = self.weights.after(beliefs.situation(recorded, sites), taken)
+        over, level = np.divmod(
+            drawn(beliefs.outcomes(after)[np.arange(len(state)), hidden], rng), len(alphabet.reward)
+        )
+        hidden, seen = beliefs.following(recorded, after, hidden, rng)
+        state = np.column_stack([self.encoding.remember(recorded, taken, seen), hidden, sites])
+        refund = 0 if self.refunds is None else self.refunds[taken]
+        return Step(state, seen, alphabet.reward.values[level] + refund, over > 0)
+
+    def as_recorded(self, confounded: bool, state: Array, observation: Array, reward: Array, rng: Rng) -> Array:
+        """Act as the log's decision maker does, or as the trial does."""
+        hidden, sites = state[:, -2:].T.astype(int)
+        choice = self.weights.before(self.beliefs.situation(state[:, :-2], sites)).choice
+        return self.encoding.alphabet.actions[
+            drawn(np.exp(choice[np.arange(len(state)), hidden if confounded else -1]), rng)
+        ]
+
+    def sites_of(self, episodes: Episodes) -> Array:
+        ours, theirs = self.schema.domain, episodes.schema.domain
+        if not (ours and theirs and len(self.weights.sites) > 2):
+            return np.full(len(episodes), UNKNOWN_SITE)
+        return np.array([ours.encode(label) for label in theirs.labels or ()], dtype=int)[episodes.domains]
+
+    def summed(self, episodes: Episodes, sites: Array) -> tuple[Array, Array]:
+        """Return each episode's log-likelihood, and the belief after each step."""
+        from rayca.methods.sequence.model.forward import sum_out  # loads numba
+
+        steps, blocks = Steps.of(self.encoding, episodes), episodes.first_steps // _BLOCK_STEPS
+        parts = np.split(np.arange(len(episodes)), np.flatnonzero(np.diff(blocks)) + 1)
+        found = [sum_out(steps.terms(self.weights, part, sites[part]), episodes.lengths[part]) for part in parts]
+        return np.concatenate([each[0] for each in found]), np.concatenate([each[2] for each in found])
+
+    def log_likelihood(self, episodes: Episodes) -> Array:
+        """Return each episode's log-probability, given its first observation. Only a log's actions count towards it."""
+        at = self.encoding.drawn_numbers
+        units = ~np.isnan(self.encoding.following(episodes)[:, at]) @ np.log(
+            self.encoding.scale[at] * self.encoding.surprise[at]
+        )
+        return self.summed(episodes, self.sites_of(episodes))[0] - np.bincount(episodes.episode_of_step, units)
+
+    def without_rows(self, rng: Rng) -> SequenceModel:
+        discrete = np.isin(np.arange(self.starts.shape[1]), self.encoding.discrete)
+        starts, sites = by_domain(self.starts, self.start_sites, rng, discrete, self.encoding.scale)
+        return replace(self, starts=starts, start_sites=sites)
+
+    def in_domain(self, label: object) -> SequenceModel:
+        """Return the simulator of one of the fitted sites."""
+        column = self.schema.domain or Column("domain", ())
+        if (site := int(column.encode(label))) < 0:
+            raise InputError(f"the model has no domain {quoted(label)}.\n{choices(str(label), column.labels or ())}")
+        own = np.isin(self.start_sites, (site, UNKNOWN_SITE))
+        return replace(self, starts=self.starts[own], start_sites=self.start_sites[own])
+
+
+def drawn(weights: Array, rng: Rng) -> Array:
+    """Draw a column for each row."""
+    sums = weights.cumsum(axis=1)
+    return (sums[:, :-1] <= rng.random((len(sums), 1)) * sums[:, -1:]).sum(axis=1)

@@ -1,0 +1,85 @@
+"""Fitting the weights by the exact likelihood of log and trial together."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rayca.core.torch_backend import Backend, to_numpy
+from rayca.core.torch_training import Optimiser, minimise
+from rayca.core.types import Array
+from rayca.methods.sequence.model.forward import sum_out
+from rayca.methods.sequence.model.network import HIDDEN, Weights
+from rayca.methods.sequence.model.steps import Steps
+
+_BATCH_STEPS, _RATE, _DECAY_STEPS = 512, 0.012, 15_000
+_STEPS_PER_UPDATE, _FEWEST_UPDATES, _MOST_UPDATES = 60, 800, 2400
+_SITE_HIDDEN = 0.25  # of the episodes: the policy is not told its site
+_SITE_UPDATES = 150
+# A hidden value's own biases learn fast and its own slopes slowly, so that it means one thing in all situations.
+_OWN_SLOPES, _OWN_BIASES = 0.3, 3.0
+
+
+def train(steps: Steps, sites: Array, used: Array, start: Weights, updates: int | None, backend: Backend) -> Weights:
+    """Fit the episodes `used`. A tenth of them only tell when to stop."""
+    shuffled, size = backend.rng.permutation(used), int(steps.lengths[used].sum())
+    learned = {name: backend.parameter(value) for name, value in vars(start).items() if name != "groups"}
+    learned["shared"] = backend.parameter(0 * start.heads[:, :1])  # most of what one hidden value learns holds for all
+    groups, several = backend.tensor(start.groups), len(start.sites) > 2
+
+    pace = backend.tensor(np.append(np.full(HIDDEN, _OWN_SLOPES), _OWN_BIASES)[:, None, None])
+    shares = backend.tensor(1.0 * (np.arange(start.heads.shape[2]) >= start.states))
+
+    def assembled() -> Weights:
+        own: dict[str, Tensor] = {name: value for name, value in learned.items() if name != "shared"}
+        return Weights(**own | {"heads": pace * own["heads"] + shares * learned["shared"], "groups": groups})
+
+    def told(chosen: Array) -> Array:
+        hidden = (backend.rng.random(len(chosen)) < _SITE_HIDDEN) & torch.is_grad_enabled()
+        return np.where(hidden | (not several), -1, sites[chosen])
+
+    batch = max(4, round(_BATCH_STEPS / steps.lengths[used].mean()))
+    stopping, training = np.split(shuffled, [min(max(1, len(used) // 10), 3 * batch)])
+    updates = updates or int(np.clip(size // _STEPS_PER_UPDATE, _FEWEST_UPDATES, _MOST_UPDATES))
+    optimiser = Optimiser(learned.values(), _RATE, updates, decay=_DECAY_STEPS / size)
+    minimise(backend, optimiser, _loss(steps, assembled, told, backend), _balanced(training, steps), stopping, batch)
+    return Weights(**{name: to_numpy(value) for name, value in vars(assembled()).items()})
+
+
+def site_of(steps: Steps, used: Array, weights: Weights, backend: Backend) -> Array:
+    """Return the row of `sites` that explains a new site's episodes: a mixture, or an extension, of the fitted ones."""
+    fixed = Weights(**{name: backend.tensor(value) for name, value in vars(weights).items()})
+    shares, apart = backend.parameter(np.zeros(len(weights.sites) - 1)), fixed.sites[:-1] - fixed.sites[-1]
+    loss = _loss(steps, lambda: replace(fixed, sites=fixed.sites[-1:] + shares @ apart), np.zeros_like, backend, False)
+    optimiser, size = Optimiser([shares], 0.1, _SITE_UPDATES), steps.lengths[used].sum()
+    batch = max(4, round(_BATCH_STEPS / steps.lengths[used].mean()))
+    for _ in range(_SITE_UPDATES):
+        optimiser.step(loss(backend.pick(used, batch)) + shares.square().sum() / (2 * size))
+    return to_numpy(fixed.sites[-1] + shares @ apart)
+
+
+def _loss(
+    steps: Steps, weights: Callable[[], Weights], sites: Callable[[Array], Array], backend: Backend, trial: bool = True
+) -> Callable[[Tensor], Tensor]:
+    """The likelihood's gradient is that of the terms, weighted by their posterior, so torch need not follow the sum."""
+
+    def loss(batch: Tensor) -> Tensor:
+        chosen = to_numpy(batch)
+        terms = steps.terms(
+            weights(), chosen, sites(chosen), with_trial_actions=trial, library=torch, moved=backend.tensor
+        )
+        totals, posterior, _ = sum_out(to_numpy(terms), steps.lengths[chosen])
+        expected = (terms * backend.tensor(posterior)).sum()
+        return -(expected - expected.detach() + totals.sum()) / len(terms)
+
+    return loss
+
+
+def _balanced(episodes: Array, steps: Steps) -> Array:
+    """Repeat the trial until each regime counts by the root of its size. Only the trial says what actions do."""
+    trial = ~steps.confounded[episodes]
+    return np.repeat(episodes, np.where(trial, max(1, round(np.sqrt((~trial).sum() / max(trial.sum(), 1)))), 1))

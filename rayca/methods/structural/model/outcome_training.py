@@ -1,0 +1,96 @@
+"""Learning reward and termination."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+from torch import Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits
+
+from rayca.core.network import Network
+from rayca.core.torch_backend import Backend, to_numpy
+from rayca.core.torch_training import MaskedMlps, Optimiser, minimise
+from rayca.core.types import Array
+from rayca.methods.structural.model.outcomes import Outcomes
+from rayca.methods.structural.model.transitions import varies
+
+_UPDATES, _BATCH = 1200, 256
+_ROWS_PER_UPDATE, _MOST_UPDATES = 4, 5000
+
+
+def train_outcomes(
+    transitions: Array,
+    reward: Array,
+    terminated: Array,
+    width: int,
+    training: Array,
+    stopping: Array,
+    backend: Backend,
+    large: bool,
+) -> Outcomes:
+    """The last `width` columns of `transitions` are the next state. With `large`, ample data get a larger network."""
+    centre, scale = float(reward.mean()), float(reward.std())
+    ending = (
+        _termination(transitions, terminated, width, np.append(training, stopping), backend)
+        if terminated.any()
+        else None
+    )
+    if not varies(reward):
+        return Outcomes(None, centre, 0.0, 0.0, ending)
+    outcomes = Outcomes(
+        _reward(transitions, (reward - centre) / scale, training, stopping, backend, large),
+        centre,
+        scale,
+        0,
+        ending,
+        np.array([reward.min(), reward.max()]),
+    )
+    left = reward[stopping] - outcomes.expected_reward(transitions[stopping])
+    return replace(outcomes, reward_noise=float(np.sqrt((left**2).mean())))
+
+
+def _reward(
+    transitions: Array, reward: Array, training: Array, stopping: Array, backend: Backend, large: bool
+) -> Network:
+    updates = int(np.clip(large * len(training) // _ROWS_PER_UPDATE, _UPDATES, _MOST_UPDATES))
+    sizes = (64, 64, 32, 1) if updates > 2 * _UPDATES else (64, 32, 1)
+    network = MaskedMlps(backend, np.ones((1, transitions.shape[1]), dtype=bool), sizes, skip=True, activation="relu")
+    inputs, targets = backend.tensor(transitions), backend.tensor(reward)
+
+    def loss(rows: Tensor) -> Tensor:
+        return (network(inputs[rows])[0, :, 0] - targets[rows]).square().mean()
+
+    minimise(
+        backend,
+        Optimiser(network.parameters(), 0.01, updates, decay=0.1 * _UPDATES / updates),
+        loss,
+        training,
+        stopping,
+        _BATCH,
+    )
+    return network.export()
+
+
+def _termination(transitions: Array, terminated: Array, width: int, rows: Array, backend: Backend) -> Network:
+    """Endings are rare, and most rest on a few values of the state that was reached.
+
+    So a group lasso prunes the inputs, and a network that sees only that state wins unless it is clearly worse.
+    """
+    mask = np.ones((2, transitions.shape[1]), dtype=bool)
+    mask[0, :-width] = False
+    networks = MaskedMlps(backend, mask, (16, 1), activation="relu", last_gain=1)
+    inputs, targets = backend.tensor(transitions), backend.tensor(terminated.astype(float))
+    optimiser = Optimiser(networks.parameters(), 0.05, _UPDATES)
+    first, last = networks.weights
+
+    def losses(batch: Tensor) -> Tensor:
+        logits = networks(inputs[batch])[..., 0]
+        return binary_cross_entropy_with_logits(logits, targets[batch].expand(2, -1), reduction="none").mean(dim=1)
+
+    for _ in range(_UPDATES):
+        size = 3 * (first.square().sum(dim=2) + 1e-8).sqrt().sum() + last.square().sum() / 100
+        optimiser.step(losses(backend.pick(rows, _BATCH)).sum() + size / len(rows))
+    judged = rows[:: -(-len(rows) // 100_000)]
+    narrow, wide = to_numpy(losses(backend.tensor(judged))) * len(judged)
+    return networks.export().member(int(narrow - wide > 3 * np.log(len(judged))))

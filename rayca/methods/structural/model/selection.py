@@ -1,0 +1,136 @@
+"""Choosing a kind of mechanism, and how much history it sees, by its error many steps ahead on held-out data."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from copy import deepcopy
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from rayca.core.types import Array, Episodes, Rng
+from rayca.core.workers import parallel_calls
+from rayca.methods.structural.model.dynamics import Dynamics
+from rayca.methods.structural.model.fitting import TRAINING, Rows, fit_dynamics
+from rayca.methods.structural.model.history import History
+from rayca.methods.structural.model.problem import MechanismSettings
+from rayca.methods.structural.model.transitions import Inputs, Transitions, least_squares, standard_deviations
+from rayca.protocols.graph import Graph
+
+_AHEAD, _WINDOWS = 20, 2000
+_EXACT, _GOOD_ENOUGH = 1e-3, 0.01  # of a column's scatter
+_CLEARLY, _MUCH = 0.9, 0.5  # a rival's error must be under this share of the leader's
+_ROWS_FOR_A_LARGE_NETWORK = 1000
+_MOST_LAGS, _ROWS_PER_INPUT, _PROBED_ROWS = 12, 15, 20_000
+_WORTH_EXPLAINING = 0.05  # of the scatter of a column's changes
+
+
+class Candidate(NamedTuple):
+    settings: MechanismSettings
+    graph: Graph | None
+    dynamics: Dynamics
+    error: float  # as a share of the measurements' scatter
+    step_error: float  # of its mean one step ahead, likewise
+
+    @property
+    def name(self) -> str:
+        return f"{self.settings.network}, {self.settings.lags} lag{'s' * (self.settings.lags != 1)}"
+
+
+def choose(
+    episodes: Episodes, graph_with: Callable[[int], Graph | None], settings: MechanismSettings, rng: Rng
+) -> tuple[Candidate, list[Candidate]]:
+    """Return the winner and all that were tried. Each is fitted as `fit_structural` would with this generator."""
+    best, tried = _among_networks(
+        episodes, graph_with, replace(settings, lags=settings.lags or settings.least_lags), rng
+    )
+    if settings.lags is None and (lags := _lags_wanted(episodes, best.dynamics)) > settings.least_lags:
+        rival, more = _among_networks(episodes, graph_with, replace(settings, lags=lags), rng)
+        best, tried = rival if rival.error < _CLEARLY * best.error else best, tried + more
+    return best, tried
+
+
+def _among_networks(
+    episodes: Episodes, graph_with: Callable[[int], Graph | None], settings: MechanismSettings, rng: Rng
+) -> tuple[Candidate, list[Candidate]]:
+    """The small network leads, as it also learns how the noise varies. A large one is tried where the two differ."""
+    graph = graph_with(settings.lags or 1)
+
+    def fitted(*networks: str | None) -> list[Candidate]:
+        changed = [replace(settings, network=network) for network in networks]
+        return parallel_calls([partial(_candidate, episodes, graph, each, deepcopy(rng)) for each in changed])
+
+    if settings.network:
+        return (only := fitted(settings.network))[0], only
+    linear, small = tried = fitted("linear", "small")
+    leader = linear if linear.error < max(_CLEARLY * small.error, 2 * _EXACT) else small
+    # Both may go equally far astray on a curved system too, but there the network's single steps are much better.
+    curved = small.step_error < _MUCH * linear.step_error
+    only_noise = _CLEARLY < linear.error / small.error < 1 / _CLEARLY and leader.error < 1 and not curved
+    if only_noise or leader.error < _GOOD_ENOUGH or len(episodes.actions) < _ROWS_FOR_A_LARGE_NETWORK:
+        return leader, tried
+    [large] = fitted("large")
+    return large if large.error < _CLEARLY * leader.error else leader, [*tried, large]
+
+
+def _candidate(episodes: Episodes, graph: Graph | None, settings: MechanismSettings, rng: Rng) -> Candidate:
+    rows = Rows.of(episodes, settings.lags, rng)
+    dynamics = fit_dynamics(episodes, rows, graph, settings, rng.spawn(1)[0])
+    held = rows.complete.select(rows.parts != TRAINING)
+    left = held.following - dynamics.predict(held.state, held.action, dynamics.embeddings[held.domain])
+    step_error = _typical(left / dynamics.inputs.scale[: left.shape[1]])
+    return Candidate(settings, graph, dynamics, error_ahead(dynamics, held), step_error)
+
+
+def error_ahead(dynamics: Dynamics, rows: Transitions) -> float:
+    """Run the model, noise and all, under the recorded actions, and return its typical error."""
+    rng, width, errors = np.random.default_rng(0), rows.following.shape[1], []
+    goes_on = np.append((np.diff(rows.step) == 1) & (np.diff(rows.block) == 0), False)
+    at, spread = np.sort(rng.permutation(len(rows))[:_WINDOWS]), dynamics.inputs.scale[:width]
+    state = rows.state[at]
+    for _ in range(_AHEAD):
+        seen = dynamics.bounded(dynamics.sample(state, rows.action[at], dynamics.embeddings[rows.domain[at]], rng))
+        seen = np.where(dynamics.jumping, rows.following[at], seen)
+        errors.append((seen - rows.following[at]) / spread)
+        state, at = dynamics.inputs.after(state, rows.action[at], seen)[goes_on[at]], at[goes_on[at]] + 1
+        if not len(at):
+            break
+    return _typical(np.vstack(errors))
+
+
+def _typical(differences: Array) -> float:
+    """Return the geometric mean of the columns' root-mean-square errors."""
+    errors = np.sqrt((differences**2).mean(axis=0)) + _EXACT
+    return float(np.exp(np.log(errors[errors > _EXACT] if (errors > _EXACT).any() else errors).mean()))
+
+
+def _lags_wanted(episodes: Episodes, dynamics: Dynamics) -> int:
+    """Regress what the model leaves on longer and longer histories, and see whether that pays on other blocks."""
+    episodes = episodes.select(slice(1 + int(np.searchsorted(np.cumsum(episodes.lengths), _PROBED_ROWS))))
+    own = Transitions.of(episodes, dynamics.inputs.history).complete()
+    width, each = own.following.shape[1], own.following.shape[1] + own.action.shape[1]
+    most = min(_MOST_LAGS, int(np.median(episodes.lengths)) // 3, len(own) // (_ROWS_PER_INPUT * each))
+    left = own.following - dynamics.predict(own.state, own.action, dynamics.embeddings[own.domain])
+    worth = left.std(axis=0) > _WORTH_EXPLAINING * standard_deviations(own.following - own.state[:, :width])
+    if most < 2 or not (worth := worth & ~dynamics.jumping).any():
+        return 1
+    settled = own.step - episodes.first_steps[episodes.episode_of_step[own.step]] >= most - 1
+    errors = np.log([_probed(episodes, lags, settled, left[settled][:, worth]) for lags in range(1, most + 1)])
+    if (errors[0] - errors.min(axis=0)).max() < -2 * np.log(_CLEARLY):
+        return 1
+    # The shortest history that has nearly all of the gain, in every column that has any.
+    enough = errors.min(axis=0) + np.maximum(0.05, 0.1 * (errors[0] - errors.min(axis=0)))
+    return 1 + int((errors <= enough).argmax(axis=0).max())
+
+
+def _probed(episodes: Episodes, lags: int, kept: Array, left: Array) -> Array:
+    history = History.of(episodes, lags)
+    rows = Transitions.of(episodes, history).complete().select(kept)
+    inputs = Inputs.of(episodes.schema, rows.state, rows.action, history)(rows.state, rows.action)
+    errors, folds = np.full(left.shape[1], 1e-300), np.unique(rows.block, return_inverse=True)[1] % 4
+    for held in (folds == fold for fold in range(4)):
+        linear = least_squares(inputs[~held], left[~held], np.ones((left.shape[1], inputs.shape[1]), dtype=bool))
+        errors += ((left[held] - inputs[held] @ linear[:-1] - linear[-1]) ** 2).sum(axis=0)
+    return errors

@@ -1,1 +1,0 @@
-"""Small neural networks: trained in torch, then stored and run in NumPy."""

@@ -1,1 +1,0 @@
-"""Training a policy inside a model or a task, with any learner."""
