@@ -1,6 +1,7 @@
 """What a fit stores holds no row of the user's data."""
 
 import io
+import re
 import zipfile
 
 import numpy as np
@@ -17,6 +18,7 @@ from tests.studies import episodes, trial
 def stored_numbers(folder):
     for file in folder.glob("*.zip"):
         with zipfile.ZipFile(file) as archive:
+            yield np.array(re.findall(r"-?\d+\.\d+", archive.read("manifest.json").decode()), dtype=float)
             for member in (each for each in archive.namelist() if each.endswith(".npy")):
                 yield np.load(io.BytesIO(archive.read(member))).ravel()
 
@@ -26,7 +28,7 @@ def stored_numbers(folder):
     [
         ((600, 1), {}),
         ((100, 6), {"method": "sequence", "updates": 5, "states": 2}),
-        ((100, 6), {"updates": 20, "method": "acamda-flow", "learner": "none"}),
+        ((100, 6), {"updates": 20, "method": "acamda-flow", "learner_steps": 1000, "ensemble": 2}),
         ((1, 600), {"updates": 20, "method": "acamda-flow", "learner": "none"}),
     ],
 )

@@ -60,12 +60,12 @@ def read_with_folder(
 
 
 def _check_whole(folder: str, columns: Columns) -> bool:
-    """Refuse files that disagree, and return whether there are episodes to sample, as there are not in a series."""
+    """Refuse files that disagree. Return whether it can be sampled, as a series and a table of counts cannot."""
     data = open_parquet(folder)
     header = [name.strip() for name in data.schema.names]
     roles = find_roles(columns, header, printable(folder))
     check_alike(data, [name for name in data.schema.names if name.strip() in roles.names])
-    return bool(roles.episode or columns.one_step or not roles.time)
+    return bool(roles.episode or columns.one_step or not roles.time) and not roles.count
 
 
 @dataclass(frozen=True, eq=False)

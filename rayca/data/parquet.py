@@ -93,9 +93,7 @@ def check_alike(data: dataset.Dataset, names: Sequence[str]) -> None:
     for name in (name for name in names if name in types):
         (first, kind), *others = types[name].items()
         if _joined(types[name]) is None:
-            file, other = next(
-                (file, own) for file, own in others if _joined({first: kind, file: own}) is None or own != kind
-            )
+            file, other = next((file, own) for file, own in others if own != kind)
             raise InputError(
                 f"{printable(file)}, column {quoted(name)}: its type is {other}, and in {printable(first)} it is "
                 f"{kind}.\nGive the column one type, and one meaning, in every file."

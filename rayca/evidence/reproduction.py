@@ -148,5 +148,7 @@ def cut_off_like(seen: Episodes, imagined: Episodes, longest: int) -> Episodes:
 
 
 def _quantiles(what: str, observed: Array, imagined: Array) -> Reproduced:
-    real, ours = (np.nanquantile(each, _QUANTILES, method="nearest").tolist() for each in (observed, imagined))
-    return Reproduced(what=what, observed=real, model=ours)
+    """They are stored, so they keep only the digits that a figure shows, and not the user's own cells."""
+    real, ours = (np.nanquantile(each, _QUANTILES, method="nearest") for each in (observed, imagined))
+    digits = 2 - math.floor(math.log10(np.ptp(real) or abs(real[0]) or 1))
+    return Reproduced(what=what, observed=real.round(digits).tolist(), model=ours.round(digits).tolist())

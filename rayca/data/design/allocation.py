@@ -19,10 +19,12 @@ _LEVEL = 3 * ALPHA  # a finding must also matter to the answer, which most false
 _SUSPECT = 0.05  # in a log, so weak a link to the action is enough for a column that surely goes with the outcome
 _SORTED = 0.2  # of the changes from row to row that a shuffled file would have
 _FIXED_BEFOREHAND = re.compile(
-    r"(obs )?(age|sex|gender|site|cent(re|er)|clinic|hospital|school|region|country|strat(um|a)|block|cohort|wave"
-    r"|round|period|phase|day|date|week|month|year)( (id|group|band|code))?|.*\b(baseline|pre|prior|previous)\b.*"
+    r"(obs )?(age|sex|gender|site|cent(re|er)|clinic|hospital|ward|store|school|region|country|strat(um|a)"
+    r"|block|cohort|wave|round|period|phase|day|date|week|month|year)( (id|name|group|band|code))?"
+    r"|.*\b(baseline|pre|prior|previous)\b.*"
 )
 _CAME_AFTER = re.compile(
+    r"(?!.*(expect|predict))"
     r".*(post|\b(after|follow ?up|final|outcome|next|adverse|side effects?))\b(?! ?code| office).*"
 )
 _CHANCES = "give each row's chance with --propensity"

@@ -70,13 +70,14 @@ def _moves(shift: tuple[float, float]) -> bool:
 
 
 def _is_tabulated(file: StudyFile, name: str, steps: Array) -> bool:
-    pairs, columns = len(steps) * (len(steps) - 1) / 2, {}
+    pairs, columns = len(steps) * (len(steps) - 1) / 2, {}  # those that chance would make equal
     for other in (each for each in (*file.table.roles.names, *file.unused) if each != name):
-        if (sizes := np.bincount(codes := file.codes(other, steps) + 1)).max() > 1:
-            pairs, columns[other] = pairs * float(sizes @ sizes) / len(steps) ** 2, codes
-        elif other in file.table.roles.reward or pairs < -np.log(ALPHA):
+        sizes = np.bincount(codes := file.codes(other, steps) + 1)
+        if sizes.max() > 1 or other in file.table.roles.reward:  # a row's number tells no cases apart
+            pairs, columns[other] = pairs * float(sizes @ (sizes - 1)) / max(len(steps) * (len(steps) - 1), 1), codes
+        if pairs < -np.log(ALPHA):
             return False
-    return bool(pairs > -np.log(ALPHA) and not pd.DataFrame(columns).duplicated().any())
+    return not pd.DataFrame(columns).duplicated().any()
 
 
 def refuse_weights(file: StudyFile) -> None:
