@@ -265,6 +265,13 @@ def test_a_column_that_the_used_ones_explain_or_that_plainly_came_later_just_run
     assert rayca.check(log, unconfounded=True, obs="severity")["episodes"] == 20_000
 
 
+def test_an_unrelated_column_is_not_blamed_for_what_the_used_ones_do_together(rng):
+    one, other, unrelated = rng.normal(size=(3, 20_000))
+    treated = rng.random(20_000) < special.expit(2 * one * other)
+    log = study(treated, one * other + rng.normal(size=20_000), obs_a=one, obs_b=other, unrelated=unrelated)
+    assert rayca.check(log, unconfounded=True)["episodes"] == 20_000
+
+
 @settings(max_examples=60)
 @given(st.integers(0, 999), st.sampled_from([30, 200, 3000]), st.sampled_from([0.05, 0.5]), st.booleans(), st.data())
 def test_a_clean_trial_with_the_usual_extras_just_runs(seed, count, share, rare, data):

@@ -116,11 +116,13 @@ class Adjusted:
         if len(self.steps) - self._given.rank < _FEWEST_SPARE or not self.actions.size:
             return NO_LINK
         shapes, groupings = _scores(variable)
-        if self._contexts.any() and variable.kind != "order":  # a link may turn round with a recorded column
-            groupings.append(pd.factorize(2 * self._contexts + (shapes[:, 0] > np.mean(shapes[:, 0])))[0])
         shapes = _varying(self._given.residuals(shapes))
         p_values, of_outcome, biases = [], [1.0], [0.0]
-        earlier = [self._earlier(each) for each in groupings]
+        earlier = [self._earlier(each, np.ones((len(each), 1))) for each in groupings]
+        if shapes.size and self._contexts.any() and variable.kind != "order":  # a link may turn round with a column
+            contexts, trend = self._contexts, shapes[:, 0] / shapes[:, 0].std()
+            trend = trend - (np.bincount(contexts, trend) / np.bincount(contexts).clip(min=1))[contexts]
+            earlier.append(self._earlier(contexts, trend[:, None]))
         for at, action in enumerate(self.actions.T):
             scores = np.hstack([shapes, *(_varying(each[:, [at]]) for each in earlier)])
             z = self.z(action, scores)
@@ -145,14 +147,14 @@ class Adjusted:
         variance = np.maximum(np.einsum("us,us->s", by_unit, by_unit), pooled)
         return by_unit.sum(axis=0) / np.sqrt(variance * len(residual) / (len(residual) - self._given.rank) + 1e-300)
 
-    def _earlier(self, groups: Array) -> Array:
-        """Return the shrunken mean of `actions` in the earlier units of each row's group, which it cannot sway."""
+    def _earlier(self, groups: Array, term: Array) -> Array:
+        """Predict `actions` by their shrunken slope on a term in the earlier units of each row's group."""
         units = self.units.max() + 1
         cells, cell_of = np.unique(groups * units + self.units, return_inverse=True)
-        own = flags_of(cell_of).T @ np.column_stack([self.actions, np.ones(len(groups))])
+        own = flags_of(cell_of).T @ np.column_stack([self.actions * term, term**2])
         before = own.cumsum(axis=0) - own
         before -= before[np.searchsorted(cells, cells // units * units)]
-        return (before[:, :-1] / (before[:, -1:] + _MOST_FLAGS))[cell_of]
+        return term * (before[:, :-1] / (before[:, -1:] + _MOST_FLAGS))[cell_of]
 
     def shift(self, weights: Array, levels: bool) -> tuple[float, float]:
         """Return how far weighing the rows moves an effect, or with `levels` a value, in standard errors, and its z."""
