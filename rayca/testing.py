@@ -72,10 +72,10 @@ def check_method(name: str, task: str, **keys: Any) -> None:
     _require(first.model is not None or first.policy is not None, "it gave neither a model nor a policy")
     _require(first.model is None or isinstance(first.model, Model), "its model lacks a part of the Model protocol")
     with tempfile.TemporaryDirectory() as folder:
-        Fit.of(first, {}, "").save(folder)
+        (fitted := Fit.of(first, {}, "")).save(folder)
         stored = load(folder)
-    for again, why in ((second, "one seed gave two"), (stored, "storing changed the")):
-        _require(_behaviour(again, make_task(task)) == _behaviour(first, make_task(task)), f"{why} models or policies")
+    for one, again, why in ((first, second, "one seed gave two"), (fitted, stored, "storing changed the")):
+        _require(_behaviour(again, make_task(task)) == _behaviour(one, make_task(task)), f"{why} models or policies")
 
 
 def check_learner(name: str, task: str = "cartpole-noisy-sd", *, repeatable: bool = True, **keys: Any) -> None:
@@ -167,7 +167,7 @@ def _check_simulator(simulator: Simulator, behaviour: Callable[..., Array], what
     state, observation = simulator.reset(3, rng)
     before = state.copy()
     step = simulator.step(state, behaviour(state, observation, np.full(3, np.nan), rng), rng)
-    _require(np.array_equal(state, before), f"{what}: step changed the state that it was given")
+    _require(state.tobytes() == before.tobytes(), f"{what}: step changed the state that it was given")
     shapes = [np.shape(each) for each in (observation, step.observation, step.reward, step.terminated)]
     _require(shapes == [(3, width), (3, width), (3,), (3,)], f"{what}: a batch of 3 gave the shapes {shapes}")
     _require(step.terminated.dtype == bool, f"{what}: terminated must be bools")

@@ -6,6 +6,8 @@ import pytest
 
 import rayca
 
+POMDP = "discount: 0.5\nstates: 1\nactions: 1\nobservations: 1\nT: * identity\nO: * uniform\nR: *:*:*:* 1\n"
+
 
 def study(treated, reward, **columns):
     return pd.DataFrame({**columns, "action": np.where(treated, "drug", "placebo"), "reward": reward})

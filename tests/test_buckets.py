@@ -6,7 +6,7 @@ import pytest
 import rayca
 from rayca.core import store
 from rayca.experiment.results import read_rows
-from tests.released import POMDP
+from tests.studies import POMDP
 from tests.test_sweep import DOOR, counts
 
 

@@ -38,5 +38,7 @@ def test_every_learner(name):
 def test_every_metric(name):
     if name == "mechanisms":
         testing.check_metric(name, method="d-mlp", **STRUCTURAL)
+    elif name == "figures":
+        testing.check_metric(name, method="effects", **FOR_METHOD["effects"])
     else:
         testing.check_metric(name, "gridworld", "no-obs", preset="single", states=3, updates=5, trial_episodes=8)

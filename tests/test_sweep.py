@@ -12,7 +12,7 @@ from scipy import stats
 import rayca
 from rayca.experiment import sweep as sweeping
 from rayca.experiment.grid import load_grid
-from tests.released import POMDP
+from tests.studies import POMDP
 
 DOOR = {
     "task": "door",

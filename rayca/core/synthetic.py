@@ -32,7 +32,9 @@ def synthetic(rows: Array, rng: Rng, labelled: Array | bool = False, scale: Arra
     known = np.ma.masked_invalid(rows)
     if len(rows) < _CROWD:
         made += ~coarse * scale * rng.standard_normal(made.shape) / _GROUP
-    made = np.where((known >= 0).filled(True).all(axis=0), np.abs(made), made)
+    else:
+        for at in np.flatnonzero(~coarse):
+            made[:, at] = _spread_like(made[:, at], own[:, at], rng)
     whole = (known % 1 == 0).filled(True).all(axis=0) & (len(rows) >= _CROWD)
     return np.vstack([np.tile(common, (times, 1)), np.where(whole, made.round(), made)])
 
@@ -44,6 +46,16 @@ def by_domain(rows: Array, domains: Array, rng: Rng, labelled: Array | bool, sca
         made = synthetic(rows[domains == domain], rng, labelled, scale)
         parts.append(np.resize(rng.permutation(made), (times * count, rows.shape[1])))
     return np.vstack(parts), np.sort(domains).repeat(times)
+
+
+def _spread_like(made: Array, real: Array, rng: Rng) -> Array:
+    """Keep the values' order, and put them between the real ones, so that the column keeps its range and its shape."""
+    known, made = np.flatnonzero(~np.isnan(made)), made.copy()
+    if len(known):
+        made[known[np.argsort(made[known])]] = np.nanquantile(
+            real, (np.arange(len(known)) + rng.random(len(known))) / len(known)
+        )
+    return made
 
 
 def _distinct(rows: Array) -> tuple[Array, Array, Array]:

@@ -38,7 +38,7 @@ def refuse_codes(cells: Cells, values: Array, role: Role) -> list[str]:
     notes = []
     for side, sizes in ((distinct, counts), (distinct[::-1], counts[::-1])):
         spelt = next((at for at, value in enumerate(side) if not _CODE.fullmatch(f"{value:.10g}")), 0)
-        codes = next((at for at in range(spelt, 0, -1) if _is_code(side[at - 1 :], sizes[:at].sum(), role)), 0)
+        codes = next((at for at in range(spelt, 0, -1) if _is_code(side[at - 1 :], sizes[:at].max(), role)), 0)
         codes = codes or int(role == "outcome" and _is_stand_in(side, sizes))
         far = len(side) > _FEWEST_VALUES and _distance(side) > (_APART if sizes[0] > 1 else _ALONE_APART)
         if not (codes or far):
