@@ -25,7 +25,7 @@ from rayca.tabular.alphabet import Alphabet
 from rayca.tasks import make_task
 
 Study = tuple[str, pd.DataFrame | None, pd.DataFrame | None, dict[str, Any]]
-SEEDS = range(2000, 2020)
+SEEDS = range(2000, 2010)
 AUDIT = Path(__file__).parents[1] / "tune_configs" / "audit.yaml"
 DATA = Path(os.environ.get("SHARED_DATA", Path(__file__).parents[2] / "shared" / "data"))
 
