@@ -1,7 +1,7 @@
 """The default fit's returns, intervals and advice on each problem, and over all of them.
 
-python analysis/audit.py          the stored audit, and the other figures of the stored quick one
-python analysis/audit.py RUNS     a sweep of either, beside the stored audit's runs of the same problems and seeds
+python analysis/audit.py          the stored audit
+python analysis/audit.py RUNS     a sweep of it or of the quick one, beside the stored audit's runs of the same problems and seeds
 """
 
 import sys
@@ -15,7 +15,7 @@ from rayca.report.study import Study
 
 stored = load("audit")
 if not sys.argv[1:]:
-    show(audit_table(stored), pd.DataFrame([overall(stored)]), figures_table(load("quick_audit")))
+    show(audit_table(stored), pd.DataFrame([overall(stored)]))
     sys.exit()
 
 new, pair = Study.load(sys.argv[1:]), ["problem", "seed"]

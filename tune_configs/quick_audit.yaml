@@ -1,4 +1,4 @@
-# A part of audit.yaml that takes under ten minutes on two cores, with the same problems and seeds, so that its runs pair up.
+# A part of audit.yaml for use after each change, with the same problems and seeds, so that its runs pair up.
 metrics: [figures]
 cases:
   - {problem: "control: random plant", task: "random-plant(seed=SEED)"}
