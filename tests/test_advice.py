@@ -185,7 +185,7 @@ def test_a_sweep_judges_the_advice_by_the_true_task(tmp_path):
     assert not rows(tmp_path)["wrongly_adopted"].any()
     assert list(bad["best_return"]) == pytest.approx([0.6, 0.6], abs=0.02)
     rayca.write_report(tmp_path)
-    assert "0 of 4 runs, and it adopted 2 of 2 real gains" in (tmp_path / "report.html").read_text()
+    assert "0 of the 2 runs with no real gain,\nand it adopted 2 of 2 real" in (tmp_path / "report.html").read_text()
     assert [(tmp_path / "report_files" / name).exists() for name in ("covered.png", "return.png")] == [True, False]
 
 
