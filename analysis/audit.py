@@ -1,7 +1,7 @@
 """The default fit's returns, intervals and advice on each problem, and over all of them.
 
 python analysis/audit.py          the stored audit
-python analysis/audit.py RUNS     a sweep of it or of the quick one, beside the stored audit's runs of the same problems and seeds
+python analysis/audit.py RUNS     a new sweep, beside the stored runs of the same problems and seeds
 """
 
 import sys
