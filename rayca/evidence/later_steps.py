@@ -13,7 +13,7 @@ import pandas as pd
 from scipy import special, stats
 
 from rayca.core.types import Array, Column, Episodes
-from rayca.data.design.association import Adjusted, past, variable_of
+from rayca.data.design.association import Adjusted, past, recorded, variable_of
 from rayca.errors import quoted
 from rayca.tabular.alphabet import Alphabet
 
@@ -55,7 +55,7 @@ def later_differences(episodes: Episodes, alphabet: Alphabet) -> Iterator[tuple[
 def chosen_by_chance(episodes: Episodes) -> bool:
     """Whether nothing that was recorded predicts the actions."""
     sample = Adjusted(episodes, False, without=[*(each.name for each in episodes.schema.observations), "past"])
-    seen = zip(episodes.schema.observations, episodes.observations[episodes.row_of_step[sample.steps]].T, strict=True)
+    seen = recorded(episodes, sample.steps)
     return _predict_nothing(sample, [*seen, *past(episodes, sample.steps)])
 
 

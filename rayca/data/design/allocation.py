@@ -10,7 +10,7 @@ import pandas as pd
 from scipy import special
 
 from rayca.core.types import Array, Episodes, label_key
-from rayca.data.design.association import ALPHA, MATERIAL, Adjusted, Link, Variable, past, variable_of
+from rayca.data.design.association import ALPHA, MATERIAL, Adjusted, Link, Variable, past, recorded, variable_of
 from rayca.data.design.study_file import StudyFile
 from rayca.data.unused import as_flag, words
 from rayca.errors import InputError, quoted
@@ -146,7 +146,7 @@ def refuse_unbalanced(file: StudyFile) -> None:
     if not (asked or measuring):
         return
     sample = Adjusted(data, file.one_decision, without=[*asked, "past"])
-    seen = zip(data.schema.observations, data.observations[data.row_of_step[sample.steps]].T, strict=True)
+    seen = recorded(data, sample.steps)
     columns = [pair for pair in seen if pair[0].name in asked] + ([] if file.one_decision else past(data, sample.steps))
     links = [(sample.link(variable_of(column, values)), column) for column, values in columns]
     found = [(link, column) for link, column in links if link.action * len(links) < _LEVEL]

@@ -67,7 +67,7 @@ class Adjusted:
     @cached_property
     def _terms(self) -> tuple[list[Array], list[Array]]:
         data, steps = self.episodes, self.steps
-        seen = zip(data.schema.observations, data.observations[data.row_of_step[steps]].T, strict=True)
+        seen = recorded(data, steps)
         known = [(column, values) for column, values in seen if column.name not in self.without]
         if not self.first_only and "past" not in self.without:
             known += past(data, steps)
@@ -172,6 +172,11 @@ class Adjusted:
         return float(np.abs(outcome @ moves / errors).max(initial=0)), float(
             np.abs(self.z(outcome, moves)).max(initial=0)
         )
+
+
+def recorded(episodes: Episodes, steps: Array) -> list[tuple[Column, Array]]:
+    """Return each observation column, with its values before some decisions."""
+    return list(zip(episodes.schema.observations, episodes.observations[episodes.row_of_step[steps]].T, strict=True))
 
 
 def past(episodes: Episodes, steps: Array) -> list[tuple[Column, Array]]:

@@ -10,7 +10,7 @@ from scipy import special
 from rayca.core.projection import flags_of
 from rayca.core.types import Array, Column
 from rayca.data.assignment import NOT_PROPENSITIES
-from rayca.data.design.association import ALPHA
+from rayca.data.design.association import ALPHA, recorded
 from rayca.data.design.study_file import StudyFile
 from rayca.errors import InputError, quoted
 
@@ -70,7 +70,7 @@ def refuse_wrong_chances(file: StudyFile) -> None:
         terms = apart * np.sign(apart.sum(axis=0)) - (limit - 1) / 2
         if p_values(terms, spread).min() * 2 * near.shape[1] < ALPHA / 3:
             raise InputError(f"{where}: the actions were not taken as often as these propensities say.\n{cure}")
-    seen = list(zip(data.schema.observations, data.observations[data.row_of_step[steps]].T, strict=True))
+    seen = recorded(data, steps)
     if file.one_decision and not file.has_chances:  # `refuse_unbalanced` has a sharper test of a coin
         seen = []
     if data.schema.domain and (file.kind == "measurement" or file.has_chances):
