@@ -20,7 +20,7 @@ from rayca.data.columns import Columns
 from rayca.data.design.allocation import refuse_pooling
 from rayca.data.design.review import reviewed
 from rayca.data.reader import read
-from rayca.evidence.compatibility import mismatches
+from rayca.evaluation.compatibility import mismatches
 from rayca.tabular.alphabet import Alphabet
 from rayca.tasks import make_task
 

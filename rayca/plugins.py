@@ -5,11 +5,12 @@ from typing import TYPE_CHECKING
 from rayca.core.registry import storable
 from rayca.core.settings import LearnerSettings, MethodSettings, Searchable, Settings
 from rayca.core.types import Array, Column, Episodes, Filter, Rng, Schema, Simulator, Step, stream
+from rayca.evaluation.family import Family
 from rayca.metrics.returns import played
 from rayca.policies.greedy import play
 from rayca.policies.learning import Checkpoints, LearningProblem, Trained
 from rayca.policies.policy import Policy, Rule, imagined_return
-from rayca.protocols.findings import Findings, Value
+from rayca.protocols.findings import Check, Findings, Value
 from rayca.protocols.learner import Learner
 from rayca.protocols.method import Context, Method, Solution
 from rayca.protocols.metric import Case, Metric, MetricInfo
@@ -24,11 +25,13 @@ if TYPE_CHECKING:
 __all__ = [
     "Array",
     "Case",
+    "Check",
     "Checkpoints",
     "Choices",
     "Column",
     "Context",
     "Episodes",
+    "Family",
     "Filter",
     "Findings",
     "Learner",

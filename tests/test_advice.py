@@ -11,10 +11,10 @@ from scipy import stats
 
 import rayca
 from rayca.core.settings import MethodSettings
-from rayca.evidence.advice import advised
-from rayca.evidence.reproduction import Gap, Replay
-from rayca.evidence.second_opinion import SecondOpinion
-from rayca.evidence.status_quo import status_quo
+from rayca.evaluation.advice import advised
+from rayca.evaluation.reproduction import Gap, Replay
+from rayca.evaluation.second_opinion import SecondOpinion
+from rayca.evaluation.status_quo import status_quo
 from rayca.methods.latent.method import AUGMENTED
 from rayca.metrics.scores import advice_regret, interval_score
 from rayca.policies.imitation import Imitation

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import rayca
 from rayca.data.design.reuse import were_seen
-from rayca.evidence.off_policy import measured
+from rayca.evaluation.off_policy import measured
 from tests.test_formats import V1
 from tests.test_sweep import rows
 

@@ -146,6 +146,20 @@ class Episodes:
     def episode_of_step(self) -> Array:
         return np.repeat(np.arange(len(self)), self.lengths)
 
+    @property
+    def last_steps(self) -> Array:
+        return self.first_steps + self.lengths - 1
+
+    @cached_property
+    def times(self) -> Array:
+        """How many steps of its episode came before each."""
+        return np.arange(len(self.actions)) - self.first_steps[self.episode_of_step]
+
+    @cached_property
+    def ended(self) -> Array:
+        """Which steps end their episode by themselves."""
+        return (self.terminated[self.episode_of_step]) & (self.times + 1 == self.lengths[self.episode_of_step])
+
     @cached_property
     def row_of_step(self) -> Array:
         """The row of `observations` seen before each action; the next row is what followed."""

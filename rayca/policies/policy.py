@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
-from rayca.core.types import Array, Column, Filter, Label, Rng, Schema, Simulator, stream
+from rayca.core.types import Array, Column, Episodes, Filter, Label, Rng, Schema, Simulator, stream
 from rayca.errors import InputError, quoted
 from rayca.simulation.rollout import rollout
 
@@ -92,6 +92,30 @@ class Actor:
         """Say that these actions were taken in place of the last ones."""
         assert self._last
         self._last = self._last[0], action
+
+
+def memories_along(history: Filter, episodes: Episodes) -> Array:
+    """Return a filter's memory before each step of some recorded episodes."""
+    memory = history.start(episodes.observations[episodes.first_rows])
+    found, steps = np.empty((len(episodes.actions), *memory.shape[1:]), memory.dtype), episodes.first_steps
+    for time in range(1, episodes.lengths.max() + 1):
+        found[steps] = memory
+        goes_on = episodes.lengths[episodes.episode_of_step[steps]] > time
+        if len(steps := steps[goes_on]):
+            following = episodes.observations[episodes.row_of_step[steps] + 1]
+            memory = history.update(memory[goes_on], episodes.actions[steps], following, episodes.rewards[steps])
+        steps = steps + 1
+    return found
+
+
+def choices_along(policy: Policy, memory: Array, times: Array) -> Array:
+    """Return the policy's action for each memory of its filter, after so many steps."""
+    features, chosen = policy.filter.features(memory), np.empty((len(times), len(policy.schema.actions)))
+    order = np.argsort(times, kind="stable")
+    for rows in np.split(order, np.flatnonzero(np.diff(times[order])) + 1):
+        left = policy.horizon - int(times[rows[0]])
+        chosen[rows] = policy.rule.choose(features[rows], left if left > 0 else policy.horizon)
+    return chosen
 
 
 class Session:

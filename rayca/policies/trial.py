@@ -20,15 +20,15 @@ _BLIND, _BLIND_ONCE_LEFT, _RATE_ONCE_LEFT = 0.05, 0.4, 0.5
 
 @dataclass(frozen=True, eq=False)
 class TrialPolicy(Policy):
-    """`filter` and `rule` are the candidate's. It is left where rivals would act otherwise, and now and then blindly.
+    """`filter` and `rule` are the candidate's. It is left where alternatives differ, and now and then blindly.
 
     An episode that has left the candidate no longer measures it, so from there on it explores more.
     """
 
-    rivals: tuple[Policy, ...]
+    rivals: tuple[Policy, ...]  # the alternatives, under their stored name
     choices: Choices
     terms: Terms | None
-    rate: float  # the chance of leaving where every rival disagrees
+    rate: float  # the chance of leaving where every alternative disagrees
     seed: int
 
     def actor(self, horizon: int | None = None, rng: Rng | None = None) -> TrialActor:
@@ -48,7 +48,7 @@ def spans(policy: Policy, choices: Choices) -> Array:
 class TrialActor(Actor):
     def __init__(self, policy: TrialPolicy, horizon: int | None, rng: Rng) -> None:
         super().__init__(policy, horizon)
-        self.trial, self.rng, self.rivals = policy, rng, [Actor(each, horizon) for each in policy.rivals]
+        self.trial, self.rng, self.others = policy, rng, [Actor(each, horizon) for each in policy.rivals]
         self.spans = spans(policy, policy.choices)
         self.staying, self.left = np.ones(1), np.zeros(1, dtype=bool)
         self.doubt = self.recorded = np.zeros((1, 1))
@@ -60,7 +60,7 @@ class TrialActor(Actor):
     def act(self, observation: Array, reward: Array) -> Array:
         chosen, count = super().act(observation, reward), len(observation)
         blind, spread = self._blind(observation)
-        options = np.stack([chosen, *(each.act(observation, reward) for each in self.rivals), blind], axis=1)
+        options = np.stack([chosen, *(each.act(observation, reward) for each in self.others), blind], axis=1)
         chances = self._chances(options)
         action = options[np.arange(count), (chances.cumsum(axis=1)[:, :-1] <= self.rng.random((count, 1))).sum(axis=1)]
         same = (options[:, :-1] == action[:, None]).all(axis=2)
@@ -68,16 +68,16 @@ class TrialActor(Actor):
             (chances[:, :-1] * same).sum(axis=1) + chances[:, -1] * spread * self._is_choice(action)
         ).clip(max=1)
         self.staying, self.left = self.staying * chances[:, 0], self.left | ~same[:, 0]
-        for each in (self, *self.rivals):
+        for each in (self, *self.others):
             each.took(action)
         return action
 
     def _chances(self, options: Array) -> Array:
-        """Return the chance of the candidate's action, of each rival's, and of a blind one."""
+        """Return the chance of the candidate's action, of each alternative's, and of a blind one."""
         apart = np.abs(options[:, 1:-1] - options[:, :1]) > _OTHER_AMOUNT * self.spans
-        votes = apart.any(axis=2) / max(1, len(self.rivals))
-        # A blind amount can be a jolt, so a plant gets one only where there are no rivals to learn from.
-        blind = np.where(self.left, _BLIND_ONCE_LEFT, _BLIND) * (not (self.spans.any() and self.rivals))
+        votes = apart.any(axis=2) / max(1, len(self.others))
+        # A blind amount can be a jolt, so a plant gets one only where there are no alternatives to learn from.
+        blind = np.where(self.left, _BLIND_ONCE_LEFT, _BLIND) * (not (self.spans.any() and self.others))
         weights = np.column_stack([votes, blind + np.zeros(len(options))])
         self.doubt, rate = weights.sum(axis=1), self.trial.rate
         room = np.where(self.left, _MOST_CHANCE, 1 - (1 - _MOST_CHANCE) / self.staying.clip(min=1e-9)).clip(min=0)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any, Literal, Self
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, JsonValue
+from pydantic import AfterValidator, BaseModel, ConfigDict, JsonValue
 
+Item = TypeVar("Item")
+Many = Annotated[Sequence[Item], AfterValidator(tuple)]
 Curve = tuple[tuple[int, float], ...]
 """A learner's return, against the steps that it had trained for."""
 Advice = Literal["adopt", "keep", "test"]
@@ -18,7 +20,7 @@ class Part(BaseModel):
 
     def but(self, **changes: Any) -> Self:
         """Return a copy with some fields changed, and checked."""
-        return type(self)(**dict(self) | changes)
+        return type(self)(**{name: getattr(self, name) for name in self.model_fields_set} | changes)
 
 
 class Value(Part):
@@ -160,42 +162,66 @@ class Estimates(Part):
     effects: tuple[Effect, ...] | None = None
 
 
-class Findings(Estimates):
-    """A method sets what it knows. The advice and what it rests on, `baselines` and the facts of the fit are added."""
+class Advised(Part):
+    """How the policy compares with today's practice."""
 
-    method: str = ""
     advice: Advice | None = None
     status_quo: Value | None = None
     improvement: Value | None = None
-    trial_value: Value | None = (
-        None  # the policy's, corrected by held-out trial steps, with the trial's own uncertainty
-    )
-    checks: tuple[Check, ...] | None = None
+    trial_value: Value | None = None  # the policy's, by the doubly robust estimator alone
+    possible: Bounds | None = None  # the least and the greatest return that the data's rewards allow
+
+
+class Checked(Part):
+    """How far the data bear the model out."""
+
+    checks: Many[Check] | None = None
+    reproduction: Many[Reproduced] | None = None
+    warnings: Many[str] = ()
+
+
+class Compared(Part):
+    """How the policy compares with fixed actions, and what log and trial say apart."""
+
     verdict: Verdict | None = None
     chance_best: float | None = None
     more_trial_episodes: int | None = None
     mismatches: tuple[str, ...] | None = None
     verdict_of_trial: Verdict | None = None
-    chosen: dict[str, JsonValue] | None = None  # what was chosen from the data
     baselines: dict[str, Estimates] | None = None
     bounds: dict[str, Bounds] | None = None
-    possible: Bounds | None = None  # the least and the greatest return that the data's rewards allow
-    policy_table: tuple[TableRow, ...] | None = None
-    subgroups: tuple[Subgroup, ...] | None = None
+
+
+class Explained(Part):
+    """What the policy does, and for whom."""
+
+    policy_table: Many[TableRow] | None = None
+    subgroups: Many[Subgroup] | None = None
     modifiers: dict[str, float] | None = None  # how far the effect typically moves with each column that matters
-    by_benefit: tuple[Benefit, ...] | None = None
+    by_benefit: Many[Benefit] | None = None
     overruling: Overruling | None = None
     outside_trial: Outside | None = None
+
+
+class Plant(Part):
+    """What a structural model shows of a system, and of a new site."""
+
     edges: tuple[tuple[str, str], ...] | None = None
     edge_details: tuple[Edge, ...] | None = None
     heldout_error: dict[str, Errors] | None = None
     random_return: float | None = None
+    closed_loop: Mapping[str, Many[float]] | None = None  # some columns of one episode of the policy, in the model
     embedding: tuple[float, ...] | None = None
     adaptation: Adaptation | None = None
     warm_start: WarmStart | None = None
+
+
+class Provenance(Part):
+    """How the fit came about."""
+
+    method: str = ""
+    chosen: dict[str, JsonValue] | None = None  # what was chosen from the data
     curves: dict[str, Curve] | None = None
-    closed_loop: dict[str, tuple[float, ...]] | None = None  # some columns of one episode of the policy, in the model
-    reproduction: tuple[Reproduced, ...] | None = None
     source: str | None = None  # where the values come from, in a sentence
     assumptions: tuple[str, ...] | None = None
     horizon: int | None = None
@@ -203,11 +229,30 @@ class Findings(Estimates):
     level: float | None = None
     data: DataRead | None = None
     extra: dict[str, JsonValue] | None = None  # a plug-in's own
-    warnings: tuple[str, ...] = ()
+
+
+class Findings(Provenance, Plant, Explained, Compared, Checked, Advised, Estimates):
+    """All the parts, side by side. A method gives those that it knows, and the advice and the facts are added."""
+
+    @classmethod
+    def of(cls, *parts: Part | None) -> Findings:
+        """Join parts. Checks, warnings and what was chosen add up, and otherwise the last to set a field wins."""
+        fields: dict[str, Any] = {}
+        for part in filter(None, parts):
+            own = {name: getattr(part, name) for name in part.model_fields_set}
+            for name in ("checks", "warnings"):
+                if name in own and fields.get(name):
+                    own[name] = tuple(dict.fromkeys((*fields[name], *(own[name] or ()))))
+            if "chosen" in own and fields.get("chosen"):
+                own["chosen"] = fields["chosen"] | (own["chosen"] or {})
+            fields |= own
+        return cls(**fields)
 
     @property
     def estimates(self) -> Estimates:
-        return Estimates(**{name: getattr(self, name) for name in Estimates.model_fields})
+        return Estimates(
+            **{name: getattr(self, name) for name in Estimates.model_fields.keys() & self.model_fields_set}
+        )
 
     def to_json(self) -> dict[str, Any]:
         found = self.model_dump(mode="json", exclude_defaults=True, by_alias=True)

@@ -68,7 +68,7 @@ class Solution:
     findings: Findings = field(default_factory=Findings)
     row: Row = field(default_factory=dict)  # such as `samples`, where they are not the steps that it was given
     read_whole_folder: bool = False  # it went beyond the sample of `Context.folder`
-    judges: tuple[Simulator, ...] = ()  # other models that the data allow, which pay rewards before any `--cost`
+    ensemble: tuple[Simulator, ...] = ()  # other models that the data allow, which pay rewards before any `--cost`
     seen: Array | None = None  # a digest of each episode that was fitted; `solve` adds it
 
 
@@ -119,7 +119,7 @@ class Default(Protocol):
 
 @runtime_checkable
 class Restating(Protocol):
-    """A method whose keys can change the problem, such as its reward. Today's practice is then judged by those too."""
+    """A method whose keys can change the problem, such as its reward. Today's practice is then valued by those too."""
 
     def prepared(self, episodes: Episodes, settings: Any) -> tuple[Episodes, Array]:
         """Return the episodes to fit, and which of the given ones each comes from."""
@@ -139,8 +139,8 @@ class Watchable(Protocol):
 class Doubting(Protocol):
     """A method that can say where its fits disagree about the best action, for `rayca plan`."""
 
-    def rivals(self, solution: Solution, settings: Any, context: Context) -> list[Policy]:
-        """Return some policies that would be best if the judges were right."""
+    def alternatives(self, solution: Solution, settings: Any, context: Context) -> list[Policy]:
+        """Return some policies that would be best if a model of the ensemble were right."""
 
 
 @runtime_checkable

@@ -15,6 +15,23 @@ class Model(Simulator, Protocol):
 
 
 @runtime_checkable
+class HasHiddenState(Protocol):
+    """A model whose state is more than the last observation. `memory` is that of its world's filter."""
+
+    def states(self, memory: Array, rng: Rng) -> Array:
+        """Draw the state that each history has led to."""
+
+    def summary(self, memory: Array) -> Array:
+        """Return a few dozen numbers at most, in which a policy's value is roughly linear."""
+
+
+@runtime_checkable
+class HasLoggingPolicy(Protocol):
+    def as_logged(self, state: Array, observation: Array, reward: Array, rng: Rng) -> Array:
+        """Act as the log's decision maker does, who sees the state."""
+
+
+@runtime_checkable
 class HasLikelihood(Protocol):
     def log_likelihood(self, episodes: Episodes) -> Array:
         """Return each episode's log-probability."""

@@ -53,6 +53,12 @@ def _hold(ended: Array, old: Array, new: Array) -> Array:
     return np.where(ended.reshape(-1, *[1] * (old.ndim - 1)), old, new) if ended.any() else new
 
 
+def drawn(weights: Array, rng: Rng) -> Array:
+    """Draw a column for each row."""
+    sums = weights.cumsum(axis=1)
+    return (sums[:, :-1] <= rng.random((len(sums), 1)) * sums[:, -1:]).sum(axis=1)
+
+
 class Sampler:
     """Draws from the rows of a matrix of weights, by bisecting the running sums of each row's positive entries."""
 

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from rayca.core.types import Array, Episodes, Rng, Schema, Step
-from rayca.simulation.rollout import Sampler
+from rayca.simulation.rollout import Sampler, drawn
 from rayca.simulation.world import Choices, World
 from rayca.tabular.alphabet import Alphabet
 
@@ -79,6 +79,15 @@ class Pomdp:
     def emit(self, state: Array, rng: Rng) -> tuple[Array, Array, Array]:
         """Draw each state's observation, reward and termination."""
         return self.alphabet.emitted([channel(state, rng) for channel in self._samplers[2]])
+
+    def as_logged(self, state: Array, observation: Array, reward: Array, rng: Rng) -> Array:
+        return self.alphabet.actions[drawn(self.logging.T[state], rng)]
+
+    def states(self, memory: Array, rng: Rng) -> Array:
+        return drawn(memory, rng)
+
+    def summary(self, memory: Array) -> Array:
+        return memory
 
     # Filter
 

@@ -17,10 +17,12 @@ from rayca.data.design.study_file import Kind
 from rayca.data.reader import Reading, Sources
 from rayca.data.translate import Translation, read_like, with_actions_of
 from rayca.errors import InputError, quoted
-from rayca.evidence import compatibility
-from rayca.evidence.advice import advice_on, improvement
-from rayca.evidence.limits import limits_of
-from rayca.evidence.status_quo import completed_returns, possible_returns, status_quo
+from rayca.evaluation import compatibility
+from rayca.evaluation.advice import advice_on, improvement
+from rayca.evaluation.estimate import Estimate
+from rayca.evaluation.limits import limits_of
+from rayca.evaluation.model_based import in_ensemble
+from rayca.evaluation.status_quo import completed_returns, possible_returns, status_quo
 from rayca.policies.policy import Policy, Scoring
 from rayca.protocols.findings import Check, Value
 from rayca.protocols.method import Context
@@ -171,13 +173,13 @@ def _by_trial(valuer: Valuer, policy: Policy, trial: Episodes, notes: list[str])
             "each action's share of its file and site stands for its chance."
         )
     measurement = valuer.by_trial(policy, replace(trial, propensities=chances))
-    overlap, value = measurement.check(), measurement.value(valuer.config.settings.level)
+    overlap, value = measurement.check(), measurement.estimate.value(valuer.config.settings.level)
     checks, possible = [overlap], possible_returns(valuer.net(trial), valuer.horizon)
     if (unseen := 1 - completed_returns(trial, valuer.horizon)[1]) > _MOST_UNSEEN:
         detail = f"The trial's episodes stop short of the horizon, so {unseen:.0%} of their steps are extrapolated."
         checks.append(Check(name="horizon", passed=False, detail=detail))
     if not all(each.passed for each in checks):
-        ends = (*possible, *measurement.extremes)
+        ends = (*possible, *(valuer.possible or ()))
         value = Value(estimate=np.clip(value.estimate, min(ends), max(ends)), low=min(ends), high=max(ends))
     return value, checks, measurement.effective
 
@@ -195,27 +197,24 @@ def _by_model(valuer: Valuer, policy: Policy, log: Episodes | None) -> tuple[Val
     if policy is valuer.own:
         return own, checks
     if isinstance(policy.rule, InColumn):
-        gains, agreement = _of_a_column(valuer, policy, log)
+        gain, agreement = _of_a_column(valuer, policy, log)
     else:
         played = valuer.imagined(policy)
         gains = np.array([valuer.net(each).returns.mean() for each in played]) - valuer.own_returns.mean(axis=1)
-        agreement = valuer.agreement(played)
+        gain, agreement = in_ensemble(gains), valuer.agreement(played)
     detail = f"The policy does as the fit's own at {agreement:.0%} of its steps"
     detail += "." if agreement >= _MOSTLY else ", so the fit's checks do not speak for it. A new --trial would."
     checks.append(Check(name="likeness", passed=agreement >= _MOSTLY, detail=detail))
-    value = Value(estimate=own.estimate + gains.mean())
-    if own.limits is None or len(gains) < 2:
-        return value, checks
-    scatter = special.stdtrit(len(gains) - 1, (1 + level) / 2) * gains.std(ddof=1)
-    down, up = np.hypot(np.abs(np.subtract(own.limits, own.estimate)), scatter)
-    value = value.but(low=value.estimate - down, high=value.estimate + up)
+    if own.limits is None or len(valuer.ensemble) < 2:
+        return Value(estimate=own.estimate + gain.mean), checks
+    value = improvement(own, (gain * -1).value(level), 1)
     return value.within(*valuer.possible or (-np.inf, np.inf)), checks
 
 
-def _of_a_column(valuer: Valuer, policy: Policy, log: Episodes | None) -> tuple[Array, float]:
-    """No judge can draw a column that it never saw, so the log's own cases are scored.
+def _of_a_column(valuer: Valuer, policy: Policy, log: Episodes | None) -> tuple[Estimate, float]:
+    """No model can draw a column that it never saw, so the log's own cases are scored.
 
-    Return gains that scatter as those of judges would, and the share of cases at which the two policies agree.
+    Return its gain over the fit's own policy, and the share of cases at which the two policies agree.
     """
     rule, [column] = valuer.own.rule, policy.schema.observations
     if log is None or not isinstance(rule, Scoring):
@@ -230,4 +229,4 @@ def _of_a_column(valuer: Valuer, policy: Policy, log: Episodes | None) -> tuple[
     errors = (scores.high - scores.low) / (2 * special.ndtri((1 + valuer.config.settings.level) / 2))
     gain = (scores.values[cases, taken] - scores.values[cases, scores.chosen]).mean()
     error = (differs * np.hypot(errors[cases, taken], errors[cases, scores.chosen])).mean()
-    return gain + error * np.resize([-1, 1], 30), float(1 - differs.mean())
+    return Estimate.allowance(error) + gain, float(1 - differs.mean())

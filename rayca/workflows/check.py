@@ -9,7 +9,7 @@ import numpy as np
 from rayca.core.types import Episodes
 from rayca.data.reader import Reading
 from rayca.errors import InputError, quoted
-from rayca.evidence.advice import reward_varied
+from rayca.evaluation.advice import reward_varied
 from rayca.protocols.method import Default
 from rayca.workflows.config import Config, resolve
 from rayca.workflows.fit import check_reading, default_method, describe

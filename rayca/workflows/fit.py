@@ -18,10 +18,10 @@ from rayca.data.design.reuse import digests
 from rayca.data.folder import Folder
 from rayca.data.reader import Reading
 from rayca.errors import InputError, choices, quoted
-from rayca.evidence.advice import advised
+from rayca.evaluation.advice import advised
 from rayca.policies.policy import Policy
 from rayca.protocols import parts
-from rayca.protocols.findings import Check, DataRead, Findings, signed
+from rayca.protocols.findings import Check, Checked, Compared, DataRead, Findings, Provenance, signed
 from rayca.protocols.method import Context, Default, Restating, Solution
 from rayca.workflows.config import Config, keys_of, kinds_named_in, resolve, unused_warnings
 from rayca.workflows.fitted import Fit
@@ -102,11 +102,13 @@ def solve(episodes: Episodes, config: Config, context: Context) -> Solution:
     if not isinstance(solution, Solution):
         raise InputError(f"{config['method']} returned {quoted(type(solution).__name__)}.\nReturn a Solution.")
     solved = solution.model or solution.policy
-    own = solution.findings.but(horizon=solved and solved.horizon, warnings=(*solution.findings.warnings, *notes))
+    own = Findings.of(
+        solution.findings, Provenance(horizon=solved.horizon if solved else None), Checked(warnings=notes)
+    )
     findings = completed(own, solution.policy, episodes, config, context)
-    # This check can take a contest between two models, so it is made only where it could change the advice.
+    # This check can take a fit of two models, so it is made only where it could change the advice.
     if findings.advice == "adopt" and (doubt := _passed_over(episodes, config)):
-        findings = completed(own.but(checks=[*(own.checks or ()), doubt]), solution.policy, episodes, config, context)
+        findings = completed(Findings.of(own, Checked(checks=[doubt])), solution.policy, episodes, config, context)
     row = {"samples": len(episodes.actions), "episodes": len(episodes), **solution.row}
     return replace(
         solution, policy=striding(solution.policy, config), findings=findings, row=row, seen=digests(episodes)
@@ -140,14 +142,14 @@ def completed(
     findings: Findings, policy: Policy | None, episodes: Episodes, config: Config, context: Context
 ) -> Findings:
     settings, curves = config.settings, findings.curves
-    findings = findings.but(
+    facts = Provenance(
         method=config["method"],
         minimise=settings.minimise,
         level=settings.level,
         data=describe(episodes, context.folder),
         curves=curves and {name: signed(curve, settings.sign) for name, curve in curves.items()},
-        warnings=(*episodes.warnings, *findings.warnings),
     )
+    findings = Findings.of(Checked(warnings=episodes.warnings), findings, facts)
     return advised(findings, episodes, episodes.select(context.practice(episodes)), settings, policy)
 
 
@@ -171,7 +173,7 @@ def fit(reading: Reading, given: Config, seed: int, device: str, folder: Folder 
             f"The log has {folder.episodes:,} episodes. {used} used a sample of {folder.sampled:,} (sample_rows)."
         )
     baselines = {each.findings.method: each.findings.estimates for each in beside if each} or findings.baselines
-    findings = findings.but(baselines=baselines, warnings=(*findings.warnings, *notes))
+    findings = Findings.of(findings, Compared(baselines=baselines), Checked(warnings=notes))
     stored = given.values | {"seed": seed, "family": config["family"]}
     return Fit.of(replace(solution, findings=findings), stored, episodes.fingerprint())
 

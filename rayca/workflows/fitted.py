@@ -38,14 +38,14 @@ class Fit:
     summary: dict[str, Any]
     config: dict[str, Any]
     fingerprint: str
-    judges: tuple[Simulator, ...] = ()
+    ensemble: tuple[Simulator, ...] = ()
     seen: Array | None = None
 
     @classmethod
     def of(cls, solution: Solution, config: dict[str, Any], fingerprint: str) -> Fit:
-        model, *judges = map(_without_rows, (solution.model, *solution.judges))
+        model, *ensemble = map(_without_rows, (solution.model, *solution.ensemble))
         summary, seen = solution.findings.to_json(), solution.seen
-        return cls(model, solution.policy, summary, config, fingerprint, tuple(judges), seen)
+        return cls(model, solution.policy, summary, config, fingerprint, tuple(ensemble), seen)
 
     def __repr__(self) -> str:
         return f"Fit(method={self.summary['method']!r}, data={self.fingerprint!r})"
@@ -56,7 +56,7 @@ class Fit:
 
     @property
     def solution(self) -> Solution:
-        return Solution(self.model, self.policy, self.findings, judges=self.judges, seen=self.seen)
+        return Solution(self.model, self.policy, self.findings, ensemble=self.ensemble, seen=self.seen)
 
     def session(self) -> Session:
         """Begin one episode of the policy."""
@@ -80,7 +80,7 @@ class Fit:
         about = {"rayca": version("rayca"), "config": self.config, "fingerprint": self.fingerprint}
         about["pair"] = _digest(store.pack(self.model, about), store.pack(self.policy, {}))
         its_own = {"summary": self.summary, "has_policy": self.policy is not None}
-        model = store.pack(self.model, about | its_own, (self.judges, self.seen))
+        model = store.pack(self.model, about | its_own, (self.ensemble, self.seen))
         return {"policy.zip": store.pack(self.policy, about) if self.policy else None, "model.zip": model}
 
 

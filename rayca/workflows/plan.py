@@ -8,7 +8,7 @@ import numpy as np
 
 from rayca.core.types import Array, Rng, concatenate, stream
 from rayca.errors import InputError
-from rayca.evidence.power import episodes_needed, power
+from rayca.evaluation.power import episodes_needed, power
 from rayca.policies.trial import TrialPolicy
 from rayca.protocols.findings import Findings, Value
 from rayca.protocols.method import Context, Doubting
@@ -24,13 +24,13 @@ _WATCHED_STEPS = 20_000
 
 def trial_policy(valuer: Valuer) -> TrialPolicy:
     own, method, config = valuer.own, valuer.config.method, valuer.config
-    if not valuer.judges:
+    if not valuer.ensemble:
         raise InputError("this fit has no model to plan a trial in.\nUse a method that has one.")
     context = Context(valuer.seed, config.learner)
     solution = replace(valuer.fit.solution, policy=own)
-    rivals = method.rivals(solution, config.settings, context) if isinstance(method, Doubting) else []
-    still = TrialPolicy(own.filter, own.rule, own.horizon, tuple(rivals), valuer.choices, valuer.terms, 0, valuer.seed)
-    if not (doubt := _doubt(still, valuer)):  # the rivals never differ, and only blind actions can teach anything
+    others = method.alternatives(solution, config.settings, context) if isinstance(method, Doubting) else []
+    still = TrialPolicy(own.filter, own.rule, own.horizon, tuple(others), valuer.choices, valuer.terms, 0, valuer.seed)
+    if not (doubt := _doubt(still, valuer)):  # the alternatives never differ, and only blind actions can teach anything
         doubt = _doubt(still := replace(still, rivals=()), valuer)
     return replace(still, rate=float(-np.log(1 - _LEAVING) / doubt), stride=own.stride)
 
@@ -45,7 +45,7 @@ def _doubt(policy: TrialPolicy, valuer: Valuer) -> float:
         return action
 
     count = int(np.clip(_WATCHED_STEPS // policy.horizon, 20, 1000))
-    played = rollout(valuer.judges[0], watched, count, stream(valuer.seed, "doubt"), policy.horizon)
+    played = rollout(valuer.ensemble[0], watched, count, stream(valuer.seed, "doubt"), policy.horizon)
     return float((np.transpose(doubts) * (np.arange(len(doubts)) < played.lengths[:, None])).sum() / count)
 
 
@@ -57,7 +57,7 @@ def plan(valuer: Valuer, episodes: int | None) -> Fit:
     policy = valuer.fit.policy if isinstance(valuer.fit.policy, TrialPolicy) else trial_policy(valuer)
     imagined = concatenate(valuer.imagined(policy))
     rehearsal = valuer.by_trial(valuer.own, imagined)
-    stakes = rehearsal, found.improvement, found.status_quo, settings.level, settings.sign
+    stakes = rehearsal, found.improvement, found.status_quo, settings.level
     episodes = episodes or episodes_needed(*stakes)
     exploring = settings.sign * (valuer.own_returns.mean() - valuer.net(imagined).returns.mean())
     gain = found.improvement

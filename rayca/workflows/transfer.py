@@ -11,6 +11,7 @@ import numpy as np
 from rayca.core.types import Episodes
 from rayca.data.design.reuse import digests
 from rayca.errors import InputError
+from rayca.protocols.findings import Checked, Findings
 from rayca.protocols.method import Context, Solution, Transferable
 from rayca.tasks.task import Task
 from rayca.workflows.config import Config, unused_warnings
@@ -57,6 +58,4 @@ def as_fit(moved: Solution, config: Config, changes: Iterable[str], stored: dict
     used = {"learner", "horizon", "discount", "device", "action_grid", "caution", "level"}
     used |= config.used - config.method.settings.model_fields.keys()
     notes = unused_warnings((key for key in changes if key in dict(config.changed)), used, "transfer")
-    return Fit.of(
-        replace(moved, findings=moved.findings.but(warnings=(*moved.findings.warnings, *notes))), stored, fingerprint
-    )
+    return Fit.of(replace(moved, findings=Findings.of(moved.findings, Checked(warnings=notes))), stored, fingerprint)

@@ -7,13 +7,13 @@ from functools import cached_property
 
 import numpy as np
 
-from rayca.core.types import Array, Episodes, Rng, Schema, Simulator, concatenate, cut_off, stream
+from rayca.core.types import Array, Episodes, Schema, Simulator, concatenate, cut_off, stream
 from rayca.data.translate import Translation
 from rayca.errors import InputError
-from rayca.evidence.off_policy import Measurement, measured
-from rayca.evidence.status_quo import completed_returns
+from rayca.evaluation.off_policy import Measurement, measured
+from rayca.evaluation.status_quo import completed_returns
 from rayca.metrics.returns import played_with_chances
-from rayca.policies.policy import Actor, Policy, Scoring
+from rayca.policies.policy import Policy, Scoring, choices_along, memories_along
 from rayca.policies.terms import Terms
 from rayca.policies.trial import SAME_AMOUNT, spans
 from rayca.protocols.findings import Findings
@@ -23,7 +23,6 @@ from rayca.workflows.config import Config
 from rayca.workflows.fitted import Fit
 
 _IMAGINED_STEPS, _FEWEST_IMAGINED, _MOST_IMAGINED = 120_000, 20, 1000
-_EXTREME = 0.005
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,8 +58,8 @@ class Valuer:
         return (bounds.low, bounds.high) if (bounds := self.found.possible) else None
 
     @property
-    def judges(self) -> tuple[Simulator, ...]:
-        return self.fit.judges or ((self.fit.model,) if self.fit.model else ())
+    def ensemble(self) -> tuple[Simulator, ...]:
+        return self.fit.ensemble or ((self.fit.model,) if self.fit.model else ())
 
     @cached_property
     def choices(self) -> Choices:
@@ -86,33 +85,30 @@ class Valuer:
         )
 
     def imagined(self, policy: Policy) -> list[Episodes]:
-        """Return the policy's episodes in each judge, before costs. All policies meet the same luck."""
-        if not self.judges:
+        """Return the policy's episodes in each model, before costs. All policies meet the same luck."""
+        if not self.ensemble:
             raise InputError("this fit has no model to value a policy in.\nGive a new --trial to rayca assess.")
-        count = int(np.clip(_IMAGINED_STEPS / self.horizon / len(self.judges), _FEWEST_IMAGINED, _MOST_IMAGINED))
+        count = int(np.clip(_IMAGINED_STEPS / self.horizon / len(self.ensemble), _FEWEST_IMAGINED, _MOST_IMAGINED))
         return [
-            played_with_chances(judge, "the fit", policy, count, self._luck(at), self.horizon)
-            for at, judge in enumerate(self.judges)
+            played_with_chances(model, "the fit", policy, count, stream(self.seed, "judge", at), self.horizon)
+            for at, model in enumerate(self.ensemble)
         ]
-
-    def _luck(self, judge: int) -> Rng:
-        return stream(self.seed, "judge", judge)
 
     @cached_property
     def own_returns(self) -> Array:
-        """Those of the fit's policy, with a row for each judge."""
+        """Those of the fit's policy, with a row for each model."""
         return np.array([self.net(each).returns for each in self.imagined(self.own)])
 
     def by_trial(self, policy: Policy, trial: Episodes) -> Measurement:
         """The trial has its chances and the fit's own actions. It may have further observations."""
         trial = cut_off(trial, np.full(len(trial), self.horizon))
-        net, last = self.net(trial), trial.first_steps + trial.lengths - 1
+        net = self.net(trial)
         rewards = net.rewards.copy()
-        rewards[last] += completed_returns(net, self.horizon)[0] - net.returns
+        rewards[trial.last_steps] += completed_returns(net, self.horizon)[0] - net.returns
         agrees, features = self.retraced(policy, trial)
-        extremes = np.quantile(self.own_returns if self.judges else net.returns, [_EXTREME, 1 - _EXTREME])
+        returns = self.own_returns.ravel() if self.ensemble else net.returns
         assert trial.propensities is not None
-        return measured(replace(net, rewards=rewards), trial.propensities, agrees, features, extremes)
+        return measured(replace(net, rewards=rewards), trial.propensities, agrees, features, returns)
 
     def retraced(self, policy: Policy, episodes: Episodes) -> tuple[Array, Array]:
         """Return whether the policy would have taken each action, and what the fit makes of each situation."""
@@ -132,15 +128,9 @@ class Valuer:
 
 def _along(policy: Policy, episodes: Episodes, horizon: int) -> tuple[Array, Array]:
     """Return the policy's action and features at each step, after the steps that were really taken."""
-    ours, theirs, actor = policy.schema, episodes.schema, Actor(policy, horizon)
+    ours, theirs = policy.schema, episodes.schema
     seen = Translation(theirs.observations, ours.observations, "the data")(episodes.observations)
     taken = Translation(theirs.actions, ours.actions, "the data")(episodes.actions)
-    reward, found = np.full(len(episodes), np.nan), []
-    for time in range(episodes.lengths.max()):
-        steps = episodes.first_steps + np.minimum(time, episodes.lengths - 1)  # one that has ended is held still
-        found.append((actor.act(seen[episodes.row_of_step[steps]], reward), actor.features))
-        actor.took(taken[steps])
-        reward = episodes.rewards[steps]
-    running = np.arange(len(found)) < episodes.lengths[:, None]
-    chosen, features = (np.stack(each, axis=1)[running] for each in zip(*found, strict=True))
-    return Translation(ours.actions, theirs.actions, "the policy")(chosen), features
+    memory = memories_along(policy.filter, replace(episodes, observations=seen, actions=taken))
+    chosen = choices_along(policy, memory, episodes.times + policy.horizon - horizon)
+    return Translation(ours.actions, theirs.actions, "the policy")(chosen), policy.filter.features(memory)

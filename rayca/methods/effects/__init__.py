@@ -1,1 +1,1 @@
-"""One decision with covariates: regressions choose the policy, and the cross-fitted trial judges it."""
+"""One decision with covariates: regressions choose the policy, and the cross-fitted trial values it."""

@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from rayca.core.types import Array, Episodes, stream
+from rayca.evaluation.splits import units_of
 from rayca.methods.effects.model.covariates import Covariates
 from rayca.methods.effects.model.regression import Sample
 from rayca.policies.terms import Terms
@@ -102,10 +103,8 @@ class Cases:
     @cached_property
     def clusters(self) -> Array:
         """Which rows move together, numbered from 0."""
-        given = self.episodes.domains if self.sites_were_assigned else self.episodes.clusters
-        if given is None:
-            return np.arange(len(self))
-        return np.unique(np.where(given < 0, -1 - np.arange(len(self)), given), return_inverse=True)[1]
+        episodes = self.episodes
+        return units_of(replace(episodes, clusters=episodes.domains) if self.sites_were_assigned else episodes)
 
     @cached_property
     def _luck(self) -> Array:
@@ -134,12 +133,6 @@ class Cases:
         return Sample(
             self.features[at], action, outcome, weight, stream(self.seed, "trees").random(len(self))[clusters] < 0.2
         )
-
-    def folds(self, count: int) -> Array:
-        """Deal the clusters out, so that each fold has its share of each file and action."""
-        first = np.unique(self.clusters, return_index=True)[1]
-        order = np.lexsort((self._luck[first], self.action[first], self.episodes.confounded[first]))
-        return (np.argsort(order) % count)[self.clusters]
 
 
 def _independent_share(values: Array, clusters: Array) -> Array:

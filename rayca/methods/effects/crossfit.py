@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from rayca.core.types import Array
+from rayca.core.types import Array, stream
 from rayca.core.workers import parallel_calls, parallel_map
+from rayca.evaluation import splits
 from rayca.methods.effects.assignment import Assignment
 from rayca.methods.effects.cases import Cases, in_blocks
 from rayca.methods.effects.model.outcomes import Chances, Gap, Potential, Usual
@@ -35,7 +36,8 @@ def cross_fit(cases: Cases, log: Array, trial: Array) -> CrossFit:
     """`log` marks the confounded rows that are used, and `trial` the unconfounded ones."""
     units = len(np.unique(cases.clusters[trial]))
     count = min(units, next((folds for most, folds in _FOLDS_UP_TO.items() if trial.sum() <= most), 2))
-    folds, actions, everyone = cases.folds(max(count, 1)), len(cases.names), np.arange(len(cases))
+    folds = splits.folds(cases.episodes, max(count, 1), stream(cases.seed, "cases"), cases.clusters, cases.action)
+    actions, everyone = len(cases.names), np.arange(len(cases))
     of_log = None
     if log.any():
         calls: list[Callable[[], Any]] = [

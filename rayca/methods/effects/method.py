@@ -10,22 +10,23 @@ import numpy as np
 
 from rayca.core.types import Array, Episodes
 from rayca.errors import InputError, quoted
-from rayca.evidence import compatibility
-from rayca.evidence.advice import possible
-from rayca.evidence.bounds import action_bounds
-from rayca.evidence.one_decision import trial_warnings
-from rayca.evidence.status_quo import status_quo
+from rayca.evaluation import compatibility
+from rayca.evaluation.advice import possible
+from rayca.evaluation.bounds import action_bounds
+from rayca.evaluation.one_decision import trial_warnings
+from rayca.evaluation.status_quo import status_quo
+from rayca.evaluation.two_regimes import set_aside
 from rayca.methods.effects import population
 from rayca.methods.effects.assignment import Assignment
 from rayca.methods.effects.cases import BINS, Cases, without_covariates
 from rayca.methods.effects.crossfit import CrossFit, cross_fit
-from rayca.methods.effects.judges import judges
-from rayca.methods.effects.judging import Judged
+from rayca.methods.effects.ensemble import ensemble
 from rayca.methods.effects.population import Population
 from rayca.methods.effects.rule import AsRecorded, BestAction, Leaning
 from rayca.methods.effects.subgroups import Description
+from rayca.methods.effects.valuation import Valuation
 from rayca.policies.policy import Policy
-from rayca.protocols.findings import Estimates, Findings, Outside
+from rayca.protocols.findings import Checked, Compared, Estimates, Explained, Findings, Outside, Provenance
 from rayca.protocols.method import Context, Method, Solution
 from rayca.protocols.terms import TermsSettings
 from rayca.tabular.alphabet import Alphabet
@@ -34,17 +35,6 @@ if TYPE_CHECKING:
     from rayca.protocols.findings import Value
 
 MAX_CELLS = 2**25
-_KEYS_OF_A_TABULAR_FIT = {
-    "preset",
-    "states",
-    "updates",
-    "passes",
-    "bins",
-    "learner",
-    "learner_steps",
-    "beliefs",
-    "horizon",
-}
 _ASSUMPTIONS = (
     "The log, the trial and the place where the policy will be used are one system: like cases fare alike in each.",
     "In the trial, actions were chosen by chance, or from the recorded columns alone.",
@@ -54,11 +44,11 @@ _ASSUMPTIONS = (
 
 
 class Effects(Method):
-    settings, version, takes_series, takes_clusters = TermsSettings, 2, False, True
+    settings, version, takes_series, takes_clusters = TermsSettings, 3, False, True
 
     def suits(self, episodes: Episodes, given: Collection[str]) -> bool:
         discrete = all(column.labels for column in episodes.schema.actions)
-        return bool(episodes.lengths.max() == 1) and discrete and _KEYS_OF_A_TABULAR_FIT.isdisjoint(given)
+        return bool(episodes.lengths.max() == 1) and discrete and "preset" not in given
 
     def default_learner(self, settings: TermsSettings) -> str:
         return "none"
@@ -70,7 +60,7 @@ class Effects(Method):
         if episodes.lengths.max() > 1 or (settings.horizon or 1) > 1:
             raise InputError("effects takes one decision an episode.\nPass --one-step, or choose --method augmented.")
         if settings.learner not in (None, "none"):
-            raise InputError("effects finds its policy with no learner.\nLeave learner out.")
+            raise InputError("effects finds its policy with no learner.\nLeave it out, or choose --method augmented.")
         if amounts := [column.name for column in episodes.schema.actions if column.labels is None]:
             raise InputError(
                 f"{quoted(amounts[0])} is continuous, and effects takes arms.\nPass --action-kind discrete."
@@ -111,36 +101,32 @@ class Effects(Method):
         compared, practice = population.compare(cases), context.practice(episodes)
         reasons = compared.mismatches
         log = confounded & (not reasons)
-        judged = Judged(
+        valued = Valuation(
             cases, cross_fit(cases, log, ~confounded), compared, log, ~confounded, ~confounded if reasons else practice
         )
-        told = Description(judged, context.all_episodes)
-        found = _checked(judged.findings(_status_quo(cases, practice)), cases, reasons).but(
-            meaning="log and trial, allowing for confounding" if log.any() else "the unconfounded rows",
-            source=(
-                f"Brackets hold {settings.level:.0%} intervals, from held-out rows of the trial and their chances."
-                if judged.trial.any()
-                else "Brackets hold all that the log leaves possible."
+        told, found = Description(valued, context.all_episodes), valued.findings(_status_quo(cases, practice))
+        model, link = told.model(), valued.fitted.outcomes.surface.link.kind
+        source = f"Brackets hold {settings.level:.0%} intervals, from held-out rows of the trial and their chances."
+        found = Findings.of(
+            found,
+            _checked(found, cases, reasons),
+            set_aside(found.verdict, reasons),
+            Estimates(meaning="log and trial, allowing for confounding" if log.any() else "the unconfounded rows"),
+            Compared(baselines=_baselines(valued), bounds=_bounds(cases) if confounded.any() else None),
+            Explained(policy_table=told.policy_table(), outside_trial=_outside(cases, compared)),
+            Explained(subgroups=told.subgroups(), modifiers=told.modifiers(), by_benefit=told.by_benefit())
+            if valued.trial.any() and len(cases.names) > 1
+            else None,
+            Provenance(
+                source=source if valued.trial.any() else "Brackets hold all that the log leaves possible.",
+                assumptions=_ASSUMPTIONS,
+                chosen={"contexts": np.count_nonzero(model.initial).item(), "link": link},
             ),
-            baselines=_baselines(judged),
-            bounds=_bounds(cases) if confounded.any() else None,
-            policy_table=told.policy_table(),
-            outside_trial=_outside(cases, compared),
-            assumptions=_ASSUMPTIONS,
         )
-        model = told.model()
-        found = found.but(
-            chosen={
-                "contexts": np.count_nonzero(model.initial).item(),
-                "link": judged.fitted.outcomes.surface.link.kind,
-            }
-        )
-        if judged.trial.any() and len(cases.names) > 1:
-            found = found.but(subgroups=told.subgroups(), modifiers=told.modifiers(), by_benefit=told.by_benefit())
-        policy = Policy(_familiar(cases), judged.rule, 1)
-        return Solution(model, policy, found, {"mismatch": int(bool(reasons))}, judges=judges(judged))
+        policy = Policy(_familiar(cases), valued.rule, 1)
+        return Solution(model, policy, found, {"mismatch": int(bool(reasons))}, ensemble=ensemble(valued))
 
-    def rivals(self, solution: Solution, settings: TermsSettings, context: Context) -> list[Policy]:
+    def alternatives(self, solution: Solution, settings: TermsSettings, context: Context) -> list[Policy]:
         assert solution.policy
         rule = solution.policy.rule
         assert isinstance(rule, BestAction)
@@ -153,36 +139,31 @@ def _status_quo(cases: Cases, rows: Array) -> Value:
     )[0]
 
 
-def _checked(found: Findings, cases: Cases, mismatches: tuple[str, ...]) -> Findings:
+def _checked(found: Findings, cases: Cases, mismatches: tuple[str, ...]) -> Checked:
     assert found.policy
     (low, high), charges, confounded = cases.limits, cases.terms.charges, cases.episodes.confounded
-    checks = [*(found.checks or ()), possible(found.policy, low + charges.min(), high + charges.max())[1]]
-    checks += [compatibility.as_check(mismatches)] * bool(confounded.any() and not confounded.all())
-    if mismatches:
-        found = found.but(
-            verdict="mismatch", mismatches=mismatches, verdict_of_trial=found.verdict, warnings=mismatches
-        )
-    return found.but(checks=checks)
+    promise = possible(found.policy, low + charges.min(), high + charges.max())[1]
+    return Checked(checks=[promise, *[compatibility.as_check(mismatches)] * bool(np.ptp(1 * confounded))])
 
 
-def _baselines(judged: Judged) -> dict[str, Estimates]:
+def _baselines(valued: Valuation) -> dict[str, Estimates]:
     """Return what the trial alone says, and what log and trial say if the log is taken at its word."""
-    cases, everyone = judged.cases, np.ones(len(judged.cases), dtype=bool)
-    alone = pooled = judged
-    if judged.log.any() and judged.trial.any():
-        trial = Cases(cases.episodes.select(judged.trial), cases.settings, cases.seed)
+    cases, everyone = valued.cases, np.ones(len(valued.cases), dtype=bool)
+    alone = pooled = valued
+    if valued.log.any() and valued.trial.any():
+        trial = Cases(cases.episodes.select(valued.trial), cases.settings, cases.seed)
         rows = np.ones(len(trial), dtype=bool)
-        alone = Judged(trial, cross_fit(trial, ~rows, rows), Population.whole(trial), ~rows, rows, rows)
-    if judged.log.any():
-        usual = judged.fitted.usual
+        alone = Valuation(trial, cross_fit(trial, ~rows, rows), Population.whole(trial), ~rows, rows, rows)
+    if valued.log.any():
+        usual = valued.fitted.usual
         values = usual.outcome + cases.terms.charges
-        fitted = CrossFit(judged.fitted.outcomes, usual, Assignment.of(cases, everyone), values, values)
-        pooled = Judged(cases, fitted, Population.whole(cases), ~everyone, everyone, everyone)
+        fitted = CrossFit(valued.fitted.outcomes, usual, Assignment.of(cases, everyone), values, values)
+        pooled = Valuation(cases, fitted, Population.whole(cases), ~everyone, everyone, everyone)
     elif cases.episodes.confounded.any():
-        pooled = Judged(
+        pooled = Valuation(
             cases, cross_fit(cases, ~everyone, everyone), Population.whole(cases), ~everyone, everyone, everyone
         )
-    found = {"no-obs": alone.estimates.but(meaning="the trial alone")} if judged.trial.any() else {}
+    found = {"no-obs": alone.estimates.but(meaning="the trial alone")} if valued.trial.any() else {}
     return found | {"naive": pooled.estimates.but(meaning="log and trial pooled, as if nothing were hidden")}
 
 

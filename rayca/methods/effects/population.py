@@ -8,7 +8,7 @@ import numpy as np
 
 from rayca.core.types import Array, Column, stream
 from rayca.errors import quoted
-from rayca.evidence import compatibility
+from rayca.evaluation import compatibility
 from rayca.methods.effects.cases import BINS, Cases
 from rayca.methods.effects.model.outcomes import Chances
 from rayca.methods.effects.model.regression import Sample

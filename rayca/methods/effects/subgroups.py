@@ -9,7 +9,7 @@ import numpy as np
 
 from rayca.core.types import Array, Episodes, stream
 from rayca.methods.effects.cases import BINS
-from rayca.methods.effects.judging import Judged
+from rayca.methods.effects.valuation import Valuation
 from rayca.protocols.findings import Benefit, Effect, Subgroup, TableRow
 from rayca.tabular.alphabet import Alphabet
 from rayca.tabular.contexts import Tree, as_pomdp, described
@@ -25,60 +25,60 @@ _TRIAL_ROWS_PER_POINT = 40
 
 @dataclass(frozen=True, eq=False)
 class Description:
-    judged: Judged
+    valued: Valuation
     all_episodes: Episodes | None  # with any that were held out, whose values the model must know of
 
     @cached_property
     def _rows(self) -> Array:
-        return self.judged.cases.some(self.judged.today, _DESCRIBED)
+        return self.valued.cases.some(self.valued.today, _DESCRIBED)
 
     @cached_property
     def _data(self) -> FirstDecisions:
-        cases = self.judged.cases
+        cases = self.valued.cases
         known = cases.net.select(cases.some(np.ones(len(cases), dtype=bool), 5 * _DESCRIBED))
         alphabet = Alphabet.of(self.all_episodes if self.all_episodes and not cases.settings.cost else known, BINS)
         return FirstDecisions.of(cases.net.select(self._rows), replace(alphabet, actions=cases.outline.actions))
 
     def _contrasts(self, values: Array) -> Array:
         """How the actions that are worth comparing differ. With two, each row's length is the effect's size."""
-        compared = values[:, self._ranked[: max(2, len(np.unique(self.judged.chosen[self._rows])))]]
+        compared = values[:, self._ranked[: max(2, len(np.unique(self.valued.chosen[self._rows])))]]
         return (compared - compared.mean(axis=1, keepdims=True)) * np.sqrt(2)
 
     @cached_property
     def _ranked(self) -> Array:
         """The actions, those that the policy takes most first, and then the best."""
-        judged = self.judged
-        worth = judged.cases.settings.sign * judged.fitted.values[self._rows].mean(axis=0)
-        uses = np.bincount(judged.chosen[self._rows], minlength=len(worth))
-        return np.lexsort((-worth, judged.rule.least_chances > 1, -uses))
+        valued = self.valued
+        worth = valued.cases.settings.sign * valued.fitted.values[self._rows].mean(axis=0)
+        uses = np.bincount(valued.chosen[self._rows], minlength=len(worth))
+        return np.lexsort((-worth, valued.rule.least_chances > 1, -uses))
 
     @cached_property
     def _pair(self) -> tuple[int, int]:
         """The later label is compared with the earlier, as 1 is with 0, unless it is the cheaper."""
         one, other = sorted(self._ranked[:2].tolist(), reverse=True) if len(self._ranked) > 1 else (0, 0)
-        costs = -self.judged.cases.settings.sign * self.judged.cases.terms.charges
+        costs = -self.valued.cases.settings.sign * self.valued.cases.terms.charges
         return (other, one) if costs[other] > costs[one] else (one, other)
 
     @cached_property
     def _tree(self) -> Tree:
-        contrasts = self._contrasts(self.judged.fitted.values[self._rows])
-        least = max((_NEGLIGIBLE * self.judged.cases.spread) ** 2, 0.05 * contrasts.var(axis=0).sum())
+        contrasts = self._contrasts(self.valued.fitted.values[self._rows])
+        least = max((_NEGLIGIBLE * self.valued.cases.spread) ** 2, 0.05 * contrasts.var(axis=0).sum())
         return _grown(self._data, contrasts, _MOST_GROUPS, least, _SMALLEST_GROUP)
 
     def subgroups(self) -> list[Subgroup]:
-        judged, cases = self.judged, self.judged.cases
+        valued, cases = self.valued, self.valued.cases
         group_of, groups = self._tree.leaves_of(cases.recorded), []
         for at, context in enumerate(self._tree.contexts):
             members = group_of == at
-            share, chosen = members[judged.today].mean(), np.bincount(judged.chosen[members & judged.today])
+            share, chosen = members[valued.today].mean(), np.bincount(valued.chosen[members & valued.today])
             one, other = self._pair if chosen.argmax() in self._pair else (int(chosen.argmax()), self._pair[1])
-            effect = judged.stated([(one, members / share), (other, -1 * members / share)])
+            effect = valued.stated([(one, members / share), (other, -1 * members / share)])
             groups.append(
                 Subgroup(
                     when=described(self._data.alphabet, context) or "everyone",
                     share=share,
-                    cases=(members & judged.today).sum(),
-                    trial_cases=(members & judged.trial).sum(),
+                    cases=(members & valued.today).sum(),
+                    trial_cases=(members & valued.trial).sum(),
                     action=cases.names[chosen.argmax()],
                     action_share=chosen.max() / chosen.sum(),
                     effect=Effect(action=cases.names[one], versus=cases.names[other], **dict(effect)),
@@ -88,9 +88,9 @@ class Description:
 
     def policy_table(self) -> list[TableRow]:
         """Return the policy as rows, if a few rows give all of it."""
-        chosen, names = self.judged.chosen[self._rows], self.judged.cases.names
+        chosen, names = self.valued.chosen[self._rows], self.valued.cases.names
         tree = _grown(self._data, 1.0 * (chosen[:, None] == np.unique(chosen)), _MOST_TABLE_ROWS, 1e-9, 0.0)
-        pairs = np.unique(tree.leaves_of(self.judged.cases.recorded[self._rows]) * len(names) + chosen)
+        pairs = np.unique(tree.leaves_of(self.valued.cases.recorded[self._rows]) * len(names) + chosen)
         if len(pairs) > len(tree.contexts):
             return []
         return [
@@ -100,8 +100,8 @@ class Description:
 
     def modifiers(self) -> dict[str, float]:
         """Return how far the effect typically moves with each column that matters, by shuffling that column."""
-        cases, outcomes = self.judged.cases, self.judged.fitted.outcomes
-        features = cases.features[cases.some(self.judged.today, 1000)]
+        cases, outcomes = self.valued.cases, self.valued.fitted.outcomes
+        features = cases.features[cases.some(self.valued.today, 1000)]
         shuffled = stream(cases.seed, "modifiers").permutation(features)
 
         def contrasts(features: Array) -> Array:
@@ -116,24 +116,24 @@ class Description:
 
     def by_benefit(self) -> list[Benefit]:
         """Sort the cases by the effect that a fit without them predicts, and measure it in each part."""
-        judged, (one, other) = self.judged, self._pair
-        predicted = judged.fitted.held_out[:, one] - judged.fitted.held_out[:, other]
-        parts = int(np.clip(judged.trial.sum() // _TRIAL_ROWS_PER_POINT, 1, 5))
+        valued, (one, other) = self.valued, self._pair
+        predicted = valued.fitted.held_out[:, one] - valued.fitted.held_out[:, other]
+        parts = int(np.clip(valued.trial.sum() // _TRIAL_ROWS_PER_POINT, 1, 5))
         if len(self._tree.contexts) == 1 or parts == 1:
             return []
-        part_of = np.searchsorted(np.quantile(predicted[judged.today], np.arange(1, parts) / parts), predicted)
-        names, points = judged.cases.names, []
-        for part in np.unique(part_of[judged.today]):
-            weight = (part_of == part) / (part_of == part)[judged.today].mean()
-            seen = judged.judge([(one, weight), (other, -weight)]).value(judged.cases.settings.level)
+        part_of = np.searchsorted(np.quantile(predicted[valued.today], np.arange(1, parts) / parts), predicted)
+        names, points = valued.cases.names, []
+        for part in np.unique(part_of[valued.today]):
+            weight = (part_of == part) / (part_of == part)[valued.today].mean()
+            seen = valued.estimate([(one, weight), (other, -weight)]).value(valued.cases.settings.level)
             effect = Effect(action=names[one], versus=names[other], **dict(seen))
-            points.append(Benefit(predicted=(weight * predicted)[judged.today].mean(), observed=effect))
+            points.append(Benefit(predicted=(weight * predicted)[valued.today].mean(), observed=effect))
         return points
 
     def model(self) -> Pomdp:
         """Return a simulator of the subgroups, in which each action has its mean value."""
-        data, values, count = self._data, self.judged.fitted.values[self._rows], len(self._tree.contexts)
-        group_of, levels = self._tree.leaves_of(self.judged.cases.recorded[self._rows]), data.alphabet.reward.values
+        data, values, count = self._data, self.valued.fitted.values[self._rows], len(self._tree.contexts)
+        group_of, levels = self._tree.leaves_of(self.valued.cases.recorded[self._rows]), data.alphabet.reward.values
         seen, choices = np.zeros((count, len(levels))), np.ones((count, values.shape[1]))
         np.add.at(seen, (group_of, data.reward), 1)
         np.add.at(choices, (group_of, data.action), 1)

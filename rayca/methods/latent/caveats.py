@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from rayca.core.types import Episodes
 from rayca.errors import quoted
-from rayca.evidence.one_decision import trial_warnings
-from rayca.evidence.two_regimes import ASSUMPTIONS
+from rayca.evaluation.one_decision import trial_warnings
+from rayca.evaluation.two_regimes import ASSUMPTIONS
 from rayca.methods.latent.settings import LatentSettings
 from rayca.tabular.alphabet import Alphabet
 

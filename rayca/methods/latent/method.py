@@ -4,21 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from rayca.core.types import Episodes, Report, stream
 from rayca.errors import InputError
-from rayca.evidence import compatibility, two_regimes
-from rayca.evidence.bounds import action_bounds, policy_bounds
-from rayca.evidence.policy_table import by_history
-from rayca.evidence.verdict import estimates, verdict, widened
+from rayca.evaluation import compatibility, two_regimes
+from rayca.evaluation.policy_table import by_history
 from rayca.methods.latent import solving
 from rayca.methods.latent.caveats import assumptions, is_one_decision, warnings_for
 from rayca.methods.latent.planner import planned
 from rayca.methods.latent.settings import LatentSettings
 from rayca.methods.latent.solving import Fitting, Solved
 from rayca.policies.policy import Policy
-from rayca.protocols.findings import Check, Findings
+from rayca.protocols.findings import Check, Checked, Estimates, Explained, Findings, Provenance
 from rayca.protocols.method import Context, Method, Solution
 from rayca.tabular.alphabet import Alphabet
 from rayca.tabular.pomdp import Pomdp
@@ -39,7 +38,7 @@ class Latent(Method):
         return "dreamer" if settings.preset == "paper" else "planner"
 
     def version_with(self, settings: LatentSettings) -> int:
-        return 1 if settings.preset else 4
+        return 1 if settings.preset else 5
 
     def seconds(self, settings: LatentSettings, horizon: int) -> float:
         return 0.04 if horizon == 1 else {"single": 1.0, "paper": 36.0, None: 6.0}[settings.preset]
@@ -63,15 +62,27 @@ class Latent(Method):
         fitting = self._fitting(episodes, settings, context)
         seen, alphabet = fitting.episodes, fitting.alphabet
         reasons = () if settings.preset else tuple(compatibility.mismatches(seen, alphabet))
-        solved = _solved(NO_OBS._fitting(episodes, settings, context) if reasons else fitting, episodes, context)
-        findings = _findings(solved, fitting)
-        checks = [*(findings.checks or ()), *self._on_the_log(episodes, settings, reasons)]
-        findings = findings.but(meaning=self.meaning, checks=checks)
-        findings = two_regimes.with_the_log(findings, episodes, alphabet, fitting.horizon, reasons)
+        alone = partial(NO_OBS._fitting, episodes, settings, context)
+        solved, notes = _solved(alone() if reasons else fitting, episodes, context), list[str]()
+        if misled := solved.misled:
+            solved, notes = _solved(alone(), episodes, context), [misled]
+        found = solved.findings
+        table = found.policy_table
+        findings = Findings.of(
+            found,
+            two_regimes.about_the_log(found.verdict, episodes, alphabet, fitting.horizon, reasons),
+            None if settings.preset else two_regimes.within_bounds(found.estimates, seen, solved.policy, alphabet),
+            Estimates(meaning=NO_OBS.meaning if notes else self.meaning),
+            Checked(checks=self._on_the_log(episodes, settings, reasons), warnings=notes),
+            Explained(
+                policy_table=by_history(solved.model, alphabet, solved.policy, context.seed) if table is None else table
+            ),
+            Provenance(assumptions=assumptions(fitting.horizon)),
+        )
         row = {"samples": len(seen.actions), "episodes": len(seen)}
         row |= {"mismatch": int(bool(reasons))} if self is AUGMENTED and not settings.preset else {}
         read_whole = solved.passed and fitting.all_parts is not None
-        return Solution(solved.model, solved.policy, findings, row, read_whole, solved.judges)
+        return Solution(solved.model, solved.policy, findings, row, read_whole, solved.ensemble)
 
     def _on_the_log(self, episodes: Episodes, settings: LatentSettings, mismatches: tuple[str, ...]) -> list[Check]:
         if settings.preset or episodes.confounded.all() or not episodes.confounded.any():
@@ -82,10 +93,10 @@ class Latent(Method):
             mismatches = tuple(compatibility.mismatches(episodes, Alphabet.of(episodes, settings.bins)))
         return [compatibility.as_check(mismatches)]
 
-    def rivals(self, solution: Solution, settings: LatentSettings, context: Context) -> list[Policy]:
+    def alternatives(self, solution: Solution, settings: LatentSettings, context: Context) -> list[Policy]:
         assert context.learner
-        judges = [each for each in solution.judges[::3] if isinstance(each, Pomdp)]
-        return [planned(each, context.learner, stream(context.seed, "rival", at)) for at, each in enumerate(judges)]
+        models = [each for each in solution.ensemble[::3] if isinstance(each, Pomdp)]
+        return [planned(each, context.learner, stream(context.seed, "other", at)) for at, each in enumerate(models)]
 
     def reports_early(self, settings: LatentSettings) -> bool:
         return settings.preset == "single"
@@ -126,24 +137,6 @@ def _solved(fitting: Fitting, episodes: Episodes, context: Context) -> Solved:
     asked = settings.model_copy(update={"method": None}), learner.settings, fitting.seed, fitting.horizon
     key = way, fitting.episodes.fingerprint(), levels, asked, fitting.all_parts is None
     return context.cached(key, lambda: way(fitting, learner))
-
-
-def _findings(solved: Solved, fitting: Fitting) -> Findings:
-    seen, alphabet = fitting.episodes, fitting.alphabet
-    settings, found = fitting.settings, solved.findings
-    if found.policy is None:
-        found = found.but(**dict(estimates(solved.values, alphabet.action_names, settings.level)))
-    if not settings.preset:
-        found = found.but(**verdict(solved.values, seen, settings.sign))
-        if seen.confounded.all():
-            bounds = policy_bounds(seen, solved.policy, alphabet), action_bounds(seen, alphabet, fitting.horizon)
-            found = widened(found, *bounds)
-    table = (
-        by_history(solved.model, alphabet, solved.policy, fitting.seed)
-        if found.policy_table is None
-        else found.policy_table
-    )
-    return found.but(policy_table=table, assumptions=assumptions(fitting.horizon))
 
 
 AUGMENTED = Latent("log and trial, allowing for confounding", lambda data: data, ("no-obs", "naive"))

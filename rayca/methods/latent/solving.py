@@ -5,20 +5,22 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from itertools import combinations
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from rayca.core.types import Episodes, stream
-from rayca.core.workers import parallel_calls
-from rayca.evidence import policy_table
-from rayca.evidence.one_decision import against_the_trial
-from rayca.evidence.verdict import Values
+from rayca.core.types import Array, Episodes, Rng, stream
+from rayca.core.workers import parallel_calls, parallel_map
+from rayca.evaluation import policy_table
+from rayca.evaluation.cross_fitting import CrossFit
+from rayca.evaluation.one_decision import against_the_trial
+from rayca.evaluation.verdict import verdict
 from rayca.methods.latent.model.one_decision import infer
 from rayca.methods.latent.planner import plans, policy_in
 from rayca.methods.latent.settings import LatentSettings
 from rayca.policies.policy import Actor, Policy, imagined_return
-from rayca.protocols.findings import Curve, Findings
+from rayca.protocols.findings import Checked, Curve, Effect, Estimates, Explained, Findings, Provenance, Value
 from rayca.protocols.learner import BoundLearner
 from rayca.tabular.alphabet import Alphabet
 from rayca.tabular.first_decisions import FirstDecisions
@@ -26,6 +28,7 @@ from rayca.tabular.pomdp import Pomdp
 
 if TYPE_CHECKING:
     from rayca.methods.latent.model.passes import Parts
+    from rayca.methods.latent.model.posterior import Member
 
 PLAIN_STATES = 32
 _PASSES_OVER_A_FOLDER = 3
@@ -53,10 +56,10 @@ class Fitting:
 class Solved:
     model: Pomdp
     policy: Policy
-    values: Values
-    findings: Findings  # what this way has to add
+    findings: Findings
     passed: bool = False  # exact passes were taken
-    judges: tuple[Pomdp, ...] = ()
+    ensemble: tuple[Pomdp, ...] = ()
+    misled: str | None = None  # why the log is best set aside
 
 
 def one_fit(fitting: Fitting, watch: Callable[[Pomdp], None] | None = None) -> Pomdp:
@@ -74,14 +77,13 @@ def one_fit(fitting: Fitting, watch: Callable[[Pomdp], None] | None = None) -> P
 
 
 def plain(fitting: Fitting, learner: BoundLearner) -> Solved:
-    """One maximum-likelihood fit is its own judge."""
+    """One maximum-likelihood fit values its own policy."""
     [model] = parallel_calls([partial(one_fit, fitting)]) if fitting.settings.preset == "paper" else [one_fit(fitting)]
     (policy, curve), fixed = policy_in(model, learner, fitting.settings, fitting.seed), model.action_values()[None]
-    values = Values(np.array([_own_value(model, policy, fitting.seed)]), fixed, fixed)
+    stated = _from_draws(np.array([_own_value(model, policy, fitting.seed)]), fixed, fitting)
     source = "These are one model's own estimates, not measurements, and a model can flatter its own policy."
-    return Solved(
-        model, policy, values, _found(source, curve), passed=fitting.settings.preset == "single" and fitting.passes > 0
-    )
+    findings = Findings.of(stated, Provenance(source=source), _trained(curve))
+    return Solved(model, policy, findings, passed=fitting.settings.preset == "single" and fitting.passes > 0)
 
 
 def _own_value(model: Pomdp, policy: Policy, seed: int) -> float:
@@ -106,40 +108,80 @@ def exact(fitting: Fitting, learner: BoundLearner) -> Solved:
     weighted = posterior.shares[..., None] * posterior.values
     fixed, earned = weighted.sum(axis=1), np.tensordot(weighted, mix / mix.sum(axis=1, keepdims=True))
     source = f"Brackets hold {fitting.settings.level:.0%} intervals from an exact posterior, and are not measurements."
-    findings = _found(source, curve).but(
-        chosen={"contexts": len(contexts)},
-        policy_table=policy_table.by_context(alphabet, contexts, mix.argmax(axis=1)) if plans(learner, 1) else None,
-        checks=against_the_trial(seen, alphabet, chosen, posterior.values.mean(axis=0)[posterior.context_of, chosen]),
+    findings = Findings.of(
+        _from_draws(earned, fixed, fitting),
+        verdict(fitting.settings.sign * (earned - fixed.T), seen, len(fixed.T)),
+        Checked(
+            checks=against_the_trial(
+                seen, alphabet, chosen, posterior.values.mean(axis=0)[posterior.context_of, chosen]
+            )
+        ),
+        Explained(policy_table=policy_table.by_context(alphabet, contexts, mix.argmax(axis=1)))
+        if plans(learner, 1)
+        else None,
+        Provenance(source=source, chosen={"contexts": len(contexts)}),
+        _trained(curve),
     )
-    return Solved(model, policy, Values(earned, fixed, fixed), findings)
+    return Solved(model, policy, findings)
+
+
+def _from_draws(policy: Array, fixed: Array, fitting: Fitting) -> Estimates:
+    """An exact posterior's intervals are its quantiles. One draw gives none."""
+    level, actions = fitting.settings.level, dict(zip(fitting.alphabet.action_names, fixed.T, strict=True))
+
+    def stated(draws: Array) -> Value:
+        low, high = np.quantile(draws, [(1 - level) / 2, (1 + level) / 2])
+        mean = draws.mean()
+        return (
+            Value(estimate=mean, low=min(low, mean), high=max(high, mean)) if len(draws) > 1 else Value(estimate=mean)
+        )
+
+    return Estimates(
+        policy=stated(policy),
+        actions={name: stated(draws) for name, draws in actions.items()},
+        effects=tuple(
+            Effect(action=action, versus=versus, **dict(stated(actions[action] - actions[versus])))
+            for action, versus in combinations(actions, 2)
+        ),
+    )
 
 
 def ensemble(fitting: Fitting, learner: BoundLearner) -> Solved:
-    from rayca.methods.latent.judging import judged  # loads numba
+    from rayca.methods.latent import candidates  # loads numba
     from rayca.methods.latent.model.corpus import Corpus
     from rayca.methods.latent.model.ensemble import fit_ensemble
-    from rayca.methods.latent.policy_selection import choose
 
-    settings = fitting.settings
+    episodes, settings, seed = fitting.episodes, fitting.settings, fitting.seed
     members = fit_ensemble(
-        Corpus.of(fitting.episodes, fitting.alphabet),
+        Corpus.of(episodes, fitting.alphabet),
         fitting.horizon,
         settings.states,
         settings.updates,
-        stream(fitting.seed, "fit"),
+        stream(seed, "fit"),
         fitting.passes,
         fitting.all_parts,
     )
-    choice, best = choose(members, learner, settings, fitting.seed), members[0]
-    values, findings = judged(best, choice, fitting.episodes, settings, fitting.seed)
-    source = (
-        f"Brackets hold {settings.level:.0%} intervals. They come from fits that the policy was not planned in "
-        "and from the model's error on held-out episodes, and are not measurements."
-    )
-    chosen = {"states": len(best.model.initial), "prior": vars(best.prior), "fits": len(members)}
-    findings = _found(source, choice.chosen.curve, findings).but(chosen=chosen | {"policy": choice.chosen.kind})
-    return Solved(best.model, choice.chosen.policy, values, findings, fitting.passes > 0, choice.judges)
+    best, draws = candidates.proposed(members, learner, settings, seed)
+    author, planning = members[best.author if best else 0], plans(learner, fitting.horizon)
+    proposals = {best.kind: best.policy} if best else {}
+    if planning and episodes.confounded.any():
+        imitation = candidates.made(candidates.IMITATING, author.model, author.visits, learner, stream(seed, "plan"))
+        proposals.setdefault(candidates.IMITATING, imitation)
+    folds = CrossFit(episodes, fitting.alphabet.actions, fitting.horizon, settings, seed)
+    jobs = [(used, stream(seed, "refit", at)) for at, used in enumerate(folds.training)]
+    models = parallel_map(_refitted, (author, episodes), jobs, compiled=True)
+    again = partial(candidates.again, tuple(proposals), author.visits, learner)
+    policy, findings, misled = folds.evaluated(models, proposals, again, others=planning)
+    model = members[0].model
+    chosen = Provenance(chosen={"states": len(model.initial), "prior": vars(members[0].prior), "fits": len(members)})
+    findings = Findings.of(chosen, findings, _trained(best.curve) if best else None)
+    return Solved(model, policy, findings, fitting.passes > 0, draws, misled)
 
 
-def _found(source: str, curve: Curve, findings: Findings | None = None) -> Findings:
-    return (findings or Findings()).but(source=source, curves={"in the model": curve} if curve else None)
+def _refitted(shared: tuple[Member, Episodes], job: tuple[Array, Rng]) -> Pomdp:
+    (member, episodes), (used, rng) = shared, job
+    return member.refitted(episodes.select(used), rng)
+
+
+def _trained(curve: Curve) -> Provenance | None:
+    return Provenance(curves={"in the model": curve}) if curve else None

@@ -8,17 +8,19 @@ from dataclasses import replace
 import numpy as np
 
 from rayca.core.types import Episodes, stream
-from rayca.evidence.verdict import Values, estimates
+from rayca.evaluation.estimate import Estimate
+from rayca.evaluation.model_based import played
+from rayca.evaluation.verdict import estimates
 from rayca.methods.sequence.candidates import POOLED, Candidate, habitual, planned_in
-from rayca.methods.sequence.judging import fixed_returns, played
 from rayca.methods.sequence.model.fitting import Fitter
 from rayca.methods.sequence.model.model import SequenceModel
 from rayca.methods.sequence.settings import SequenceSettings
 from rayca.policies.policy import Policy
 from rayca.protocols.findings import Estimates
+from rayca.simulation.rollout import rollout
 
 ALONE, POOLING = "the trial alone", "log and trial pooled, as if nothing were hidden"
-_STEPS, _DRAWS = 20_000, 1000
+_STEPS = 20_000
 
 
 def naive(
@@ -37,7 +39,12 @@ def trial_alone(fitter: Fitter, settings: SequenceSettings, seed: int) -> Estima
 
 def _own_word(model: SequenceModel, policy: Policy, data: Episodes, settings: SequenceSettings, seed: int) -> Estimates:
     """The intervals are those of a mean return, had the data been split evenly among the actions."""
-    rng, names = stream(seed, "own word"), model.encoding.alphabet.action_names
-    returns = np.append(fixed_returns(model, rng, _STEPS), played(model, policy, _STEPS, rng).returns.mean())
-    draws = returns + data.returns.std() * np.sqrt(len(names) / len(data)) * rng.standard_normal((_DRAWS, len(returns)))
-    return estimates(Values(draws[:, -1], draws[:, :-1], draws[:, :-1]), names, settings.level)
+    rng, alphabet = stream(seed, "own word"), model.encoding.alphabet
+    count = len(alphabet.actions)
+    taken = alphabet.actions.repeat(max(20, _STEPS // (model.horizon * count)), axis=0)
+    fixed = rollout(model, lambda *_: taken, len(taken), rng).returns.reshape(count, -1).mean(axis=1)
+    ours, *others = (
+        Estimate.allowance(data.returns.std() * np.sqrt(count / len(data))) + each
+        for each in (played(model, policy, _STEPS, rng).returns.mean(), *fixed)
+    )
+    return estimates(ours, dict(zip(alphabet.action_names, others, strict=True)), settings.level)

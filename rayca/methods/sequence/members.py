@@ -1,4 +1,4 @@
-"""The fits that propose policies, and the other fits that judge them."""
+"""The fits that propose policies, and those of the folds, in which the policies are valued."""
 
 from __future__ import annotations
 
@@ -11,11 +11,12 @@ import numpy as np
 from rayca.core import progress
 from rayca.core.types import Array, Episodes, Rng, stream
 from rayca.core.workers import current, parallel_map
+from rayca.evaluation.splits import folds
 from rayca.methods.sequence.model.fitting import Fitter
 from rayca.methods.sequence.model.model import SequenceModel
 
 _STATE_COUNTS = (2, 4, 8)
-_RICHER, _FEWEST_JUDGES, _KEPT_BACK = (4, 2, 2, 1), 3, 5
+_RICHER, _KEPT_BACK = (4, 2, 2, 1), 5
 _SCORED_STEPS = 20_000  # of each regime
 
 
@@ -23,20 +24,6 @@ class Member(NamedTuple):
     model: SequenceModel
     held_out: Episodes
     likelihoods: Array  # of those
-
-    def lead(self, others: Array, *, on_the_trial: bool = False) -> tuple[float, float]:
-        """Return by how much it predicts better, and the standard error. Each regime counts by the root of its size."""
-        gains, confounded = self.likelihoods - others, self.held_out.confounded
-        regimes = [gains[confounded == flag] for flag in np.unique(confounded)[: 1 if on_the_trial else 2]]
-        total = sum(each.sum() / np.sqrt(len(each)) for each in regimes)
-        return float(total), float(np.sqrt(sum(each.var() for each in regimes)))
-
-
-def folds(episodes: Episodes, count: int, rng: Rng) -> Array:
-    """Return each episode's fold. Every fold has its share of the log and of the trial."""
-    order, fold = np.lexsort((rng.random(len(episodes)), episodes.confounded)), np.empty(len(episodes), dtype=int)
-    fold[order] = np.arange(len(episodes)) % count
-    return fold
 
 
 def proposers(fitter: Fitter, states: int | None, seed: int) -> tuple[Member, Member]:
@@ -59,25 +46,30 @@ def proposers(fitter: Fitter, states: int | None, seed: int) -> tuple[Member, Me
 
 
 def _gains(richer: Member, simpler: Member) -> bool:
-    lead, error = richer.lead(simpler.likelihoods)
-    return lead > error
+    """Whether it predicts better by a standard error. Each regime counts by the root of its size."""
+    gains, confounded = richer.likelihoods - simpler.likelihoods, richer.held_out.confounded
+    regimes = [gains[confounded == flag] for flag in np.unique(confounded)]
+    return bool(sum(each.sum() / np.sqrt(len(each)) for each in regimes) > np.sqrt(sum(each.var() for each in regimes)))
 
 
-def counts_of_judges(chosen: int, given: int | None, confounded: bool) -> list[int]:
-    """Too few hidden values leave confounding in, and a likelihood hardly shows it. So most judges get more."""
-    return [given or (min(chosen * times, _STATE_COUNTS[-1]) if confounded else chosen) for times in _RICHER]
-
-
-def judges(fitter: Fitter, pooled: SequenceModel, counts: Sequence[int], seed: int) -> list[Member]:
-    """Each starts afresh, without its own quarter of the data. One that clearly lags on the trial is dropped."""
-    fold, found = folds(fitter.episodes, len(counts), stream(seed, "folds")), list[Member]()
-    jobs = [(states, fold == at, stream(seed, "judge", at)) for at, states in enumerate(counts)]
+def of_folds(
+    fitter: Fitter, training: Sequence[Array], chosen: int, given: int | None, seed: int
+) -> list[SequenceModel]:
+    """Too few hidden values leave confounding in, and a likelihood hardly shows it. So most of these get more."""
+    most = _STATE_COUNTS[-1] if fitter.episodes.confounded.any() else chosen
+    jobs = [
+        (given or min(chosen * times, most), used, stream(seed, "refit", at))
+        for at, (used, times) in enumerate(zip(training, _RICHER, strict=False))
+    ]
+    found: list[SequenceModel] = []
     while jobs[len(found) :]:
-        progress.reached("Fitting the models that judge the policies", (6 + len(found)) / 12)
-        found += parallel_map(_member, fitter, jobs[len(found) :][: current().count])
-    leads, errors = np.transpose([each.lead(pooled.log_likelihood(each.held_out), on_the_trial=True) for each in found])
-    plausible = leads.max() - leads <= 2 * np.hypot(errors, errors[leads.argmax()])
-    return [found[at] for rank, at in enumerate(np.argsort(-leads)) if rank < _FEWEST_JUDGES or plausible[at]]
+        progress.reached("Fitting a model for each fold", (5 + len(found)) / 12)
+        found += parallel_map(_fitted, fitter, jobs[len(found) :][: current().count])
+    return found
+
+
+def _fitted(fitter: Fitter, job: tuple[int, Array, Rng]) -> SequenceModel:
+    return fitter(*job)
 
 
 def _member(fitter: Fitter, job: tuple[int, Array, Rng]) -> Member:

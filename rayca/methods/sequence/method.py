@@ -13,17 +13,17 @@ from rayca.core import progress
 from rayca.core.types import Array, Episodes, stream
 from rayca.core.workers import parallel_calls
 from rayca.errors import InputError, quoted
-from rayca.evidence import compatibility, two_regimes
-from rayca.evidence.bounds import action_bounds, policy_bounds
-from rayca.evidence.policy_table import by_history
-from rayca.evidence.verdict import verdict, widened
-from rayca.methods.sequence import baselines, candidates, contest, judging, members, transfer
+from rayca.evaluation import compatibility, two_regimes
+from rayca.evaluation.cross_fitting import CrossFit
+from rayca.evaluation.policy_table import by_history
+from rayca.methods.sequence import baselines, candidates, members, suitability, transfer
 from rayca.methods.sequence.model.encoding import Encoding
 from rayca.methods.sequence.model.fitting import Fitter
 from rayca.methods.sequence.model.model import Beliefs, SequenceModel
-from rayca.methods.sequence.rule import BestOpen
 from rayca.methods.sequence.settings import MAX_STATES, SequenceSettings
+from rayca.policies.model_free import RecentPast
 from rayca.policies.policy import Policy
+from rayca.protocols.findings import Checked, Compared, Estimates, Explained, Findings, Provenance
 from rayca.protocols.method import Context, Method, Recent, Solution
 from rayca.tabular.alphabet import Alphabet
 from rayca.tasks.task import Task
@@ -31,13 +31,12 @@ from rayca.tasks.task import Task
 MAX_CELLS, MAX_LABELS, FEWEST_EPISODES = 50_000_000, 4096, 8
 _BINS = 12
 _decided = Recent()  # a sweep asks once for each of its cells
-_KEYS_OF_A_TABULAR_FIT = {"preset", "states", "updates", "passes", "bins", "beliefs"}
 _ASSUMPTION = "The last recorded values, the last action and a few hidden situations describe the system at any time."
 
 
 class Sequence(Method):
     settings, refused_learners, takes_series, needs_torch = SequenceSettings, ("none",), False, True
-    version = 2
+    version = 3
 
     def __init__(self, meaning: str, view: Callable[[Episodes], Episodes]) -> None:
         self.meaning, self.view = meaning, view
@@ -47,9 +46,11 @@ class Sequence(Method):
             return False
         if "cost" in given or "allow" in given:
             return True
-        return _KEYS_OF_A_TABULAR_FIT.isdisjoint(given) and (
+        return "preset" not in given and (
             _too_large(episodes) is not None
-            or _decided(episodes.fingerprint(), lambda: contest.beats_tables(episodes, Alphabet.of(episodes, _BINS)))
+            or _decided(
+                episodes.fingerprint(), lambda: suitability.beats_tables(episodes, Alphabet.of(episodes, _BINS))
+            )
         )
 
     def default_learner(self, settings: SequenceSettings) -> str:
@@ -93,25 +94,41 @@ class Sequence(Method):
         alphabet, horizon = Alphabet.of(everything, _BINS), settings.horizon or int(episodes.lengths.max())
         mismatches = tuple(compatibility.mismatches(episodes, alphabet))
         # With too small a trial to stand alone, the log stays in, and its failed check rules out `adopt`.
-        alone = bool(mismatches and self is SEQUENCE and (~episodes.confounded).sum() >= FEWEST_EPISODES)
-        seen = (NO_OBS if alone else self).view(episodes)
+        enough = (~episodes.confounded).sum() >= FEWEST_EPISODES
+        alone, seen = bool(mismatches and self is SEQUENCE and enough), self.view(episodes)
         fitter = Fitter(seen, Encoding.of(everything, alphabet), horizon, settings.updates, settings.device)
-        solution = _solved(fitter, settings, context, with_baselines=self is SEQUENCE)
-        findings = two_regimes.with_the_log(solution.findings, episodes, alphabet, horizon, mismatches * alone)
+        of_trial = replace(fitter, episodes=NO_OBS.view(episodes))
+        solution, misled = _solved(of_trial if alone else fitter, settings, context, self is SEQUENCE, enough)
+        if misled:
+            both, solution = solution, _solved(of_trial, settings, context, False, False)[0]
+            beside = {"no-obs": solution.findings.estimates.but(meaning=NO_OBS.meaning)} | (
+                both.findings.baselines or {}
+            )
+            solution = replace(solution, findings=Findings.of(solution.findings, Compared(baselines=beside)))
         checks = [two_regimes.TAKEN_FOR_A_TRIAL if self is NAIVE else compatibility.as_check(mismatches)]
-        both = episodes.confounded.any() and not episodes.confounded.all()
-        findings = findings.but(meaning=self.meaning, checks=[*(findings.checks or ()), *checks * bool(both)])
-        row = {"samples": len(seen.actions), "episodes": len(seen)} | (
-            {"mismatch": int(alone)} if self is SEQUENCE else {}
+        findings = Findings.of(
+            solution.findings,
+            two_regimes.about_the_log(solution.findings.verdict, episodes, alphabet, horizon, mismatches * alone),
+            Estimates(meaning=NO_OBS.meaning if misled else self.meaning),
+            Checked(checks=checks * bool(np.ptp(1 * episodes.confounded)), warnings=[misled] if misled else []),
         )
+        used = of_trial.episodes if alone else seen
+        row = {"samples": len(used.actions), "episodes": len(used)}
+        row |= {"mismatch": int(alone)} if self is SEQUENCE else {}
         return replace(solution, policy=_charging(solution.policy, settings), findings=findings, row=row)
 
-    def rivals(self, solution: Solution, settings: SequenceSettings, context: Context) -> list[Policy]:
-        if not (solution.policy and isinstance(rule := solution.policy.rule, BestOpen)):
-            return []
-        judges = [replace(each, refunds=None) for each in solution.judges[:3] if isinstance(each, SequenceModel)]
-        free, luck = replace(rule, held=False), partial(stream, context.seed, "rival")
-        plans = [partial(candidates.planned_in, each, free, settings, luck(at)) for at, each in enumerate(judges)]
+    def alternatives(self, solution: Solution, settings: SequenceSettings, context: Context) -> list[Policy]:
+        models = [replace(each, refunds=None) for each in solution.ensemble[:3] if isinstance(each, SequenceModel)]
+        plans = [
+            partial(
+                candidates.planned_in,
+                each,
+                candidates.unheld(each, settings),
+                settings,
+                stream(context.seed, "other", at),
+            )
+            for at, each in enumerate(models)
+        ]
         return [policy for each in parallel_calls(plans) if (policy := _charging(each, settings))]
 
     def few_shot(self, source: Solution, episodes: Episodes, settings: SequenceSettings, context: Context) -> Solution:
@@ -123,52 +140,52 @@ class Sequence(Method):
         raise InputError("a sequence fit does not train in a true task.\nGive a small trial from the site with --data.")
 
 
-def _solved(fitter: Fitter, settings: SequenceSettings, context: Context, with_baselines: bool) -> Solution:
+def _solved(
+    fitter: Fitter, settings: SequenceSettings, context: Context, with_baselines: bool, may_drop_log: bool
+) -> tuple[Solution, str | None]:
+    """Also return why the log is best set aside, if it is and may be."""
     episodes, alphabet, seed = fitter.episodes, fitter.encoding.alphabet, context.seed
     assert context.learner
     pooled, hidden = (each.model for each in members.proposers(fitter, settings.states, seed))
     progress.reached("Planning policies", 4 / 12)
-    offered = candidates.proposed(pooled, hidden, episodes, settings, context.learner, seed)
-    counts = members.counts_of_judges(hidden.weights.states, settings.states, bool(episodes.confounded.any()))
-    judges = members.judges(fitter, pooled, counts, seed)
-    progress.reached("Judging the policies", 10 / 12)
-    kind, policy, curve = judging.best_of(offered, judges, settings.sign, seed)
-    values, findings = judging.judged(policy, judges, episodes, settings, seed)
-    findings = findings.but(
-        **verdict(values, episodes, settings.sign),
-        chosen={"states": hidden.weights.states, "fits": len(judges), "policy": kind},
-        curves={"in the model": curve} if curve else None,
-        policy_table=by_history(hidden.without_rows(stream(seed, "table")), alphabet, policy, seed),
-        assumptions=(*two_regimes.ASSUMPTIONS, _ASSUMPTION),
-        source=(
-            f"Brackets hold {settings.level:.0%} intervals. They come from fits that did not propose the policy "
-            "and from their error on held-out episodes, and are not measurements."
-        ),
-    )
-    if episodes.confounded.all():
-        findings = widened(
-            findings, policy_bounds(episodes, policy, alphabet), action_bounds(episodes, alphabet, fitter.horizon)
-        )
-    if with_baselines:
-        calls = (
-            {"no-obs": partial(baselines.trial_alone, fitter, settings, seed)}
-            if (~episodes.confounded).sum() > 1
-            else {}
-        )
+    proposer, planning = candidates.Proposer(fitter, pooled, settings), context.learner.name == "planner"
+    offered = proposer.candidates(hidden, context.learner, seed)
+    terms = settings.terms(episodes.schema, alphabet.action_names)
+    folds = CrossFit(episodes, alphabet.actions, fitter.horizon, settings, seed, terms)
+    models = members.of_folds(fitter, folds.training, hidden.weights.states, settings.states, seed)
+    progress.reached("Valuing the policies", 9 / 12)
+    best = candidates.best_of(offered, models, settings.sign, seed)
+    proposals = {each.kind: each.policy for each in [best, *offered[-1:] * bool(episodes.confounded.any())]}
+    policy, found, misled = folds.evaluated(models, proposals, partial(proposer.again, best.kind), others=planning)
+    misled, beside = misled if may_drop_log else None, {}
+    if with_baselines and episodes.confounded.any():
+        calls = {"no-obs": partial(baselines.trial_alone, fitter, settings, seed)}
+        calls = calls if (~episodes.confounded).sum() > 1 and not misled else {}
         calls["naive"] = partial(baselines.naive, pooled, offered, episodes, settings, seed)
-        beside = (
-            parallel_calls(list(calls.values())) if episodes.confounded.any() else [findings.estimates] * len(calls)
-        )
-        findings = findings.but(baselines=dict(zip(calls, beside, strict=True)))
-    refunds = -settings.charges(alphabet.action_names)
-    return Solution(hidden, policy, findings, judges=tuple(replace(each.model, refunds=refunds) for each in judges))
+        beside = dict(zip(calls, parallel_calls(list(calls.values())), strict=True))
+    elif with_baselines:
+        beside = dict.fromkeys(("no-obs", "naive"), found.estimates)
+    findings = Findings.of(
+        Provenance(
+            chosen={"states": hidden.weights.states, "fits": len(models)},
+            curves={"in the model": best.curve} if best.curve else None,
+            assumptions=(*two_regimes.ASSUMPTIONS, _ASSUMPTION),
+        ),
+        found,
+        two_regimes.within_bounds(found.estimates, episodes, policy, alphabet),
+        Compared(baselines=beside or None),
+        Explained(policy_table=by_history(hidden.without_rows(stream(seed, "table")), alphabet, policy, seed)),
+    )
+    ensemble = tuple(replace(each, refunds=-terms.charges) for each in models)
+    return Solution(hidden, policy, findings, ensemble=ensemble), misled
 
 
 def _charging(policy: Policy | None, settings: SequenceSettings) -> Policy | None:
     """The model's rewards are net of costs, and those that a policy is told in use are not."""
-    if policy is None or not isinstance(policy.filter, Beliefs):
+    if policy is None or not isinstance(policy.filter, Beliefs | RecentPast):
         return policy
-    charges = settings.charges(policy.filter.encoding.alphabet.action_names)
+    actions = policy.filter.encoding.alphabet.actions if isinstance(policy.filter, Beliefs) else policy.filter.actions
+    charges = settings.charges([policy.schema.action_name(each) for each in actions])
     return replace(policy, filter=replace(policy.filter, charges=charges))
 
 

@@ -12,10 +12,11 @@ from torch import Tensor
 from rayca.core.torch_backend import Backend
 from rayca.core.torch_training import MaskedMlps, Optimiser
 from rayca.core.types import Array, Episodes, Rng
-from rayca.methods.sequence.model.encoding import Coded, ended
-from rayca.methods.sequence.model.model import Beliefs, SequenceModel, drawn
+from rayca.methods.sequence.model.encoding import Coded
+from rayca.methods.sequence.model.model import Beliefs, SequenceModel
 from rayca.methods.sequence.rule import LOOKAHEAD, BestOpen, clock
 from rayca.methods.sequence.settings import SequenceSettings
+from rayca.simulation.rollout import drawn
 
 _IMAGINED_PER_UPDATE, _MOST_WALKERS, _EXPLORING = 64, 1000, 0.3
 _UPDATES, _SWEEPS, _BATCH, _RATE, _HIDDEN = 1500, 50, 256, 0.006, (64, 64)
@@ -51,7 +52,7 @@ class Moves(NamedTuple):
 
     @classmethod
     def recorded(cls, pooled: Beliefs, episodes: Episodes) -> Moves:
-        encoding, over = pooled.encoding, ended(episodes)
+        encoding, over = pooled.encoding, episodes.ended
         memory, taken = encoding.memories(episodes), encoding.alphabet.action_indices(episodes.actions)
         following, certain = encoding.remember(memory, taken, encoding.following(episodes)), np.ones((len(over), 1))
         return cls(

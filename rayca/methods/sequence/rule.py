@@ -23,8 +23,8 @@ class BestOpen:
 
     encoding: Encoding
     terms: Terms
-    habits: Weights  # a model with one hidden value, which knows what is usually done
-    habit: int  # whose: 0 is the log's decision maker, and 1 the trial
+    habits: Weights  # a model that knows what is usually done
+    habit: int  # whose: the log's decision maker's at one of its hidden values or, after those, the trial's
     held: bool  # to the usual actions
     values: Network | None  # None takes the most usual action
 

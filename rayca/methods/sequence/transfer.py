@@ -8,17 +8,19 @@ import numpy as np
 
 from rayca.core.types import Array, Episodes, stream
 from rayca.errors import InputError
-from rayca.methods.sequence.candidates import planned_in
-from rayca.methods.sequence.judging import played
-from rayca.methods.sequence.members import folds
+from rayca.evaluation.estimate import Estimate
+from rayca.evaluation.model_based import played
+from rayca.evaluation.splits import folds
+from rayca.methods.sequence.candidates import planned_in, unheld
 from rayca.methods.sequence.model.model import UNKNOWN_SITE, SequenceModel
 from rayca.methods.sequence.model.steps import Steps
 from rayca.methods.sequence.rule import BestOpen
 from rayca.methods.sequence.settings import SequenceSettings
+from rayca.policies.model_free import LinearValues
 from rayca.protocols.findings import Adaptation, Findings, Value
 from rayca.protocols.method import Context, Solution
 
-_COMPARED_STEPS = 40_000
+_COMPARED_STEPS, _BY_LUCK = 40_000, 0.025
 
 
 def few_shot(source: Solution, episodes: Episodes, settings: SequenceSettings, context: Context) -> Solution:
@@ -38,12 +40,12 @@ def few_shot(source: Solution, episodes: Episodes, settings: SequenceSettings, c
     errors = [-float(total) / len(episodes.actions) for total in (np.concatenate(crossed).sum(), before)]
     adapted = _adapted(model, episodes, half | ~half, settings, seed)
     returns, kept = played(adapted, policy, _COMPARED_STEPS, stream(seed, "compare")).returns, True
-    if isinstance(policy.rule, BestOpen) and errors[0] < errors[1]:
-        new = planned_in(adapted, policy.rule, settings, stream(seed, "plan"))
-        rival = played(adapted, new, _COMPARED_STEPS, stream(seed, "compare")).returns
-        gains = settings.sign * (rival - returns)
-        if gains.mean() > 2 * gains.std() / np.sqrt(len(gains)):
-            policy, returns, kept = new, rival, False
+    if isinstance(policy.rule, BestOpen | LinearValues) and errors[0] < errors[1]:
+        rule = policy.rule if isinstance(policy.rule, BestOpen) else unheld(model, settings)
+        new = planned_in(adapted, rule, settings, stream(seed, "plan"))
+        earned = played(adapted, new, _COMPARED_STEPS, stream(seed, "compare")).returns
+        if Estimate.mean_of(settings.sign * (earned - returns), "episodes").clearly_positive(_BY_LUCK):
+            policy, returns, kept = new, earned, False
     findings = Findings(
         policy=Value(estimate=returns.mean()),
         adaptation=Adaptation(

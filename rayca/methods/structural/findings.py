@@ -10,7 +10,7 @@ from rayca.methods.structural.model.model import StructuralModel
 from rayca.methods.structural.model.transitions import Transitions
 from rayca.methods.structural.settings import StructuralSettings
 from rayca.policies.learning import Trained
-from rayca.protocols.findings import Findings
+from rayca.protocols.findings import Checked, Findings, Plant, Provenance
 from rayca.protocols.graph import Graph, cause_names
 
 _ASSUMPTIONS = (
@@ -40,16 +40,18 @@ def model_findings(model: StructuralModel, episodes: Episodes, errors: dict[str,
     if model.graph:
         beyond = model.graph.beyond_control(len(schema.actions))
         chosen["beyond_control"] = [name for name, flag in zip(model.graph.effects, beyond, strict=True) if flag]
-    return found.but(heldout_error=errors, chosen=chosen, warnings=(*found.warnings, *notes))
+    return Findings.of(found, Plant(heldout_error=errors), Provenance(chosen=chosen), Checked(warnings=notes))
 
 
 def with_training(findings: Findings, learner: str, trained: Trained) -> Findings:
     """The actor's first checkpoint imitates the log."""
-    chosen = {**(findings.chosen or {}), "learner": learner}
+    chosen: dict[str, Any] = {"learner": learner}
     if learner == "actor":
         scores = [score for _, score in trained.curve]
         chosen["policy"] = "imitation" if scores[0] > max(scores[1:]) else "learned"
-    return findings.but(chosen=chosen, curves={"in the model": trained.curve} if trained.curve else None)
+    return Findings.of(
+        findings, Provenance(chosen=chosen, curves={"in the model": trained.curve} if trained.curve else None)
+    )
 
 
 def stated_notes(episodes: Episodes, settings: StructuralSettings) -> list[str]:

@@ -12,7 +12,7 @@ import numpy as np
 from rayca.core.types import Array, Episodes, Report, Rng, concatenate, stream
 from rayca.core.workers import parallel_calls
 from rayca.errors import InputError
-from rayca.methods.structural import control, judging, preparing, transfer
+from rayca.methods.structural import control, preparing, transfer, valuation
 from rayca.methods.structural.findings import model_findings, stated_notes, with_training
 from rayca.methods.structural.model.dynamics import Dynamics
 from rayca.methods.structural.model.formulas import needs_last_action, step_formula
@@ -20,6 +20,7 @@ from rayca.methods.structural.model.model import Fitted, StructuralModel
 from rayca.methods.structural.model.transitions import check_continuous
 from rayca.methods.structural.settings import AdversarialSettings, DiscoverySettings, StructuralSettings
 from rayca.policies.policy import Policy
+from rayca.protocols.findings import Checked, Findings, Provenance
 from rayca.protocols.graph import Graph
 from rayca.protocols.learner import BoundLearner
 from rayca.protocols.method import Context, Method, Solution
@@ -31,7 +32,7 @@ if TYPE_CHECKING:
 Fitting = Callable[..., Fitted]
 """From a generator to a model."""
 
-_RIVAL_STEPS = 150_000
+_BRIEF_STEPS = 150_000
 _KEYS_OF_A_PLANT = {"reward_formula", "terminate_when", "action_range", "lags", "stride"}
 
 
@@ -81,29 +82,31 @@ class Structural(Method):
         whole = partial(fitting, dynamics=dynamics)
         calls: list[Any] = [partial(_fit_and_train, whole, episodes, settings, learner, seed), *halves]
         (fitted, solution), *refits = parallel_calls(calls)
-        findings = solution.findings.but(chosen=chosen | (solution.findings.chosen or {}))
-        if solution.policy:
-            findings = judging.judged(findings, [fitted, *refits], solution.policy, episodes, settings, seed)
-        findings = findings.but(warnings=(*findings.warnings, *stated_notes(episodes, settings)))
-        return replace(solution, findings=findings, judges=tuple(each.model for each in refits))
+        findings = Findings.of(
+            Provenance(chosen=chosen),
+            solution.findings,
+            valuation.valued([fitted, *refits], solution.policy, episodes, settings, seed) if solution.policy else None,
+            Checked(warnings=stated_notes(episodes, settings)),
+        )
+        return replace(solution, findings=findings, ensemble=tuple(each.model for each in refits))
 
-    def rivals(self, solution: Solution, settings: StructuralSettings, context: Context) -> list[Policy]:
+    def alternatives(self, solution: Solution, settings: StructuralSettings, context: Context) -> list[Policy]:
         """The data are gone, so the policy's own play stands for them, and a short training begins from there."""
         if not (solution.policy and context.learner):
             return []
-        judges = [each for each in solution.judges[:2] if isinstance(each, StructuralModel)]
-        brief, seed = context.learner.settings.model_copy(update={"learner_steps": _RIVAL_STEPS}), context.seed
+        models = [each for each in solution.ensemble[:2] if isinstance(each, StructuralModel)]
+        brief, seed = context.learner.settings.model_copy(update={"learner_steps": _BRIEF_STEPS}), context.seed
         learner = replace(context.learner, settings=brief)
         trainings = [
             partial(
                 control.train,
                 each,
-                judging.played_in(each, solution.policy, seed),
+                valuation.played_in(each, solution.policy, seed),
                 settings,
                 control.learner_for(each, settings, learner),
                 seed,
             )
-            for each in judges
+            for each in models
         ]
         return [policy for policy, _ in parallel_calls(trainings)]
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from rayca.core.types import Array, Episodes, concatenate, stream
 from rayca.errors import InputError
-from rayca.methods.structural import control, judging
+from rayca.methods.structural import control, valuation
 from rayca.methods.structural.augment import structural
 from rayca.methods.structural.findings import model_findings
 from rayca.methods.structural.model.domain_filter import DomainFilter
@@ -20,7 +20,7 @@ from rayca.policies.greedy import Greedy, Standardised, standardised, survey
 from rayca.policies.learning import Trained
 from rayca.policies.policy import Policy
 from rayca.policies.steering import Steering
-from rayca.protocols.findings import Adaptation, WarmStart, signed
+from rayca.protocols.findings import Adaptation, Checked, Findings, Part, Plant, Provenance, WarmStart, signed
 from rayca.protocols.learner import BoundLearner
 from rayca.protocols.method import Context, Solution
 from rayca.tasks.task import Task
@@ -40,20 +40,23 @@ def few_shot(source: Solution, episodes: Episodes, settings: StructuralSettings,
     model = _moved(before, episodes, seed)
     rows = model.transitions(episodes).complete()
     adaptation = _adaptation(before.dynamics, rows)
-    findings = model_findings(model, episodes, model.errors(rows))
     note = "The errors are those on the new site's file, to which only the embedding was fitted."
-    findings = findings.but(embedding=model.dynamics.embeddings[0].tolist(), warnings=(*findings.warnings, note))
+    parts: list[Part] = [
+        model_findings(model, episodes, model.errors(rows)),
+        Plant(embedding=model.dynamics.embeddings[0].tolist()),
+        Checked(warnings=[note]),
+    ]
     if context.learner is None or model.schema.reward is None:
-        return Solution(model, None, findings.but(adaptation=adaptation))
+        return Solution(model, None, Findings.of(*parts, Plant(adaptation=adaptation)))
     if not old or adaptation.predicts_better:
         learner = control.learner_for(model, settings, context.learner)
         policy, trained = _trained_there(model, old, episodes, settings, learner, seed)
-        findings = findings.but(curves={"in the model": trained.curve} if trained.curve else None)
+        parts.append(Provenance(curves={"in the model": trained.curve} if trained.curve else None))
     if old and not (adaptation.predicts_better and _beats(policy, old, model, settings, seed)):
         policy, adaptation = old, adaptation.but(kept_policy=True)
-    fitted = Fitted(model, {}, np.arange(len(judging.in_blocks(episodes))))
-    findings = judging.judged(findings.but(adaptation=adaptation), [fitted], policy, episodes, settings, seed)
-    return Solution(model, policy, findings)
+    fitted = Fitted(model, {}, np.arange(len(valuation.in_blocks(episodes))))
+    valued = valuation.valued([fitted], policy, episodes, settings, seed)
+    return Solution(model, policy, Findings.of(*parts, Plant(adaptation=adaptation), valued))
 
 
 def _adaptation(dynamics: Dynamics, rows: Transitions) -> Adaptation:
@@ -89,7 +92,7 @@ def _trained_there(
         return replace(policy, horizon=model.horizon), trained
     # The first sites' data are gone, so the old policy's play stands for where the model is known.
     own = replace(episodes, schema=model.schema, domains=0 * episodes.domains)
-    known = concatenate([own, judging.played_in(model, old, seed)]) if old else own
+    known = concatenate([own, valuation.played_in(model, old, seed)]) if old else own
     problem = control.steering_problem(replace(world, horizon=model.horizon), known, learner, 0, rng)
     trained = learner.train(problem, rng)
     return Policy(problem.world.filter, trained.rule, model.horizon), trained
@@ -97,7 +100,7 @@ def _trained_there(
 
 def _beats(policy: Policy, old: Policy, model: StructuralModel, settings: StructuralSettings, seed: int) -> bool:
     """A gain of under a tenth of the returns' scatter may be no more than the model's error."""
-    ours, theirs = (settings.sign * judging.played_in(model, each, seed).returns for each in (policy, old))
+    ours, theirs = (settings.sign * valuation.played_in(model, each, seed).returns for each in (policy, old))
     return bool(ours.mean() >= theirs.mean() + _WORTH_A_CHANGE * theirs.std())
 
 
@@ -139,7 +142,7 @@ def warm_start(
     model, learner, seed = structural(source.model), context.learner, context.seed
     start = source.policy
     if start and isinstance(start.rule, Steering) and learner and learner.name == "dqn":  # only DQN can go on in a task
-        start = control.train(model, judging.played_in(model, start, seed), settings, learner, seed)[0]
+        start = control.train(model, valuation.played_in(model, start, seed), settings, learner, seed)[0]
     history, rule = (start.filter, start.rule) if start else (None, None)
     if not (learner and learner.name == "dqn" and isinstance(history, Standardised) and isinstance(rule, Greedy)):
         raise InputError("only a policy of our own DQN can be trained further.\nFit again with learner=dqn.")
@@ -165,7 +168,7 @@ def warm_start(
         real_steps={name: each.steps for name, each in both.items()},
     )
     policy = Policy(history, warm.rule, world.horizon)
-    findings = judging.retrained(source.findings, model, policy, settings, seed).but(
+    findings = valuation.retrained(source.findings, model, policy, settings, seed).but(
         warm_start=report, curves=report.curves
     )
     row = {

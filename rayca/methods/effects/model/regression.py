@@ -27,7 +27,7 @@ class Sample:
     action: Array
     target: Array
     weight: Array  # below 1 where rows move together
-    held_out: Array  # these judge the trees
+    held_out: Array  # these validate the trees
 
 
 class Extra(NamedTuple):

@@ -44,8 +44,8 @@ def _searched(validator: Validator, sizes: list[int], updates: int | None, rng: 
     """Spare states let a fit explain the trial away as a rare kind of episode, and take the log at face value.
 
     So state counts are tried from below, until two in a row bring no gain. A count with no states to spare is the
-    hardest to fit, so the one under the best gets more starts. The best gets the most, as better fits make better
-    judges. Where it is large a start is dear, and they stop once enough fits agree.
+    hardest to fit, so the one under the best gets more starts. The best gets the most, as better fits choose a better
+    policy. Where it is large a start is dear, and they stop once enough fits agree.
     """
     fits: list[Validated] = []
     starts = [0] * len(sizes)

@@ -126,7 +126,7 @@ class Encoding:
 
     def following(self, episodes: Episodes) -> Array:
         """Return the observation after each step. One that comes with the episode's end is left out."""
-        return np.where(ended(episodes)[:, None], np.nan, self.known(episodes.observations[episodes.row_of_step + 1]))
+        return np.where(episodes.ended[:, None], np.nan, self.known(episodes.observations[episodes.row_of_step + 1]))
 
     def standardised(self, memory: Array) -> Array:
         values = (memory[:, : len(self.centre)] - self.centre) / self.scale
@@ -166,10 +166,3 @@ class Encoding:
     @cached_property
     def near_the_data(self) -> Array:
         return self.limits + [[-0.5], [0.5]] * np.ptp(self.limits, axis=0) * self.numeric
-
-
-def ended(episodes: Episodes) -> Array:
-    """Return which steps end their episode."""
-    over = np.zeros(len(episodes.actions), dtype=bool)
-    over[episodes.first_steps + episodes.lengths - 1] = episodes.terminated
-    return over

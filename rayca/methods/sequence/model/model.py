@@ -13,6 +13,7 @@ from rayca.errors import InputError, choices, quoted
 from rayca.methods.sequence.model.encoding import Encoding
 from rayca.methods.sequence.model.network import After, Weights, positions, step_terms
 from rayca.methods.sequence.model.steps import Steps
+from rayca.simulation.rollout import drawn
 from rayca.simulation.world import Choices, World
 
 _BLOCK_STEPS = 4096
@@ -147,13 +148,19 @@ class SequenceModel:
         refund = 0 if self.refunds is None else self.refunds[taken]
         return Step(state, seen, alphabet.reward.values[level] + refund, over > 0)
 
-    def as_recorded(self, confounded: bool, state: Array, observation: Array, reward: Array, rng: Rng) -> Array:
-        """Act as the log's decision maker does, or as the trial does."""
+    def states(self, memory: Array, rng: Rng) -> Array:
+        recorded, belief = self.beliefs.parts(memory)
+        return np.column_stack([recorded, drawn(belief, rng), np.full(len(memory), UNKNOWN_SITE)])
+
+    def summary(self, memory: Array) -> Array:
+        """The network's first layer, and the belief."""
+        recorded, belief = self.beliefs.parts(memory)
+        return np.hstack([np.maximum(self.beliefs.situation(recorded), 0), belief])
+
+    def as_logged(self, state: Array, observation: Array, reward: Array, rng: Rng) -> Array:
         hidden, sites = state[:, -2:].T.astype(int)
         choice = self.weights.before(self.beliefs.situation(state[:, :-2], sites)).choice
-        return self.encoding.alphabet.actions[
-            drawn(np.exp(choice[np.arange(len(state)), hidden if confounded else -1]), rng)
-        ]
+        return self.encoding.alphabet.actions[drawn(np.exp(choice[np.arange(len(state)), hidden]), rng)]
 
     def sites_of(self, episodes: Episodes) -> Array:
         ours, theirs = self.schema.domain, episodes.schema.domain
@@ -190,9 +197,3 @@ class SequenceModel:
             raise InputError(f"the model has no domain {quoted(label)}.\n{choices(str(label), column.labels or ())}")
         own = np.isin(self.start_sites, (site, UNKNOWN_SITE))
         return replace(self, starts=self.starts[own], start_sites=self.start_sites[own])
-
-
-def drawn(weights: Array, rng: Rng) -> Array:
-    """Draw a column for each row."""
-    sums = weights.cumsum(axis=1)
-    return (sums[:, :-1] <= rng.random((len(sums), 1)) * sums[:, -1:]).sum(axis=1)

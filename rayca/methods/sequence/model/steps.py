@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rayca.core.types import Array, Episodes, ragged_range
-from rayca.methods.sequence.model.encoding import Coded, Encoding, Targets, ended
+from rayca.methods.sequence.model.encoding import Coded, Encoding, Targets
 from rayca.methods.sequence.model.network import Weights, positions, step_terms
 
 
@@ -24,7 +24,7 @@ class Steps(NamedTuple):
     @classmethod
     def of(cls, encoding: Encoding, episodes: Episodes) -> Steps:
         memory, taken = encoding.memories(episodes), encoding.alphabet.action_indices(episodes.actions)
-        targets = encoding.targets(memory, encoding.following(episodes), episodes.rewards, ended(episodes))
+        targets = encoding.targets(memory, encoding.following(episodes), episodes.rewards, episodes.ended)
         shape = episodes.first_steps, episodes.lengths, episodes.confounded
         return cls(encoding, encoding.inputs(memory), taken.astype(np.int64), targets, *shape)
 

@@ -1,44 +1,21 @@
-"""Values that rest on randomisation alone: the model's mean, corrected by its held-out errors in the trial."""
+"""The weights and residuals by which the doubly robust estimator values single decisions."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy import special
 
 from rayca.core.projection import Projection
 from rayca.core.types import Array
+from rayca.evaluation.doubly_robust import STUDY, Residuals, Scatter
+from rayca.evaluation.estimate import Estimate, Influence
 from rayca.methods.effects.cases import Cases
-from rayca.protocols.findings import Value
 
 Aim = Sequence[tuple[Array | int, Array | float]]
 """What to estimate: the mean over today's cases of a sum of terms, each an action's value times a weight."""
-
-
-@dataclass(frozen=True)
-class Estimate:
-    mean: float
-    error: float
-    freedom: float
-    skew: float
-    correction: float  # what the trial added to the model's mean
-
-    def value(self, level: float, chosen_among: int = 1, sign: int = 1) -> Value:
-        """The best of several looks better than it is, so its interval reaches further to the worse side."""
-        tails = np.array([chosen_among, 1][::sign])
-        critical = special.stdtrit(self.freedom, 1 - (1 - level) / 2 / tails)
-        # A sample that lacks the rare large values has a low mean and a small error together: Hall (1992).
-        normal = special.ndtri(1 - (1 - level) / 2 / tails)
-        critical += np.clip([-self.skew, self.skew], 0, 1) * (2 * normal**2 + 1) / 6
-        return Value(
-            estimate=self.mean, low=self.mean - critical[0] * self.error, high=self.mean + critical[1] * self.error
-        )
-
-    def wider(self, times: float) -> Estimate:
-        return replace(self, error=self.error * times)
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,19 +25,19 @@ class Strata:
     projection: Projection  # its last terms are the actions
     standing: Array  # the share of today's cases that each row stands for
 
-    def calibrated(self, weights: Array, action: Array, terms: Aim) -> Array:
-        """Move the weights as little as can be, so that an error which goes by stratum or by action cancels."""
+    def calibration(self, weights: Array, action: Array, terms: Aim) -> Array:
+        """Return the least change to the weights by which an error that goes by stratum or by action cancels."""
         actions = action.max() + 1
         wanted = self.projection.totals(self.standing * sum(weight for _, weight in terms))
         wanted[-actions:] = sum(
             np.bincount(np.broadcast_to(taken, len(action)), self.standing * weight, actions)[:actions]
             for taken, weight in terms
         )
-        return weights + self.projection.with_totals(wanted - self.projection.totals(weights))
+        return self.projection.with_totals(wanted - self.projection.totals(weights))
 
 
 @dataclass(frozen=True, eq=False)
-class Judge:
+class Weighting:
     cases: Cases
     today: Array  # the rows that values are averaged over
     trial: Array  # the rows whose actions rest on nothing unrecorded
@@ -83,26 +60,13 @@ class Judge:
         if self.strata:
             rows, standing = self.trial, self.strata.standing
             aimed = [tuple(np.broadcast_to(part, len(rows))[rows] for part in term) for term in terms]
-            weights[rows] = self.strata.calibrated(weights[rows], cases.action[rows], aimed)  # type: ignore[arg-type]
+            parts[0][rows] += self.strata.calibration(weights[rows], cases.action[rows], aimed)  # type: ignore[arg-type]
             levels = self._levels * sum(weight for _, weight in aimed)
             of_cases[rows] += standing * (levels - standing @ levels)
-        of_trial = weights * self._centred
-        own = (np.bincount(cases.clusters, of_cases + of_trial) ** 2).sum()
-        # Each term's variance in units of one row's, and how many independent units it rests on.
-        sizes = np.array(
-            [
-                max(part @ part, self._mean(weight**2 / self._sizes[taken]), 1e-100)
-                for part, (taken, weight) in zip(parts, terms, strict=True)
-            ]
-        )
-        units = np.array([_effective_count(np.bincount(cases.clusters, np.abs(part))) for part in parts])
-        freedom = sizes.sum() ** 2 / (sizes**2 / np.maximum(units - 1, 2)).sum()  # Welch and Satterthwaite
-        # Few rows may happen to agree, so their scatter is pulled towards all the data's, the more if outliers rule.
-        variance, skew, worth = self._moments
-        lacking = max(variance * sizes.sum() - of_trial @ of_trial, 0) * worth / (worth + freedom)
+        by_model = Estimate(mean, {STUDY: Influence(np.bincount(cases.clusters, of_cases))})
+        least = [self._mean(weight**2 / self._sizes[taken]) for taken, weight in terms]
         unseen = self.mean_of(self.doubt, [(taken, np.abs(weight)) for taken, weight in terms])
-        lopsided, correction = skew * ((weights / np.sqrt(sizes.sum())) ** 3).sum(), weights @ self._residuals
-        return Estimate(mean + correction, np.sqrt(own + lacking + unseen**2), freedom, lopsided, correction)
+        return by_model + self._held_out.weighted(parts, least) + Estimate.allowance(unseen)
 
     def _mean(self, values: Array | float) -> float:
         return float((values * self.today).sum() / self.today.sum())
@@ -146,21 +110,14 @@ class Judge:
         return self.trial * centred * np.sqrt(units / np.maximum(units - 1, 1))[action]
 
     @cached_property
-    def _moments(self) -> tuple[float, float, float]:
-        """A residual's variance and skewness, and how many rows those are worth: its kurtosis squared."""
-        own = self._centred[self.trial]
-        pooled = np.concatenate([own, self.noise])
-        if not (spread := pooled.std()) > 1e-6 * self.cases.spread:
-            return self.cases.spread**2, 0.0, 3.0
-        return (
-            max(own @ own / max(len(own), 1), spread**2),
-            ((pooled / spread) ** 3).mean(),
-            ((pooled / spread) ** 4).mean() ** 2,
-        )
-
-
-def _effective_count(weights: Array) -> float:
-    return float(weights.sum() ** 2 / max(weights @ weights, 1e-300))
+    def _held_out(self) -> Residuals:
+        own, clusters = self._centred[self.trial], self.cases.clusters
+        scatter = Scatter.of(np.concatenate([own, self.noise]))
+        if scatter.variance > (1e-6 * self.cases.spread) ** 2:
+            scatter = scatter._replace(variance=max(own @ own / max(len(own), 1), scatter.variance))
+        else:
+            scatter = Scatter(self.cases.spread**2)
+        return Residuals(self._residuals, self._centred, clusters, clusters.max() + 1, scatter)
 
 
 def _net(aim: Aim) -> Aim:

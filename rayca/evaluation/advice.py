@@ -9,10 +9,10 @@ import numpy as np
 
 from rayca.core.settings import MethodSettings
 from rayca.core.types import Episodes
-from rayca.evidence.limits import limits_of
-from rayca.evidence.status_quo import possible_returns, status_quo
+from rayca.evaluation.limits import limits_of
+from rayca.evaluation.status_quo import possible_returns, status_quo
 from rayca.policies.policy import Policy
-from rayca.protocols.findings import Advice, Check, Findings, Value
+from rayca.protocols.findings import Advice, Advised, Check, Checked, Compared, Estimates, Findings, Value
 
 
 def advised(
@@ -25,40 +25,32 @@ def advised(
     limits = limits_of(episodes, policy, settings, horizon)
     current, too_short = status_quo(today, horizon, settings.level)
     value, checks = findings.policy, [*(findings.checks or ()), *filter(None, [too_short]), reward_varied(episodes)]
-    if value is None:
-        notes = [check.detail for check in checks if not check.passed]
-        found = findings.but(status_quo=current, advice="test", checks=checks, warnings=(*findings.warnings, *notes))
-        return limits.findings(found)
-    if value.limits and not findings.checks:
+    gain = None
+    if value and value.limits and not findings.checks:
         checks.append(Check(name="model", passed=False, detail="The method did not check its model against the data."))
     if findings.status_quo and findings.improvement and not findings.advice:  # the method compared the two case by case
         current, gain = findings.status_quo, findings.improvement
-    else:
+    elif value:
         value, promise = possible(value, *possible_returns(episodes, horizon))
-        checks.append(promise)
-        gain = improvement(value, current, settings.sign)
-        if findings.trial_value and episodes.confounded.any() and gain.limits and gain.limits[0] > 0:
-            checks.append(_confirmed(improvement(findings.trial_value, current, settings.sign)))
+        gain, checks = improvement(value, current, settings.sign), [*checks, promise]
     # A mismatch has a verdict and warnings of its own.
-    failed = [
-        check.detail for check in checks if not check.passed and not (findings.mismatches and check.name == "log")
-    ]
+    failed = [it.detail for it in checks if not it.passed and not (findings.mismatches and it.name == "log")]
     recommended = [key for key in ("verdict", "verdict_of_trial") if getattr(findings, key) == "recommend"]
-    found = findings.but(
-        policy=value,
-        status_quo=current,
-        improvement=gain,
-        checks=checks,
-        warnings=(*findings.warnings, *failed),
-        **dict.fromkeys(recommended if failed else (), "undecided"),
+    found = Findings.of(
+        findings,
+        Estimates(policy=value),
+        Advised(status_quo=current, improvement=gain),
+        Checked(checks=checks, warnings=failed),
+        Compared.model_validate(dict.fromkeys(recommended if failed else (), "undecided")),
     )
     found = limits.findings(found)
-    return found.but(advice=advice_on(found.improvement or gain, checks))
+    return Findings.of(found, Advised(advice=advice_on(found.improvement, checks)))
 
 
-def advice_on(gain: Value, checks: Sequence[Check]) -> Advice:
-    low, high = gain.limits or (0, 0)
-    return "keep" if high < 0 else "adopt" if low > 0 and all(check.passed for check in checks) else "test"
+def advice_on(gain: Value | None, checks: Sequence[Check]) -> Advice:
+    """A figure from a model that failed a check shows no loss either."""
+    low, high = gain.limits if gain and gain.limits and all(check.passed for check in checks) else (0, 0)
+    return "keep" if high < 0 else "adopt" if low > 0 else "test"
 
 
 def improvement(policy: Value, current: Value, sign: int) -> Value:
@@ -70,17 +62,6 @@ def improvement(policy: Value, current: Value, sign: int) -> Value:
     high = gain + math.hypot(policy.limits[1] - policy.estimate, current.estimate - current.limits[0])
     low, high = sorted([sign * low, sign * high])
     return Value(estimate=sign * gain, low=low, high=high)
-
-
-def _confirmed(gain: Value) -> Check:
-    """A model can credit an action with what the log's decision maker knew, and nothing in the log would show it."""
-    low, high = gain.limits or (gain.estimate, gain.estimate)
-    detail = (
-        f"Corrected by held-out steps of the trial, the improvement is {gain.estimate:,.3g} [{low:,.3g}, {high:,.3g}]"
-    )
-    return Check(
-        name="trial", passed=low > 0, detail=detail + ("." if low > 0 else ", so the trial does not confirm the gain.")
-    )
 
 
 def reward_varied(episodes: Episodes) -> Check:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import numpy as np
-from scipy import special
 
 from rayca.core.types import Array, Episodes, in_stretches
+from rayca.evaluation.estimate import Estimate
+from rayca.evaluation.splits import units_of
 from rayca.protocols.findings import Check, Value
 
 _FEW_EPISODES, _STRETCHES = 5, 20
@@ -30,15 +31,13 @@ def status_quo(episodes: Episodes, horizon: int, level: float) -> tuple[Value, C
     if count < 2:  # one episode says nothing of the next, so only the rewards' range is left
         low, high = possible_returns(episodes, horizon)
         return Value(estimate=mean, low=min(low, mean), high=max(high, mean)), check
-    error = returns.std(ddof=1) / np.sqrt(count * seen)
-    if episodes.clusters is not None and len(returns) == len(episodes) and episodes.clusters.min() >= 0:
-        totals = np.bincount(np.unique(episodes.clusters, return_inverse=True)[1], returns - mean) / count
-        if len(totals) > 1:
-            error, count = max(error, totals.std(ddof=1) * np.sqrt(len(totals))), len(totals)
-    margin = special.stdtrit(count - 1, (1 + level) / 2) * error
-    value = Value(estimate=mean, low=mean - margin, high=mean + margin)
+    units = units_of(episodes) if count == len(episodes) else np.arange(count)
+    # Clusters that happen to agree do not make a mean surer than its episodes would.
+    ways = [Estimate.mean_of(returns, "episodes")] + [Estimate.mean_of(returns, "clusters", units)] * bool(units.any())
+    widest = max(ways, key=lambda each: each.margins(level))
+    value = ((widest - widest.mean) * seen**-0.5 + mean).value(level)
     if horizon == 1 and not np.ptp(returns):  # what never happened in so many episodes may yet have this chance
-        unseen, (low, high) = 1 - ((1 - level) / 2) ** (1 / count), possible_returns(episodes, horizon)
+        unseen, (low, high) = 1 - ((1 - level) / 2) ** (1 / (units.max() + 1)), possible_returns(episodes, horizon)
         value = value.stretched(mean + unseen * (low - mean), mean + unseen * (high - mean))
     return value, check
 
@@ -49,7 +48,7 @@ def completed_returns(episodes: Episodes, horizon: int) -> tuple[Array, float, f
     An episode that was cut off is completed with the mean of those that went on, as Kaplan and Meier do. Where
     none went on, rewards are guessed to continue at their mean.
     """
-    time = np.arange(len(episodes.rewards)) - episodes.first_steps[episodes.episode_of_step]
+    time = episodes.times
     inside, longest = time < horizon, min(horizon, int(episodes.lengths.max()))
     running = np.bincount(time[inside], minlength=longest)
     ending = np.bincount(episodes.lengths[episodes.terminated] - 1, minlength=longest)[:longest] / running
@@ -72,6 +71,6 @@ def possible_returns(episodes: Episodes, horizon: int) -> tuple[float, float]:
     if horizon == 1 or not episodes.terminated.any():
         return horizon * low, horizon * high
     # What comes only with an episode's end, such as a death, comes once.
-    going_on = np.delete(episodes.rewards, (episodes.first_steps + episodes.lengths - 1)[episodes.terminated])
+    going_on = episodes.rewards[~episodes.ended]
     least, most = (going_on.min(), going_on.max()) if len(going_on) else (low, high)
     return float(low + (horizon - 1) * min(least, 0)), float(high + (horizon - 1) * max(most, 0))

@@ -5,32 +5,40 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
-from typing import Any
 
 import numpy as np
 from scipy import special
 
-from rayca.core.types import Array, stream
+from rayca.core.types import Array
 from rayca.errors import quoted
-from rayca.evidence.advice import improvement
-from rayca.evidence.one_decision import FEW_ROWS, supported
-from rayca.evidence.reproduction import Gap
-from rayca.evidence.verdict import Values, verdict
+from rayca.evaluation.advice import improvement
+from rayca.evaluation.diagnostics import is_flaw
+from rayca.evaluation.estimate import Estimate
+from rayca.evaluation.one_decision import FEW_ROWS, supported
+from rayca.evaluation.selection import unsettled
+from rayca.evaluation.verdict import drawn_together, verdict
 from rayca.methods.effects.assignment import Assignment
 from rayca.methods.effects.cases import Cases, in_blocks
 from rayca.methods.effects.crossfit import CrossFit
-from rayca.methods.effects.doubly_robust import Aim, Estimate, Judge, Strata
 from rayca.methods.effects.population import Population
 from rayca.methods.effects.rule import BestAction
-from rayca.protocols.findings import Check, Effect, Estimates, Findings, Overruling, Value
-
-_PAIRS_ONE_BY_ONE = 6  # actions. Beyond that, an effect's interval is put together from its two actions'.
-_NEGLIGIBLE = 0.1  # standard deviations of the outcome
-_DRAWS = 4000
+from rayca.methods.effects.weighting import Aim, Strata, Weighting
+from rayca.protocols.findings import (
+    Advised,
+    Check,
+    Checked,
+    Compared,
+    Effect,
+    Estimates,
+    Explained,
+    Findings,
+    Overruling,
+    Value,
+)
 
 
 @dataclass(frozen=True, eq=False)
-class Judged:
+class Valuation:
     cases: Cases
     fitted: CrossFit
     population: Population
@@ -63,7 +71,7 @@ class Judged:
         return self.cases.terms.allowed(self.cases.recorded)
 
     @cached_property
-    def judge(self) -> Judge:
+    def estimate(self) -> Weighting:
         cases, usual = self.cases, self.fitted.usual
         taken = np.arange(len(cases)), cases.action
         doubt = cases.spread * ~self._tried
@@ -72,13 +80,13 @@ class Judged:
         standing = (self.today if self.trial[self.today].all() else self.population.weights)[self.trial]
         within = self._assignment.within_strata
         strata = Strata(within, standing / standing.sum()) if within else None
-        judge = Judge(cases, self.today, self.trial, self.fitted.held_out, importance, doubt, noise, strata)
+        weighting = Weighting(cases, self.today, self.trial, self.fitted.held_out, importance, doubt, noise, strata)
         if not self.population.outside.any():
-            return judge
+            return weighting
         # Beyond the trial, the log's bias may be off by as much as it is found to be within.
         bias = np.sqrt(((self.fitted.values - cases.terms.charges - usual.outcome)[self.trial] ** 2).mean(axis=0))
-        errors = [judge([(action, 1.0)]).error for action in range(len(cases.names))]
-        return replace(judge, doubt=np.maximum(doubt, np.outer(self.population.outside, np.hypot(bias, errors))))
+        errors = [weighting([(action, 1.0)]).error for action in range(len(cases.names))]
+        return replace(weighting, doubt=np.maximum(doubt, np.outer(self.population.outside, np.hypot(bias, errors))))
 
     # The policy
 
@@ -89,8 +97,6 @@ class Judged:
     @cached_property
     def _held_out_choice(self) -> Array:
         """What the policy does when it is found again without each row's fold."""
-        if not np.ptp(self.chosen[self.today]):
-            return self.chosen
         return self.cases.terms.best(self.fitted.held_out, self._allowed, self._shown)
 
     @cached_property
@@ -103,19 +109,18 @@ class Judged:
 
     @cached_property
     def _fixed(self) -> list[Estimate]:
-        return [self.judge([(action, 1.0)]) for action in range(len(self.cases.names))]
+        return [self.estimate([(action, 1.0)]) for action in range(len(self.cases.names))]
 
     def _of_policy(self, *others: tuple[int, float], less_today: float = 0.0) -> Estimate:
-        """Folds that choose differently were each steered by the others' luck, which their residuals do not show."""
-        unsettled = (self._held_out_choice != self.chosen)[self.today].mean()
-        return self.judge([(self._held_out_choice, 1.0), *others], less_today).wider(np.sqrt(1 + unsettled))
+        estimate = self.estimate([(self._held_out_choice, 1.0), *others], less_today)
+        return unsettled(estimate, (self._held_out_choice != self.chosen)[self.today].mean())
 
-    def stated(self, aim: Aim, estimate: Estimate | None = None, rivals: int = 1, less: float = 0.0) -> Value:
+    def stated(self, aim: Aim, estimate: Estimate | None = None, less: float = 0.0) -> Value:
         """The interval is the doubly robust one. So is the estimate, unless the model knows more from a log."""
-        settings, said = self.cases.settings, self.judge.mean_of(self.fitted.values, aim) - less
+        settings, said = self.cases.settings, self.estimate.mean_of(self.fitted.values, aim) - less
         if not self.trial.any():
             return Value(estimate=said, low=said, high=said)
-        value = (estimate or self.judge(aim)).value(settings.level, rivals, settings.sign)
+        value = (estimate or self.estimate(aim)).value(settings.level)
         return value.stretched(said, said).but(estimate=said) if self.log.any() else value
 
     def _range(self, taken: Array | int) -> tuple[float, float]:
@@ -146,11 +151,6 @@ class Judged:
     def _usable(self) -> Array:
         return self._least_chances < 1
 
-    @property
-    def _rivals(self) -> int:
-        """How many ways luck has to make a policy look good: each action, for everyone or for some."""
-        return 2 * int(self._usable.sum())
-
     @cached_property
     def estimates(self) -> Estimates:
         names = self.cases.names
@@ -158,15 +158,12 @@ class Judged:
         values = [self._within(self.stated([(at, 1.0)], each), *ranges[at]) for at, each in enumerate(self._fixed)]
 
         def effect(one: int, other: int) -> Effect:
-            apart = len(names) > _PAIRS_ONE_BY_ONE
-            value = improvement(values[one], values[other], 1) if apart else self.stated([(one, 1.0), (other, -1.0)])
+            value = self.stated([(one, 1.0), (other, -1.0)], self._fixed[one] - self._fixed[other])
             value = self._within(value, ranges[one][0] - ranges[other][1], ranges[one][1] - ranges[other][0])
             return Effect(action=names[one], versus=names[other], **dict(value))
 
         return Estimates(
-            policy=self._within(
-                self.stated([(self.chosen, 1.0)], self._of_policy(), self._rivals), *self._range(self.chosen)
-            ),
+            policy=self._within(self.stated([(self.chosen, 1.0)], self._of_policy()), *self._range(self.chosen)),
             actions=dict(zip(names, values, strict=True)),
             effects=tuple(effect(*pair) for pair in combinations(range(len(names)), 2)),
         )
@@ -175,29 +172,25 @@ class Judged:
         cases, policy = self.cases, self.estimates.policy
         assert policy
         sign, level = cases.settings.sign, cases.settings.level
-        found = Findings(**dict(self.estimates), status_quo=status_quo, checks=tuple(self._checks()), **self._verdict())
-        found = found.but(improvement=improvement(policy, status_quo, sign))
-        if not self.trial.any():
-            return found
-        found = found.but(trial_value=self._of_policy().value(level), overruling=self._overruling(status_quo))
-        if self.population.mismatches:
-            return found
-        gain = self.stated([(self.chosen, 1.0)], self._of_policy(less_today=1.0), self._rivals, status_quo.estimate)
-        return found.but(improvement=_signed(gain, sign))
+        gain = improvement(policy, status_quo, sign)
+        if self.trial.any() and not self.population.mismatches:
+            by_case = self.stated([(self.chosen, 1.0)], self._of_policy(less_today=1.0), status_quo.estimate)
+            gain = _signed(by_case, sign)
+        return Findings.of(
+            self.estimates,
+            Advised(status_quo=status_quo, improvement=gain),
+            Advised(trial_value=self._of_policy().value(level)) if self.trial.any() else None,
+            Explained(overruling=self._overruling(status_quo)) if self.trial.any() else None,
+            Checked(checks=self._checks()),
+            self._verdict(),
+        )
 
-    def _verdict(self) -> dict[str, Any]:
-        """A fixed action that is not allowed everywhere, or that the data hardly show, is no rival."""
-        open_ = self._allowed[self.today].all(axis=0) & self._usable
-        rivals = [at for at in np.flatnonzero(open_).tolist() if (self.chosen[self.today] != at).any()]
-        noise = stream(self.cases.seed, "verdict").standard_normal((1 + len(rivals), _DRAWS))
-        gains = np.zeros((len(rivals), _DRAWS))
-        for at, rival in enumerate(rivals):
-            gain = self._of_policy((rival, -1.0))
-            worst = (gain.value(0.9).limits or (0, 0))[self.cases.settings.minimise]
-            spread = abs(gain.mean - worst) / special.ndtri(0.95)
-            gains[at] = gain.mean + spread * (noise[0] + noise[1 + at]) / np.sqrt(2)
-        values = Values(np.zeros(_DRAWS), np.zeros((_DRAWS, len(open_))), -gains.T)
-        return verdict(values, self.cases.net, self.cases.settings.sign)
+    def _verdict(self) -> Compared:
+        """A fixed action that is not allowed everywhere, or that the data hardly show, need not be beaten."""
+        cases, open_ = self.cases, self._allowed[self.today].all(axis=0) & self._usable
+        others = [at for at in np.flatnonzero(open_).tolist() if (self.chosen[self.today] != at).any()]
+        gains = [self._of_policy((at, -1.0)) * cases.settings.sign for at in others]
+        return verdict(drawn_together(gains, cases.seed), cases.net, len(open_))
 
     def _overruling(self, status_quo: Value) -> Overruling | None:
         rule, cases, usual = self.rule, self.cases, self.fitted.usual
@@ -208,11 +201,11 @@ class Judged:
             rule.overruled(values, margins, usual, self._allowed, self._shown)
             for values in (self.fitted.values, self.fitted.held_out)
         )
-        aim, judged = ([(1 - meant, 1.0 * where[:, meant]) for meant in (0, 1)] for where in (own, held_out))
+        aim, again = ([(1 - meant, 1.0 * where[:, meant]) for meant in (0, 1)] for where in (own, held_out))
         gain = Value(estimate=0, low=0, high=0)
         if own[self.today].any():
             less = (own.sum(axis=1) * cases.net.rewards)[self.today].mean()
-            gain = self.stated(aim, self.judge(judged, held_out.sum(axis=1)), self._rivals, less)
+            gain = self.stated(aim, self.estimate(again, held_out.sum(axis=1)), less)
         shares = {name: (own[:, at] & (cases.action == at))[self.today].mean() for at, name in enumerate(cases.names)}
         value = improvement(status_quo, _signed(gain, -1), 1)
         return Overruling(shares=shares, value=value, improvement=_signed(gain, cases.settings.sign))
@@ -230,13 +223,12 @@ class Judged:
 
     def _agreement(self) -> Check:
         estimate = self._of_policy()
-        passed = Gap(estimate.correction, estimate.error, int(estimate.freedom)).by_chance
+        said = self.estimate.mean_of(self.fitted.held_out, [(self._held_out_choice, 1.0)])
         detail = (
             f"Found again without each part of the trial, the policy is worth "
-            f"{estimate.mean - estimate.correction:,.4g} by the model, and {estimate.mean:,.4g} by the rows left out."
+            f"{said:,.4g} by the model, and {estimate.mean:,.4g} by the rows left out."
         )
-        small = abs(estimate.correction) <= _NEGLIGIBLE * self.cases.spread
-        return Check(name="agreement", passed=passed or small, detail=detail)
+        return Check(name="agreement", passed=not is_flaw(estimate - said, self.cases.spread), detail=detail)
 
     def _overlap(self) -> Check:
         """It fails where most cases have nothing to compare, or too many get an action that their like never had."""

@@ -5,9 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from rayca.core.types import Episodes
-from rayca.evidence import compatibility
-from rayca.evidence.bounds import action_bounds
-from rayca.protocols.findings import Check, Findings
+from rayca.evaluation import compatibility
+from rayca.evaluation.bounds import action_bounds, policy_bounds
+from rayca.evaluation.verdict import over_bounds
+from rayca.policies.policy import Policy
+from rayca.protocols.findings import Check, Compared, Estimates, Findings, Verdict
 from rayca.tabular.alphabet import Alphabet
 
 TAKEN_FOR_A_TRIAL = Check(name="log", passed=False, detail="naive takes the log for a trial, which it is not.")
@@ -31,15 +33,24 @@ def looked_over(episodes: Episodes, alphabet: Alphabet) -> dict[str, Any]:
     return found
 
 
-def with_the_log(
-    findings: Findings, episodes: Episodes, alphabet: Alphabet, horizon: int, mismatches: tuple[str, ...]
+def about_the_log(
+    of_trial: Verdict | None, episodes: Episodes, alphabet: Alphabet, horizon: int, mismatches: tuple[str, ...]
 ) -> Findings:
-    """Add the log's bounds, and the reasons for which it was set aside."""
-    if mismatches:
-        notes = mismatches + findings.warnings
-        findings = findings.but(
-            verdict="mismatch", mismatches=mismatches, verdict_of_trial=findings.verdict, warnings=notes
-        )
-    if not episodes.confounded.any():
-        return findings
-    return findings.but(bounds=action_bounds(episodes.select(episodes.confounded), alphabet, horizon))
+    """Return the log's bounds, and the reasons for which it was set aside."""
+    log = episodes.select(episodes.confounded)
+    return Findings.of(
+        set_aside(of_trial, mismatches), Compared(bounds=action_bounds(log, alphabet, horizon)) if len(log) else None
+    )
+
+
+def set_aside(of_trial: Verdict | None, mismatches: tuple[str, ...]) -> Findings | None:
+    if not mismatches:
+        return None
+    return Findings(verdict="mismatch", mismatches=mismatches, verdict_of_trial=of_trial, warnings=mismatches)
+
+
+def within_bounds(found: Estimates, log: Episodes, policy: Policy, alphabet: Alphabet) -> Estimates | None:
+    """Return the estimates over the log's bounds, if there is nothing but a log."""
+    if not log.confounded.all():
+        return None
+    return over_bounds(found, policy_bounds(log, policy, alphabet), action_bounds(log, alphabet, policy.horizon))

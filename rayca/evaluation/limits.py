@@ -12,7 +12,7 @@ from scipy import special
 from rayca.core.settings import MethodSettings
 from rayca.core.types import Dropout, Episodes, label_key
 from rayca.data.translate import Translation
-from rayca.evidence.status_quo import possible_returns
+from rayca.evaluation.status_quo import possible_returns
 from rayca.policies.policy import Actor, Policy
 from rayca.protocols.findings import Bounds, Effect, Estimates, Findings, Value
 

@@ -5,46 +5,29 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special
 
 from rayca.core.types import Array, Episodes
-from rayca.protocols.findings import Check, Value
+from rayca.evaluation.diagnostics import FEWEST_STEPS
+from rayca.evaluation.doubly_robust import STUDY, Residuals, Scatter, effective_count
+from rayca.evaluation.estimate import Estimate
+from rayca.evaluation.splits import units_of
+from rayca.protocols.findings import Check
 
-FEWEST_EFFECTIVE = 10
+FEWEST_EFFECTIVE = FEWEST_STEPS
 _FOLDS, _BEYOND_CHANCE, _NEGLIGIBLE = 4, 3.5, 0.02
 
 
 @dataclass(frozen=True, eq=False)
 class Measurement:
+    estimate: Estimate
     terms: Array  # one for each episode; their mean is the estimate
     weights: Array  # at each episode's end
     clusters: Array
-    extremes: Array  # returns that the policy may well bring, whether or not the trial shows them
 
     @property
     def effective(self) -> float:
         """So many episodes of the policy itself would weigh alike."""
-        return float(self.weights.sum() ** 2 / max(self.weights @ self.weights, 1e-300))
-
-    @property
-    def variance(self) -> float:
-        """That of the estimate, times the number of episodes."""
-        totals = np.bincount(self.clusters, self.terms - self.terms.mean())
-        return float(max(self.terms.var(), totals @ totals / len(self.terms)) * len(totals) / max(len(totals) - 1, 1))
-
-    def margins(self, level: float, episodes: Array | int) -> Array:
-        """Return how far the interval of so many episodes reaches down and up.
-
-        A rare outcome that a trial happens to lack leaves no scatter, so each side allows for a few at its extreme.
-        """
-        units = min(self.effective, self.clusters.max() + 1) * np.asarray(episodes) / len(self.terms)
-        critical = special.stdtrit(np.maximum(units - 1, 1), (1 + level) / 2)
-        unseen = np.multiply.outer(np.abs(self.extremes - self.terms.mean()), critical / np.asarray(episodes))
-        return critical * np.sqrt(self.variance / episodes + unseen**2)
-
-    def value(self, level: float) -> Value:
-        mean, (down, up) = self.terms.mean(), self.margins(level, len(self.terms))
-        return Value(estimate=mean, low=mean - down, high=mean + up)
+        return effective_count(self.weights)
 
     def check(self) -> Check:
         """The weights have a mean of one if the chances are right, and the trial could always do as the policy does."""
@@ -63,19 +46,24 @@ class Measurement:
         return Check(name="overlap", passed=bool(enough and balanced), detail=detail + ".")
 
 
-def measured(trial: Episodes, chances: Array, agrees: Array, features: Array, extremes: Array) -> Measurement:
-    """Each array has a row for each step. `features` serve to guess what is still to come, which only lowers noise."""
-    owner, last = trial.episode_of_step, trial.first_steps + trial.lengths - 1
+def measured(trial: Episodes, chances: Array, agrees: Array, features: Array, returns: Array) -> Measurement:
+    """The first three arrays have a row for each step. `features` serve to guess what is to come, which lowers noise.
+
+    `returns` are some that the policy may well bring: a rare outcome that a trial happens to lack leaves no scatter.
+    """
+    owner, last, units = trial.episode_of_step, trial.last_steps, units_of(trial)
     strayed = _so_far(trial, ~agrees)
-    weights = np.where(strayed > 0, 0, np.exp(_so_far(trial, -np.log(chances)).clip(max=200)))
+    weights = np.where(strayed > 0, 0, np.exp(_so_far(trial, -np.log(chances)).clip(max=100)))
     to_come = trial.returns[owner] - _so_far(trial, trial.rewards) + trial.rewards
     worth = _guessed(trial, features, to_come, agrees & (strayed == strayed[last][owner]))
     following = np.roll(worth, -1)
     following[last] = 0
-    terms = worth[trial.first_steps] + np.bincount(owner, weights * (trial.rewards + following - worth))
-    units = np.arange(len(trial)) if trial.clusters is None or trial.clusters.min() < 0 else trial.clusters
-    clusters = np.unique(units, return_inverse=True)[1]
-    return Measurement(terms, weights[last], clusters, extremes)
+    sizes, (variance, skew, rows), length = trial.rewards + following - worth, Scatter.of(returns), trial.lengths.mean()
+    residuals = Residuals(
+        sizes, sizes, units[owner], units.max() + 1, Scatter(variance / length, skew * length**0.5, rows)
+    )
+    estimate = Estimate.mean_of(worth[trial.first_steps], STUDY, units) + residuals.weighted([weights / len(trial)])
+    return Measurement(estimate, worth[trial.first_steps] + np.bincount(owner, weights * sizes), weights[last], units)
 
 
 def _so_far(episodes: Episodes, values: Array) -> Array:
@@ -86,7 +74,7 @@ def _so_far(episodes: Episodes, values: Array) -> Array:
 
 def _guessed(trial: Episodes, features: Array, to_come: Array, followed: Array) -> Array:
     """Regress on the steps from which the trial followed the policy to the end. No episode guesses for itself."""
-    left = 1 - (_so_far(trial, np.ones(len(to_come)))[:, None] - 1) / trial.lengths.max()
+    left = 1 - trial.times[:, None] / trial.lengths.max()
     features = np.nan_to_num(features)
     features = ((features - features.mean(axis=0)) / features.std(axis=0).clip(min=1e-9)).clip(-4, 4)
     basis, offset = (
@@ -95,7 +83,7 @@ def _guessed(trial: Episodes, features: Array, to_come: Array, followed: Array) 
     )
     # A feature must earn its place over several episodes, and their steps are far from independent.
     penalty = np.diag(np.append([1e-3, 1e-3], np.full(2 * features.shape[1], features.shape[1] * trial.lengths.mean())))
-    guesses, fold = offset.copy(), trial.episode_of_step % _FOLDS
+    guesses, fold = offset.copy(), units_of(trial)[trial.episode_of_step] % _FOLDS
     for at in range(_FOLDS):
         rows, wanted = basis[used := followed & (fold != at)], (to_come - offset)[used]
         guesses[fold == at] += basis[fold == at] @ np.linalg.solve(rows.T @ rows + penalty, rows.T @ wanted)

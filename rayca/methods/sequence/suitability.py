@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from rayca.core.types import Episodes, cut_off, stream
-from rayca.methods.sequence.model.encoding import Encoding, ended
+from rayca.methods.sequence.model.encoding import Encoding
 from rayca.methods.sequence.model.fitting import Fitter
 from rayca.tabular.alphabet import Alphabet
 
@@ -17,7 +17,7 @@ _QUICK_STATES, _QUICK_UPDATES = (8, 32), 300
 
 
 def beats_tables(episodes: Episodes, alphabet: Alphabet) -> bool:
-    """Tables cannot hold continuous columns or very many labels. Several columns of few labels go to a contest."""
+    """Tables cannot hold continuous columns or very many labels. Several columns of few labels are tried in both."""
     if any(levels.binned or len(levels) > _TABULAR_STATES for levels in alphabet.observations):
         return True
     if len(alphabet.observations) < 2 or (~episodes.confounded).sum() < _FEWEST_TRIAL_EPISODES:
@@ -31,9 +31,9 @@ def _predicts_better(episodes: Episodes, alphabet: Alphabet) -> bool:
     from rayca.methods.latent.model.corpus import Corpus  # loads numba
     from rayca.methods.latent.model.em import EmSettings, fit_em
 
-    rng, horizon = stream(0, "contest"), int(episodes.lengths.max())
+    rng, horizon = stream(0, "suitability"), int(episodes.lengths.max())
     observations = episodes.observations.copy()
-    observations[episodes.row_of_step[ended(episodes)] + 1] = np.nan  # only the tables would predict these
+    observations[episodes.row_of_step[episodes.ended] + 1] = np.nan  # only the tables would predict these
     episodes = replace(episodes, observations=observations)
     log, trial = (rng.permutation(np.flatnonzero(episodes.confounded == flag)) for flag in (True, False))
     log, trial = (

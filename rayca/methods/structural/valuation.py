@@ -8,15 +8,16 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
 from scipy.spatial import KDTree
 
 from rayca.core.types import Array, Episodes, Rng, concatenate, cut_off, stream
 from rayca.core.workers import parallel_calls
 from rayca.errors import quoted
-from rayca.evidence.advice import improvement
-from rayca.evidence.reproduction import Replay
-from rayca.evidence.status_quo import completed_returns, possible_returns
+from rayca.evaluation.advice import improvement
+from rayca.evaluation.diagnostics import MUCH_UNTRIED, Replay, support
+from rayca.evaluation.estimate import Estimate
+from rayca.evaluation.model_based import in_ensemble
+from rayca.evaluation.status_quo import completed_returns, possible_returns
 from rayca.methods.structural.model.model import Fitted, StructuralModel
 from rayca.methods.structural.model.transitions import Transitions
 from rayca.methods.structural.retracing import Feedback, Retraced
@@ -24,16 +25,15 @@ from rayca.methods.structural.settings import StructuralSettings
 from rayca.policies.greedy import Greedy, random_picks
 from rayca.policies.imitation import Imitation
 from rayca.policies.policy import Actor, Policy
-from rayca.protocols.findings import Check, Findings, Value
+from rayca.protocols.findings import Checked, Estimates, Findings, Plant, Provenance, Value
 from rayca.simulation.rollout import rollout
 
 _IMAGINED_EPISODES, _IMAGINED_STEPS, _REPLAYED_STEPS = 500, 200_000, 40_000
 _KNOWN_STEPS, _ASKED_STEPS, _DRAWN_STEPS = 20_000, 2000, 300
 _USUAL = 0.99  # a step is unlike the data if it lies further from them than this share of their own steps do
-_WORTH_A_WARNING, _TOO_MANY = 0.1, 0.5  # shares of such steps
 
 
-class Hearing(NamedTuple):
+class Runs(NamedTuple):
     """What one model says: of the policy, and of the episodes that it was not fitted to."""
 
     played: Episodes
@@ -59,7 +59,7 @@ def in_blocks(episodes: Episodes) -> Episodes:
     )
 
 
-def hearing(
+def _runs(
     fitted: Fitted,
     pieces: Episodes,
     rows: Transitions,
@@ -67,7 +67,7 @@ def hearing(
     usual: Feedback | Imitation,
     seed: int,
     number: int,
-) -> Hearing:
+) -> Runs:
     model, _, held_out = fitted
     played, rng = played_in(model, policy, seed, number), stream(seed, "replay", number)
     longest = int(pieces.lengths.max())
@@ -76,65 +76,58 @@ def hearing(
     start = Retraced(model, rows, pieces.first_steps[twins])
     behaviour = partial(start.acting, usual) if isinstance(usual, Feedback) else usual
     replayed = rollout(start, behaviour, len(twins), rng, longest)
-    return Hearing(played, cut_off(replayed, np.where(pieces.terminated, longest, pieces.lengths)[twins]), twins)
+    return Runs(played, cut_off(replayed, np.where(pieces.terminated, longest, pieces.lengths)[twins]), twins)
 
 
-def judged(
-    findings: Findings,
+def valued(
     fits: Sequence[Fitted],
     policy: Policy,
     episodes: Episodes,
     settings: StructuralSettings,
     seed: int,
 ) -> Findings:
-    """Add the policy's value and the checks. It was trained in the first of the fits."""
+    """Return the policy's value and the checks. It was trained in the first of the fits."""
     model, pieces, rng = fits[0].model, in_blocks(episodes), stream(seed, "imitate")
     amounts, rows = all(column.labels is None for column in model.schema.actions), model.transitions(episodes)
     usual = Feedback(model, episodes, settings.device, rng) if amounts else Imitation(episodes, rng)
-    hearings = parallel_calls(
-        [partial(hearing, each, pieces, rows, policy, usual, seed, at) for at, each in enumerate(fits)]
-    )
-    blocks, twins = np.unique(np.concatenate([each.twins for each in hearings]), return_inverse=True)
-    replay = Replay("the data", pieces.select(blocks), concatenate([each.replayed for each in hearings]), twins)
-    rng, played = stream(seed, "support"), concatenate([each.played for each in hearings])
-    support, at_random = _Support(model, pieces, rng), _at_random(model, seed)
-    unknown, unknown_at_random = support.share_unlike(played, rng), support.share_unlike(at_random, rng)
+    runs = parallel_calls([partial(_runs, each, pieces, rows, policy, usual, seed, at) for at, each in enumerate(fits)])
+    blocks, twins = np.unique(np.concatenate([each.twins for each in runs]), return_inverse=True)
+    replay = Replay("the data", pieces.select(blocks), concatenate([each.replayed for each in runs]), twins)
+    rng, played = stream(seed, "support"), concatenate([each.played for each in runs])
+    known, at_random = _Support(model, pieces, rng), _at_random(model, seed)
+    unknown, unknown_at_random = known.share_unlike(played, rng), known.share_unlike(at_random, rng)
     detail = f"In the model, the policy takes {unknown:.0%} of its steps in situations that the data hardly show."
-    checks = [
-        *replay.checks(),
-        replay.ranges(episodes),
-        Check(name="support", passed=unknown <= _TOO_MANY, detail=detail),
-    ]
-    notes = [*findings.warnings, *_warnings(model, policy, hearings[0].played, settings)]
-    if _WORTH_A_WARNING < unknown <= _TOO_MANY:
-        notes.append(f"{detail} Its interval allows for those steps going as badly as the data's worst episode.")
-    if unknown_at_random > _WORTH_A_WARNING:
+    if unknown > MUCH_UNTRIED:
+        detail += " Its interval allows for those steps going as badly as the data's worst episode."
+    notes = _warnings(model, policy, runs[0].played, settings)
+    if unknown_at_random > MUCH_UNTRIED:
         notes.append(
             f"What random actions earn is a guess: {unknown_at_random:.0%} of their steps are unlike any in the data."
         )
-    value = Value(estimate=hearings[0].played.returns.mean())
-    if hearings[1:]:
+    value = Value(estimate=runs[0].played.returns.mean())
+    if runs[1:]:
         # An error in the held-out returns would grow with the length of the policy's episodes.
-        error = math.hypot(replay.gap.size, replay.gap.error) * played.lengths.mean() / replay.observed.lengths.mean()
-        value = _value([each.played.returns.mean() for each in hearings], error, settings.level)
+        error = math.hypot(replay.gap.mean, replay.gap.error) * played.lengths.mean() / replay.observed.lengths.mean()
+        value = _value([each.played.returns.mean() for each in runs], error, settings.level)
         value = _allowing_for(value, unknown, episodes, model.horizon, settings.sign)
-    return findings.but(
-        policy=value,
-        random_return=at_random.returns.mean(),
-        closed_loop=_typical(hearings[0].played) if amounts else None,
-        checks=checks,
-        reproduction=[*replay.drawn(), *replay.drawn_columns(2)],
-        source=f"The brackets hold a {settings.level:.0%} interval, from refits and held-out errors. "
-        * bool(hearings[1:])
-        + "These figures rest on the model, and are not measurements.",
-        warnings=tuple(dict.fromkeys(notes)),
+    source = f"The brackets hold a {settings.level:.0%} interval, from refits and held-out errors. " * bool(runs[1:])
+    return Findings.of(
+        Estimates(policy=value),
+        Plant(random_return=at_random.returns.mean(), closed_loop=_typical(runs[0].played) if amounts else None),
+        Checked(
+            checks=[*replay.checks(), replay.ranges(episodes)],
+            reproduction=[*replay.drawn(), *replay.drawn_columns(2)],
+            warnings=notes,
+        ),
+        support(unknown, detail),
+        Provenance(source=source + "These figures rest on the model, and are not measurements."),
     )
 
 
 def retrained(
     findings: Findings, model: StructuralModel, policy: Policy, settings: StructuralSettings, seed: int
 ) -> Findings:
-    """Replace what was said of a fit's policy, with no data at hand to judge the new one by."""
+    """Replace what was said of a fit's policy, with no data at hand to check the new one by."""
     played = played_in(model, policy, seed)
     value, today = Value(estimate=played.returns.mean()), findings.status_quo
     return findings.but(
@@ -154,11 +147,10 @@ def _value(returns: list[float], error: float, level: float) -> Value:
     A policy that sits on a sharp peak of the reward looks worse in every flawed model, and halves of the data make
     more flaws than the whole. So the interval also reaches to the jackknife's correction for that.
     """
-    others, tail = returns[1:], (1 + level) / 2
-    scatter = special.stdtrit(len(others), tail) * np.std(returns, ddof=1) * np.sqrt(1 + 1 / len(others))
-    mean, margin = float(np.mean(others)), math.hypot(scatter, special.ndtri(tail) * error)
-    corrected, value = 2 * returns[0] - mean, Value(estimate=mean, low=mean - margin, high=mean + margin)
-    return value.stretched(corrected - margin, corrected + margin).but(rests_on="the model")
+    scatter, mean = in_ensemble(returns) + Estimate.allowance(error), float(np.mean(returns[1:]))
+    value, corrected = ((scatter - scatter.mean + centre).value(level) for centre in (mean, 2 * returns[0] - mean))
+    assert corrected.limits
+    return value.stretched(*corrected.limits).but(rests_on="the model")
 
 
 def _allowing_for(value: Value, unknown: float, episodes: Episodes, horizon: int, sign: int) -> Value:

@@ -6,7 +6,8 @@ import numpy as np
 
 from rayca.core.types import Array, Episodes
 from rayca.errors import quoted
-from rayca.evidence.reproduction import Gap
+from rayca.evaluation.diagnostics import is_flaw
+from rayca.evaluation.estimate import Estimate, Influence
 from rayca.protocols.findings import Check
 from rayca.tabular.alphabet import Alphabet
 
@@ -27,11 +28,13 @@ def against_the_trial(episodes: Episodes, alphabet: Alphabet, chosen: Array, val
     if rows.any():
         weights = (shares / np.maximum(sizes, 1))[chosen[rows]]
         seen, said = (np.average(each[rows], weights=weights) for each in (rewards, values))
-        gap = Gap(said - seen, rewards[trial].std() * np.linalg.norm(weights) / weights.sum(), int(trial.sum()) - 1)
+        gap = Estimate(
+            said - seen, {"rows": Influence(rewards[trial].std() * weights / weights.sum(), trial.sum() - 1)}
+        )
         detail = (
             f"The {rows.sum():,} trial rows that agree with the policy have {seen:,.4g}, and the model {said:,.4g}."
         )
-        checks.append(Check(name="returns", passed=gap.by_chance, detail=detail))
+        checks.append(Check(name="returns", passed=not is_flaw(gap), detail=detail))
     return checks
 
 

@@ -11,9 +11,9 @@ from rayca.core.synthetic import synthetic
 from rayca.core.types import Array, Rng, Schema, Step, stream
 
 if TYPE_CHECKING:
-    from rayca.methods.effects.judging import Judged
+    from rayca.methods.effects.valuation import Valuation
 
-_JUDGES, _CASES = 8, 1000
+_MEMBERS, _CASES = 8, 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,15 +40,15 @@ class Decisions:
         return Step(state, self.cases[state], rewards, np.zeros(len(state), dtype=bool))
 
 
-def judges(judged: Judged) -> tuple[Decisions, ...]:
+def ensemble(valued: Valuation) -> tuple[Decisions, ...]:
     """Each moves every action's values by a draw of their standard errors."""
-    cases, rule, rng = judged.cases, judged.rule, stream(judged.cases.seed, "judges")
+    cases, rule, rng = valued.cases, valued.rule, stream(valued.cases.seed, "ensemble")
     labelled = np.array([column.labels is not None for column in cases.episodes.schema.observations], dtype=bool)
-    real = cases.recorded[rng.permutation(np.flatnonzero(judged.today))[:_CASES]]
+    real = cases.recorded[rng.permutation(np.flatnonzero(valued.today))[:_CASES]]
     rows = synthetic(real, rng, labelled)
-    scores, values = rule.score(rows), judged.fitted.values - cases.terms.charges
-    errors, shifts = (scores.high - scores.low) / (2 * rule.critical), rng.normal(size=(_JUDGES, len(cases.names)))
-    tried = rng.permutation(np.flatnonzero(judged.trial if judged.trial.any() else judged.today))[:_CASES]
+    scores, values = rule.score(rows), valued.fitted.values - cases.terms.charges
+    errors, shifts = (scores.high - scores.low) / (2 * rule.critical), rng.normal(size=(_MEMBERS, len(cases.names)))
+    tried = rng.permutation(np.flatnonzero(valued.trial if valued.trial.any() else valued.today))[:_CASES]
     noise = synthetic((cases.episodes.rewards[tried] - values[tried, cases.action[tried]])[:, None], rng)[:, 0]
     shared, means = (cases.episodes.schema, rows, rule.actions), scores.values - cases.terms.charges
     return tuple(

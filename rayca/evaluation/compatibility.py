@@ -10,7 +10,7 @@ from scipy import stats
 
 from rayca.core.types import Array, Episodes, stream
 from rayca.errors import quoted
-from rayca.evidence.later_steps import chosen_by_chance, later_differences
+from rayca.evaluation.later_steps import chosen_by_chance, later_differences
 from rayca.protocols.findings import Check
 from rayca.tabular.alphabet import Alphabet
 from rayca.tabular.contexts import described

@@ -1,0 +1,243 @@
+"""From models that each lack one fold of some episodes to a policy, its value and the checks.
+
+Each fold's model is the regression of the doubly robust estimator, and the fold's trial episodes correct it. Every
+candidate is found again without the fold, so no episode values a policy that it helped to make.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from rayca.core.settings import MethodSettings
+from rayca.core.types import Array, Episodes, Rng, cut_off, stream
+from rayca.core.workers import parallel_calls
+from rayca.evaluation import diagnostics, splits
+from rayca.evaluation.doubly_robust import STUDY, Residuals, Scatter
+from rayca.evaluation.estimate import Estimate, average
+from rayca.evaluation.model_based import in_ensemble, played
+from rayca.evaluation.residuals import PRIOR_STEPS, StepErrors, Validation
+from rayca.evaluation.selection import select, unsettled
+from rayca.evaluation.verdict import drawn_together, estimates, verdict
+from rayca.policies.model_free import always, model_free
+from rayca.policies.policy import Policy, choices_along, memories_along
+from rayca.policies.terms import Terms
+from rayca.protocols.findings import Advised, Check, Checked, Findings, Provenance
+from rayca.protocols.model import Model
+
+FOLDS = 4
+MODEL_FREE, FIXED = "from the trial alone, with no model", "fixed"
+_PLAYED_STEPS, _TRIAL_STEPS, _STARTS = 20_000, 100_000, 5000  # of each policy in each fold; in all; of each fold
+
+Again = Callable[[Model, Array, Rng], Mapping[str, Policy]]
+"""Finds the candidates again, in a fold's model and from the episodes that a mask picks."""
+
+
+class Appraisal(NamedTuple):
+    """What one fold says of one policy."""
+
+    in_model: Estimate  # its mean return, less the value function at the start
+    starts: Array = np.zeros(0)  # the value function at the starts of the fold's episodes
+    errors: StepErrors | None = None
+
+
+class Evaluation(NamedTuple):
+    policy: Policy
+    findings: Findings
+    misled: str | None  # why the log is best set aside: the trial shows the models wrong, and owes them no policy
+
+
+@dataclass(frozen=True, eq=False)
+class CrossFit:
+    """Rewards, in the episodes and in the models, are net of any costs."""
+
+    episodes: Episodes
+    actions: Array  # (actions, action columns)
+    horizon: int
+    settings: MethodSettings
+    seed: int
+    terms: Terms | None = None
+
+    @cached_property
+    def fold(self) -> Array:
+        return splits.folds(self.episodes, FOLDS, stream(self.seed, "folds"))
+
+    @property
+    def training(self) -> list[Array]:
+        """For each fold, a mask of the episodes that its model may see. One episode alone must serve for both."""
+        return [(self.fold != at) | (not self.fold.any()) for at in range(self.fold.max() + 1)]
+
+    def evaluated(
+        self, models: Sequence[Model], proposals: Mapping[str, Policy], again: Again | None, others: bool = True
+    ) -> Evaluation:
+        """Choose among the proposals and, with `others`, the fixed actions and the policy from the trial alone."""
+        calls = [partial(self._validated, each, proposals, again, others, at) for at, each in enumerate(models)]
+        by_fold, replayed = zip(*parallel_calls(calls), strict=True)
+        columns, count = list(zip(*by_fold, strict=True)), len(self.actions)
+        by_model, values = map(list, zip(*map(self._estimates, columns), strict=True))
+        kinds = [FIXED] * count + [*proposals, MODEL_FREE][: len(columns) - count]
+        open_ = [at for at in range(count) if self._terms.conditions[at] is None]
+        running, sign = [*range(count, len(kinds)), *open_ * others] or [*range(count)], self.settings.sign
+        chosen = select(
+            sign * np.array([by_model[at].mean for at in running]),
+            [(values[at] if len(self._trial) else Estimate(values[at].mean)) * sign for at in running],
+            stream(self.seed, "select"),
+        )
+        winner = running[chosen.winner]
+        policy = self._policy(kinds[winner], winner, proposals)
+        taken = self._choices(policy)
+        value = unsettled(values[winner], self._disagreement(taken, columns[winner])) - sign * chosen.luck
+        gains = [(value - values[at]) * sign for at in open_ if at != winner and not self._is_fixed(taken, at)]
+        names = [self.episodes.schema.action_name(each) for each in self.actions]
+        stated = estimates(value, dict(zip(names, values, strict=False)), self.settings.level)
+        effects = diagnostics.effects(names, kinds[count:], by_model, values, self.episodes) if len(taken) else None
+        findings = Findings.of(
+            stated,
+            Advised(trial_value=stated.policy if len(taken) else None),
+            diagnostics.reproduction(replayed),
+            Checked(checks=[effects]) if effects else None,
+            self._support(columns[winner]),
+            verdict(drawn_together(gains, self.seed), self.episodes, count),
+            Provenance(chosen={"policy": kinds[winner]}, source=self._source),
+        )
+        unaided = kinds[winner] not in proposals and self.episodes.confounded.any()
+        if unaided and effects and not effects.passed:
+            return Evaluation(policy, findings, f"The log was no help, so the trial is used alone. {effects.detail}")
+        notes = ["The log was no help in finding the policy, which comes from the trial alone."]
+        return Evaluation(
+            policy, Findings.of(findings, Checked(warnings=notes * bool(unaided and winner >= count))), None
+        )
+
+    # The data
+
+    @cached_property
+    def _terms(self) -> Terms:
+        count = len(self.actions)
+        return self.terms or Terms(
+            self.episodes.schema.observations, np.zeros(count), (None,) * count, self.settings.sign
+        )
+
+    @cached_property
+    def _in_trial(self) -> Array:
+        """The positions of the trial's episodes, or of evenly spaced ones of a very large trial."""
+        rows = np.flatnonzero(~self.episodes.confounded)
+        return rows[:: 1 + self.episodes.lengths[rows].clip(max=self.horizon).sum() // _TRIAL_STEPS]
+
+    @cached_property
+    def _trial(self) -> Episodes:
+        return cut_off(self.episodes.select(self._in_trial), np.full(len(self._in_trial), self.horizon))
+
+    def _starting(self, fold: int) -> Array:
+        rows = np.flatnonzero(self.fold == fold)
+        return rows[:: 1 + len(rows) // _STARTS]
+
+    @property
+    def _source(self) -> str:
+        if not len(self._trial):
+            return "Brackets hold all that the log leaves possible, and the estimates rest on the model."
+        return (
+            f"Brackets hold {self.settings.level:.0%} intervals. Each value is that in a model, corrected by steps "
+            "of the trial that neither the model nor the policy had seen."
+        )
+
+    # The candidates
+
+    def _model_free(self, used: Array) -> Policy:
+        trial = self._trial.select(used[self._in_trial])
+        return model_free(trial, self.actions, self._terms, self.horizon, self.settings.discount or 1.0)
+
+    def _policy(self, kind: str, at: int, proposals: Mapping[str, Policy]) -> Policy:
+        if kind in proposals:
+            return proposals[kind]
+        if kind == MODEL_FREE:
+            return self._model_free(np.ones(len(self.episodes), dtype=bool))
+        return always(self.episodes, self.actions, self._terms, self.horizon, at)
+
+    def _choices(self, policy: Policy) -> Array:
+        """Return the policy's action at each step of the trial."""
+        trial = self._trial
+        return choices_along(policy, memories_along(policy.filter, trial), trial.times) if len(trial) else trial.actions
+
+    def _is_fixed(self, taken: Array, action: int) -> bool:
+        return bool(len(taken) and (taken == self.actions[action]).all())
+
+    def _disagreement(self, taken: Array, appraisals: Sequence[Appraisal]) -> float:
+        fold = self.fold[self._in_trial][self._trial.episode_of_step]
+        differing = [
+            (each.errors.chosen != taken).any(axis=1)[fold == at].sum()
+            for at, each in enumerate(appraisals)
+            if each.errors
+        ]
+        return sum(differing) / max(len(taken), 1)
+
+    # One fold
+
+    def _validated(
+        self, model: Model, proposals: Mapping[str, Policy], again: Again | None, others: bool, fold: int
+    ) -> tuple[list[Appraisal], diagnostics.Replayed]:
+        """Appraise each fixed action, and then each candidate."""
+        rng, used, count = stream(self.seed, "validate", fold), self.training[fold], len(self.actions)
+        anywhere = replace(self._terms, conditions=(None,) * count)
+        found = {**proposals, **(again(model, used, rng) if again else {})}
+        policies = [always(self.episodes, self.actions, anywhere, self.horizon, at) for at in range(count)]
+        policies += [found[kind] for kind in proposals]
+        if others and len(self._trial) >= FOLDS:
+            policies.append(self._model_free(used))
+        validation = Validation(model, self.actions, self._trial, self.fold[self._in_trial] == fold, rng)
+        steps = max(_PLAYED_STEPS, len(self._trial.actions))
+        sizes = [steps // min(count, 5)] * count + [steps] * (len(policies) - count)
+        appraisals = [self._appraised(validation, *each, fold) for each in zip(policies, sizes, strict=True)]
+        return appraisals, diagnostics.replayed(model, self.episodes, self.fold == fold, rng)
+
+    def _appraised(self, validation: Validation, policy: Policy, steps: int, fold: int) -> Appraisal:
+        episodes = played(validation.model, policy, steps, stream(self.seed, "play", fold))
+        if not len(self._trial):
+            return Appraisal(Estimate(episodes.returns.mean()))
+        value, wanted = validation.value_function(episodes)
+        imagined, real = (
+            validation.at_start(policy, value, each.observations[each.first_rows[rows]])
+            for each, rows in ((episodes, slice(None)), (self.episodes, self._starting(fold)))
+        )
+        in_model = Estimate.mean_of(episodes.returns - imagined, object())
+        return Appraisal(in_model, real, validation.errors(policy, value, wanted))
+
+    # All the folds
+
+    def _estimates(self, appraisals: Sequence[Appraisal]) -> tuple[Estimate, Estimate]:
+        """Return one policy's value by the models alone, and as the trial corrects that."""
+        if not (errors := [each.errors for each in appraisals if each.errors]):
+            return (in_ensemble([each.in_model.mean for each in appraisals]),) * 2
+        units, starts = splits.units_of(self.episodes), [each.starts for each in appraisals]
+        rows, centred = np.concatenate([*map(self._starting, range(len(starts)))]), [it - it.mean() for it in starts]
+        by_model = average([each.in_model + each.starts.mean() for each in appraisals])
+        by_model += Estimate.mean_of(np.concatenate(centred), STUDY, units[rows], units.max() + 1)
+        steps, sizes, drawn, weights = (np.concatenate(each) for each in list(zip(*errors, strict=True))[:4])
+        scatter = Scatter.of(
+            np.append(sizes, drawn) if len(steps) >= diagnostics.FEWEST_STEPS else self.episodes.rewards
+        )
+        # The model's error in a kind of step is taken to be as uncertain as the mean of `PRIOR_STEPS` such steps.
+        unseen = Estimate.allowance(np.sqrt(np.mean([it.unmatched for it in errors]) * scatter.variance / PRIOR_STEPS))
+        if not len(steps):
+            return by_model, by_model + unseen
+        residuals = Residuals(
+            sizes,
+            sizes - sizes.mean(),
+            units[self._in_trial][self._trial.episode_of_step[steps]],
+            units.max() + 1,
+            scatter._replace(variance=drawn.var(axis=1, ddof=1)),
+        )
+        return by_model, by_model + residuals.weighted([weights]) + unseen
+
+    def _support(self, appraisals: Sequence[Appraisal]) -> Checked:
+        if not (errors := [each.errors for each in appraisals if each.errors]):
+            return Checked(
+                checks=[Check(name="trial", passed=False, detail="There is no trial to hold the model against.")]
+            )
+        share = float(np.mean([each.unmatched_share for each in errors]))
+        detail = f"In the model, the policy takes {share:.0%} of its steps where the trial hardly shows its action."
+        tried = diagnostics.borne_out(sum(len(each.steps) for each in errors))
+        return Findings.of(diagnostics.support(share, detail), Checked(checks=[tried]))

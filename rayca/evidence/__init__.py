@@ -1,1 +1,0 @@
-"""What data and draws say, whichever model they come from."""
