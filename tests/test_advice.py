@@ -12,8 +12,7 @@ from scipy import stats
 import rayca
 from rayca.core.settings import MethodSettings
 from rayca.evaluation.advice import advised
-from rayca.evaluation.reproduction import Gap, Replay
-from rayca.evaluation.second_opinion import SecondOpinion
+from rayca.evaluation.diagnostics import Replay
 from rayca.evaluation.status_quo import status_quo
 from rayca.methods.latent.method import AUGMENTED
 from rayca.metrics.scores import advice_regret, interval_score
@@ -69,6 +68,7 @@ def test_a_horizon_beyond_the_data_fails_a_check():
         ((0.1, 0.2, 0.3), [PASSED], True, "adopt"),
         ((0.45, 0.7, 0.9), [PASSED], False, "test"),
         ((0.7, 0.8, 0.9), [PASSED, FAILED], False, "test"),
+        ((0.1, 0.2, 0.3), [PASSED, FAILED], False, "test"),
         ((0.7, 0.8, 0.9), [], False, "test"),
         ((1.1, 1.2, 1.3), [PASSED], False, "test"),
         ((None, 0.8, None), [PASSED], False, "test"),
@@ -187,13 +187,6 @@ def test_a_sweep_judges_the_advice_by_the_true_task(tmp_path):
     rayca.write_report(tmp_path)
     assert "0 of the 2 runs with no real gain,\nand it adopted 2 of 2 real" in (tmp_path / "report.html").read_text()
     assert [(tmp_path / "report_files" / name).exists() for name in ("covered.png", "return.png")] == [True, False]
-
-
-@pytest.mark.parametrize(("error", "limits"), [(1, (7.355, 11)), (2, (9, 11))])
-def test_a_trial_that_is_nearly_as_precise_as_the_model_gets_its_say(error, limits):
-    opinion = SecondOpinion(10, Gap(-1, error, 10**6), untried=0)
-    stated = opinion.applied(Value(estimate=10, low=9, high=11), 0.9, 1, confounded=True)
-    assert stated.limits == pytest.approx(limits, abs=1e-3)
 
 
 def test_tables_do_not_advise_adopting_on_episodes_that_suit_another_model():

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rayca.core.types import Array, Rng
+from rayca.evaluation.doubly_robust import STUDY
 from rayca.evaluation.estimate import Estimate, covariance
 
 _SHARES = np.linspace(0, 1, 201)[1:-1:2]
@@ -31,7 +32,9 @@ def select(by_model: Array, by_trial: Sequence[Estimate], rng: Rng) -> Selected:
     squares = ((contrasts @ corrections) @ directions[:, noisy]) ** 2 @ (1 / variances[noisy])
     evidence = (noisy.sum() * np.log(1 - _SHARES) + _SHARES * squares) / 2
     share = np.average(_SHARES, weights=np.exp(evidence - evidence.max())) if noisy.any() else 1.0
-    noise = rng.multivariate_normal(0 * corrections, spread, _DRAWS, check_valid="ignore", method="eigh")
+    # Only what the study's units did can have been lucky, and not the allowances for what they left open.
+    happened = covariance([Estimate(0, {STUDY: it.sources[STUDY]} if STUDY in it.sources else {}) for it in by_trial])
+    noise = rng.multivariate_normal(0 * corrections, happened, _DRAWS, check_valid="ignore", method="eigh")
     noise = np.vstack([noise, -noise])
     winners = (by_model + share * (share * corrections + noise)).argmax(axis=1)
     return Selected(int((by_model + share * corrections).argmax()), noise[np.arange(len(noise)), winners].mean())
