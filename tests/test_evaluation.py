@@ -73,12 +73,7 @@ def independent(means, error):
 
 @pytest.mark.parametrize(("error", "winner"), [(0.1, 1), (3, 0)])
 def test_a_precise_trial_overrules_the_model_and_a_noisy_one_does_not(error, winner):
-    assert select(np.array([1.0, 0, 0]), independent([0.4, 0.6, 0], error), stream(0, "test")).winner == winner
-
-
-def test_the_luck_of_a_winner_among_equals_is_the_expected_maximum_of_the_noise():
-    found = select(np.zeros(2), independent([1e-3, 0], 2.0), stream(0, "test"))
-    assert found.luck == pytest.approx(2 / np.sqrt(np.pi), abs=0.05)
+    assert select(np.array([1.0, 0, 0]), independent([0.4, 0.6, 0], error)) == winner
 
 
 def garden(growth):
@@ -123,6 +118,25 @@ def test_intervals_cover_as_they_say_and_a_right_model_passes_its_checks(monkeyp
     assert ((stated[..., 0] < truth) & (truth < stated[..., 2])).mean() >= 0.82
     assert np.ptp(stated, axis=2).mean() < 1.5 * 2 * 1.645 * (stated[..., 1] - truth).std()
     assert sum(not check.passed for each in found for check in each.checks) <= 1
+
+
+def test_the_luck_that_wins_a_choice_among_equals_is_not_stated_as_value(monkeypatch):
+    """Five actions toss one coin. Valued where it was chosen, the winner would seem 1.2 standard errors better."""
+    monkeypatch.setattr("rayca.evaluation.cross_fitting._PLAYED_STEPS", 2000)
+    monkeypatch.setattr("rayca.evaluation.diagnostics._REPLAYED_STEPS", 500)
+    even, paid = np.full(2, 0.5), np.array([0, 1])
+    coin = true_pomdp(
+        actions=[*"abcde"], initial=even, transition=np.tile(even, (5, 2, 1)), reward_on_arrival=paid, horizon=2
+    )
+    errors = []
+    for seed in range(50):
+        trial = rollout(coin, lambda *seen: seen[-1].integers(5, size=(100, 1)) * 1.0, 100, stream(seed, "data"))
+        found = CrossFit(trial, coin.alphabet.actions, 2, MethodSettings(), seed).evaluated([coin] * 4, {}, None)
+        errors.append(
+            [found.findings.policy.estimate - 1, max(it.estimate for it in found.findings.actions.values()) - 1]
+        )
+    stated, flattered = np.mean(errors, axis=0)
+    assert abs(stated) < flattered / 2
 
 
 def test_with_no_model_a_trial_shows_that_an_action_which_pays_now_costs_more_later():

@@ -121,7 +121,7 @@ def test_a_policy_that_the_trial_never_follows_is_not_adopted():
 
 @pytest.mark.parametrize(("seed", "minimise"), [(5, False), (25, True)])
 def test_a_lucky_trial_does_not_get_a_confounded_log_with_no_effect_adopted(seed, minimise):
-    """On these seeds the model promises a gain, and the trial bears it out by over two standard errors."""
+    """On these seeds the model promises a gain, and the trial bears it out by luck."""
     task = "no-effect(rewards='confounded')"
     files = rayca.collect(task, episodes=1000, expert="leaning", seed=seed), rayca.collect(task, episodes=50, seed=seed)
     files = [each.assign(reward=each["reward"] * (-1 if minimise else 1)) for each in files]

@@ -22,11 +22,12 @@ from rayca.evaluation.estimate import Estimate, average
 from rayca.evaluation.model_based import in_ensemble, played
 from rayca.evaluation.residuals import PRIOR_STEPS, StepErrors, Validation
 from rayca.evaluation.selection import select, unsettled
+from rayca.evaluation.status_quo import completed_returns
 from rayca.evaluation.verdict import drawn_together, estimates, verdict
 from rayca.policies.model_free import always, model_free
 from rayca.policies.policy import Policy, choices_along, memories_along
 from rayca.policies.terms import Terms
-from rayca.protocols.findings import Advised, Check, Checked, Findings, Provenance
+from rayca.protocols.findings import Advised, Checked, Findings, Provenance
 from rayca.protocols.model import Model
 
 FOLDS = 4
@@ -43,6 +44,13 @@ class Appraisal(NamedTuple):
     in_model: Estimate  # its mean return, less the value function at the start
     starts: Array = np.zeros(0)  # the value function at the starts of the fold's episodes
     errors: StepErrors | None = None
+
+    @property
+    def value(self) -> float:
+        return self.in_model.mean + (self.starts.mean() if len(self.starts) else 0)
+
+
+ByFold = Mapping[int, Appraisal]
 
 
 class Evaluation(NamedTuple):
@@ -66,7 +74,7 @@ class CrossFit:
     def fold(self) -> Array:
         return splits.folds(self.episodes, FOLDS, stream(self.seed, "folds"))
 
-    @property
+    @cached_property
     def training(self) -> list[Array]:
         """For each fold, a mask of the episodes that its model may see. One episode alone must serve for both."""
         return [(self.fold != at) | (not self.fold.any()) for at in range(self.fold.max() + 1)]
@@ -77,20 +85,20 @@ class CrossFit:
         """Choose among the proposals and, with `others`, the fixed actions and the policy from the trial alone."""
         calls = [partial(self._validated, each, proposals, again, others, at) for at, each in enumerate(models)]
         by_fold, replayed = zip(*parallel_calls(calls), strict=True)
-        columns, count = list(zip(*by_fold, strict=True)), len(self.actions)
+        columns, count = [dict(enumerate(each)) for each in zip(*by_fold, strict=True)], len(self.actions)
         by_model, values = map(list, zip(*map(self._estimates, columns), strict=True))
         kinds = [FIXED] * count + [*proposals, MODEL_FREE][: len(columns) - count]
         open_ = [at for at in range(count) if self._terms.conditions[at] is None]
         running, sign = [*range(count, len(kinds)), *open_ * others] or [*range(count)], self.settings.sign
-        chosen = select(
-            sign * np.array([by_model[at].mean for at in running]),
-            [(values[at] if len(self._trial) else Estimate(values[at].mean)) * sign for at in running],
-            stream(self.seed, "select"),
-        )
-        winner = running[chosen.winner]
+        winner = running[self._selected([columns[at] for at in running])]
+        # The choice too is made again without each fold, or the luck that won it would count as value.
+        again_chosen = {
+            fold: appraisals[running[self._selected([columns[at] for at in running], fold)]]
+            for fold, appraisals in enumerate(by_fold)
+        }
         policy = self._policy(kinds[winner], winner, proposals)
         taken = self._choices(policy)
-        value = unsettled(values[winner], self._disagreement(taken, columns[winner])) - sign * chosen.luck
+        value = unsettled(self._estimates(again_chosen)[1], self._disagreement(taken, again_chosen))
         gains = [(value - values[at]) * sign for at in open_ if at != winner and not self._is_fixed(taken, at)]
         names = [self.episodes.schema.action_name(each) for each in self.actions]
         stated = estimates(value, dict(zip(names, values, strict=False)), self.settings.level)
@@ -100,7 +108,7 @@ class CrossFit:
             Advised(trial_value=stated.policy if len(taken) else None),
             diagnostics.reproduction(replayed),
             Checked(checks=[effects]) if effects else None,
-            self._support(columns[winner]),
+            self._support(columns[winner], value),
             verdict(drawn_together(gains, self.seed), self.episodes, count),
             Provenance(chosen={"policy": kinds[winner]}, source=self._source),
         )
@@ -130,6 +138,10 @@ class CrossFit:
     @cached_property
     def _trial(self) -> Episodes:
         return cut_off(self.episodes.select(self._in_trial), np.full(len(self._in_trial), self.horizon))
+
+    @cached_property
+    def _units(self) -> Array:
+        return splits.units_of(self.episodes)
 
     def _starting(self, fold: int) -> Array:
         rows = np.flatnonzero(self.fold == fold)
@@ -165,11 +177,11 @@ class CrossFit:
     def _is_fixed(self, taken: Array, action: int) -> bool:
         return bool(len(taken) and (taken == self.actions[action]).all())
 
-    def _disagreement(self, taken: Array, appraisals: Sequence[Appraisal]) -> float:
+    def _disagreement(self, taken: Array, appraisals: ByFold) -> float:
         fold = self.fold[self._in_trial][self._trial.episode_of_step]
         differing = [
             (each.errors.chosen != taken).any(axis=1)[fold == at].sum()
-            for at, each in enumerate(appraisals)
+            for at, each in appraisals.items()
             if each.errors
         ]
         return sum(differing) / max(len(taken), 1)
@@ -207,13 +219,23 @@ class CrossFit:
 
     # All the folds
 
-    def _estimates(self, appraisals: Sequence[Appraisal]) -> tuple[Estimate, Estimate]:
+    def _selected(self, candidates: Sequence[ByFold], without: int | None = None) -> int:
+        """Choose by all the folds or, `without` one, by its own model and the other folds' trial episodes."""
+        sign, alone = self.settings.sign, without is None or len(candidates[0]) == 1
+        priors = [[it.value for at, it in each.items() if alone or at == without] for each in candidates]
+        rest = [{at: it for at, it in each.items() if alone or at != without} for each in candidates]
+        by_model = sign * np.mean(priors, axis=1)
+        if not len(self._trial):
+            return int(by_model.argmax())
+        return select(by_model, [self._estimates(each)[1] * sign for each in rest])
+
+    def _estimates(self, appraisals: ByFold) -> tuple[Estimate, Estimate]:
         """Return one policy's value by the models alone, and as the trial corrects that."""
-        if not (errors := [each.errors for each in appraisals if each.errors]):
-            return (in_ensemble([each.in_model.mean for each in appraisals]),) * 2
-        units, starts = splits.units_of(self.episodes), [each.starts for each in appraisals]
-        rows, centred = np.concatenate([*map(self._starting, range(len(starts)))]), [it - it.mean() for it in starts]
-        by_model = average([each.in_model + each.starts.mean() for each in appraisals])
+        if not (errors := [each.errors for each in appraisals.values() if each.errors]):
+            return (in_ensemble([each.value for each in appraisals.values()]),) * 2
+        units, rows = self._units, np.concatenate([*map(self._starting, appraisals)])
+        centred = [each.starts - each.starts.mean() for each in appraisals.values()]
+        by_model = average([each.in_model + each.starts.mean() for each in appraisals.values()])
         by_model += Estimate.mean_of(np.concatenate(centred), STUDY, units[rows], units.max() + 1)
         steps, sizes, drawn, weights = (np.concatenate(each) for each in list(zip(*errors, strict=True))[:4])
         scatter = Scatter.of(
@@ -230,14 +252,16 @@ class CrossFit:
             units.max() + 1,
             scatter._replace(variance=drawn.var(axis=1, ddof=1)),
         )
-        return by_model, by_model + residuals.weighted([weights]) + unseen
+        return by_model, by_model + residuals.weighted([weights * len(self.training) / len(appraisals)]) + unseen
 
-    def _support(self, appraisals: Sequence[Appraisal]) -> Checked:
-        if not (errors := [each.errors for each in appraisals if each.errors]):
-            return Checked(
-                checks=[Check(name="trial", passed=False, detail="There is no trial to hold the model against.")]
-            )
-        share = float(np.mean([each.unmatched_share for each in errors]))
+    def _support(self, appraisals: ByFold, value: Estimate) -> Checked:
+        if not (errors := [each.errors for each in appraisals.values() if each.errors]):
+            return Checked(checks=[diagnostics.borne_out(0)])
+        share, log = float(np.mean([each.unmatched_share for each in errors])), self.episodes.confounded
         detail = f"In the model, the policy takes {share:.0%} of its steps where the trial hardly shows its action."
-        tried = diagnostics.borne_out(sum(len(each.steps) for each in errors))
+        gain = None
+        if log.any():
+            today = Estimate.mean_of(completed_returns(self.episodes.select(log), self.horizon)[0], "today")
+            gain = (value - today) * self.settings.sign
+        tried = diagnostics.borne_out(sum(len(each.steps) for each in errors), gain, self.settings.level)
         return Findings.of(diagnostics.support(share, detail), Checked(checks=[tried]))

@@ -20,6 +20,9 @@ from rayca.simulation.rollout import rollout
 
 _CHANCE = 0.002  # of one check: a fit makes about five, so a right model fails one in a hundred fits
 _SMALL = 0.25  # standard deviations: a large log would otherwise fail on any flaw
+# The chosen policy leans on whatever a confounded log taught the model, and the trial's correction leaves a part of
+# that in. Its gain must therefore be beyond this chance, and not just beyond the interval's.
+_LOGS_LUCK = 0.01
 _MARGIN, _STRAYING = 0.25, 0.05  # of a column's range; of the episodes
 MUCH_UNTRIED, _TOO_MUCH_UNTRIED = 0.1, 0.5  # shares of a policy's steps: for a warning, and for a failed check
 _FEWEST_EPISODES, FEWEST_STEPS = 4, 10  # fewer show no scatter worth the name
@@ -182,8 +185,14 @@ def support(share: float, detail: str) -> Checked:
     return Checked(checks=[Check(name="support", passed=passed, detail=detail)], warnings=[detail] * warned)
 
 
-def borne_out(steps: int) -> Check:
-    """`steps` are the held-out ones at which the trial did as the policy would."""
+def borne_out(steps: int, gain: Estimate | None = None, level: float = 0.9) -> Check:
+    """`steps` are the held-out ones at which the trial did as the policy would. `gain` is given if a log helped."""
+    if gain and gain.clearly_positive(1 - level) and not gain.clearly_positive(_LOGS_LUCK):
+        detail = (
+            f"The log may flatter the policy, so its gain of {gain.mean:,.3g} needs more proof than the trial gives: "
+            f"luck would show as much over {_LOGS_LUCK:.0%} of the time."
+        )
+        return Check(name="trial", passed=False, detail=detail)
     if steps < FEWEST_STEPS:
         detail = "The trial hardly ever did as the policy would, so it cannot bear the model out."
         return Check(name="trial", passed=False, detail=detail)

@@ -169,7 +169,7 @@ def ensemble(fitting: Fitting, learner: BoundLearner) -> Solved:
         proposals.setdefault(candidates.IMITATING, imitation)
     folds = CrossFit(episodes, fitting.alphabet.actions, fitting.horizon, settings, seed)
     jobs = [(used, stream(seed, "refit", at)) for at, used in enumerate(folds.training)]
-    models = parallel_map(_refitted, (author, episodes), jobs, compiled=True)
+    models = parallel_map(_refitted, (author, episodes, settings.updates), jobs, compiled=True)
     again = partial(candidates.again, tuple(proposals), author.visits, learner)
     policy, findings, misled = folds.evaluated(models, proposals, again, others=planning)
     model = members[0].model
@@ -178,9 +178,11 @@ def ensemble(fitting: Fitting, learner: BoundLearner) -> Solved:
     return Solved(model, policy, findings, fitting.passes > 0, draws, misled)
 
 
-def _refitted(shared: tuple[Member, Episodes], job: tuple[Array, Rng]) -> Pomdp:
-    (member, episodes), (used, rng) = shared, job
-    return member.refitted(episodes.select(used), rng)
+def _refitted(shared: tuple[Member, Episodes, int | None], job: tuple[Array, Rng]) -> Pomdp:
+    from rayca.methods.latent.model.ensemble import refitted  # loads numba
+
+    (member, episodes, updates), (used, rng) = shared, job
+    return refitted(member, episodes.select(used), updates, rng)
 
 
 def _trained(curve: Curve) -> Provenance | None:

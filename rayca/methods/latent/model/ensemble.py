@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import partial
 
-from rayca.core.types import Rng
+from rayca.core.types import Episodes, Rng
 from rayca.core.workers import parallel_map
 from rayca.methods.latent.model.corpus import Corpus
 from rayca.methods.latent.model.em import Fitter
@@ -13,12 +13,14 @@ from rayca.methods.latent.model.layout import Layout
 from rayca.methods.latent.model.passes import Parts, Slices, full_pass
 from rayca.methods.latent.model.posterior import Member
 from rayca.methods.latent.model.validation import Validated, Validator
+from rayca.tabular.pomdp import Pomdp
 
 _STATE_COUNTS = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48)
 _MAX_CELLS = 2**16  # of the transition table; a larger one is fitted only on request
 _FIRST_STARTS, _MORE_STARTS, _MOST_STARTS = 2, 4, 22  # at one state count
 _FEW_STATES = 16
 _FEWEST, _MOST = 4, 8
+_FORGETTING_UPDATES, _FORGETTING_STEPS = 150, 1600
 
 
 def fit_ensemble(
@@ -38,6 +40,22 @@ def fit_ensemble(
     for _ in range(passes):
         kept = _recounted(kept, corpus, parts)
     return [Member(corpus, fit.counts, fit.prior, horizon) for fit in kept]
+
+
+def refitted(member: Member, episodes: Episodes, updates: int | None, rng: Rng) -> Pomdp:
+    """Fit some episodes alone, with the member's number of states and its prior.
+
+    A fit that goes on from the member keeps some of the luck of the other episodes. So it serves only where fresh
+    starts are clearly worse, and then what it kept is structure.
+    """
+    corpus, states = Corpus.of(episodes, member.corpus.alphabet), len(member.counts.initial)
+    validator, fitter = Validator(corpus, rng), Fitter(corpus, states, _FORGETTING_STEPS)
+    tables = fitter.improve(fitter.layout.from_pomdp(member.model), _FORGETTING_UPDATES, rng, 1.0)
+    warm = validator.validate(validator.settle(tables, fitter.layout), fitter.layout)
+    fresh = max((_start(states, updates, validator, (at, rng)) for at in range(_FIRST_STARTS)), key=validator.score)
+    return Member(
+        corpus, (fresh if validator.is_plausible(fresh, warm) else warm).counts, member.prior, member.horizon
+    ).model
 
 
 def _searched(validator: Validator, sizes: list[int], updates: int | None, rng: Rng) -> list[Validated]:

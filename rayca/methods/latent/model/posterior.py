@@ -7,16 +7,14 @@ from functools import cached_property
 
 import numpy as np
 
-from rayca.core.types import Array, Episodes, Rng
+from rayca.core.types import Array, Rng
 from rayca.methods.latent.model.corpus import Corpus
-from rayca.methods.latent.model.em import Fitter
 from rayca.methods.latent.model.kernels import Tables, forward_backward
 from rayca.methods.latent.model.layout import Layout, normalised
 from rayca.methods.latent.model.priors import Prior
 from rayca.tabular.pomdp import Pomdp
 
 _REFITTING_STEPS, _TRIAL_STEPS = 8, 6400
-_FORGETTING_UPDATES, _BATCH_STEPS, _SETTLING_STEPS, _SETTLING_BATCHES = 150, 1600, 3, 30
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,26 +35,6 @@ class Member:
     def visits(self) -> Array:
         """How often the data take each action in each state, shape (actions, Z)."""
         return self.counts.transition.sum(axis=2)
-
-    def refitted(self, episodes: Episodes, rng: Rng) -> Pomdp:
-        """Go on fitting to these episodes alone, for long enough to forget any others that a spare state memorised.
-
-        EM then settles under the prior, as the fit itself ended.
-        """
-        corpus = Corpus.of(episodes, self.corpus.alphabet)
-        fitter = Fitter(corpus, len(self.counts.initial), _BATCH_STEPS)
-        tables = fitter.improve(fitter.layout.from_pomdp(self.model), _FORGETTING_UPDATES, rng, 1.0)
-        for _ in range(_SETTLING_STEPS):
-            counts = fitter.layout.zeros()
-            forward_backward(
-                tables,
-                corpus.sequences,
-                *(each.ravel() for each in fitter.minibatches.draw(rng, _SETTLING_BATCHES)),
-                counts,
-            )
-            found = self.prior.added_to(Tables(*(each / _SETTLING_BATCHES for each in fitter.layout.unpadded(counts))))
-            tables = fitter.layout.from_counts(found)
-        return normalised(corpus.alphabet, found, self.horizon)
 
     def draws(self, count: int, rng: Rng) -> list[Pomdp]:
         """Weigh the trial's episodes at random, take a few EM steps, and draw tables from the counts.
