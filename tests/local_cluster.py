@@ -29,6 +29,10 @@ print("Ray runtime started", flush=True)
 signal.pause()
 """
 
+ONE_CPU = {"RAY_OVERRIDE_RESOURCES": '{"CPU": 1}'}  # for an embedded Ray, whose every worker takes seconds to start
+# Ray would take a quarter of a minute to miss a dead node, and ten seconds to publish a counter.
+_PROMPT = {"RAY_health_check_period_ms": "300", "RAY_metrics_report_interval_ms": "2000"}
+
 # Above Ray's workers' ports, and below those that the kernel hands out, which any process could take before we do.
 _PORTS = itertools.count(22_000 + 500 * (int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:]) % 20))
 
@@ -67,20 +71,6 @@ def _is_alive(process):
     return False
 
 
-def busy_workers(processes):
-    """Only a worker that has begun a run has loaded numba."""
-    found = []
-    for process in processes:
-        with suppress(psutil.Error):
-            if (
-                process.cmdline()[:1]
-                and process.cmdline()[0].startswith("ray::")
-                and any("llvmlite" in each.path for each in process.memory_maps())
-            ):
-                found.append(process)
-    return found
-
-
 def end(processes):
     """End these processes alone: `ray stop` would end every Ray on the machine."""
     for process in processes:
@@ -95,6 +85,7 @@ class LocalCluster:
         self.address = self.address or f"127.0.0.1:{free_port()}"
         self.dashboard, self.metrics = (f"127.0.0.1:{free_port()}" for _ in range(2))
         self.environment = os.environ | private_environment(home) | {"RAY_AUTH_MODE": "token"} | environment
+        self.environment |= _PROMPT
         self.environment["PATH"] = f"{BIN}{os.pathsep}{os.environ['PATH']}"
         self.token, self.home, self.nodes = (home / "auth_token").read_text(), home, []
         port, dashboard_port, metrics_port = (
@@ -148,9 +139,9 @@ class ColdCluster(LocalCluster):
         commands = "initialization", "setup", "head_setup", "worker_setup", "head_start_ray", "worker_start_ray"
         config = {
             "cluster_name": "cold",
-            "max_workers": 3,
+            "max_workers": 2,
             "cluster_synced_files": [],
-            "idle_timeout_minutes": 0.15,
+            "idle_timeout_minutes": 0.05,
             "provider": provider | {"head_node_id": head, "gcs_address": self.address} | dict.fromkeys(flags, True),
             "head_node_type": "ray.head.default",
             "available_node_types": kinds

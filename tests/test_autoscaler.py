@@ -11,18 +11,26 @@ import pytest
 import yaml
 
 import rayca
-from tests.local_cluster import BIN, ColdCluster, LocalBucket, busy_workers, end, family, wait_until
+from tests.gate import Gate
+from tests.local_cluster import BIN, ColdCluster, LocalBucket, end, family, wait_until
 from tests.test_buckets import stored_rows
 from tests.test_sweep import DOOR
 
 pytestmark = pytest.mark.ray
 
-GRID = DOOR | {"settings": DOOR["settings"] | {"states": 32, "updates": 4000}, "seeds": 40}
+GRID = DOOR | {"seeds": 6, "metrics": [Gate.METRIC]}
 
 
 @pytest.fixture(scope="module")
-def running(tmp_path_factory):
-    with closing(ColdCluster(tmp_path_factory.mktemp("cold"), **LocalBucket.ENVIRONMENT)) as cluster:
+def gate(tmp_path_factory):
+    return Gate(tmp_path_factory.mktemp("gate"))
+
+
+@pytest.fixture(scope="module")
+def running(tmp_path_factory, gate):
+    with closing(
+        ColdCluster(tmp_path_factory.mktemp("cold"), **LocalBucket.ENVIRONMENT, **gate.environment)
+    ) as cluster:
         yield cluster
 
 
@@ -53,19 +61,23 @@ def config_file(folder, config):
     return folder / "config.yaml"
 
 
-def test_a_sweep_fills_a_cold_cluster_outlives_a_node_and_leaves_the_serial_rows_in_a_bucket(cold, bucket, tmp_path):
-    lost, used = [], set()
+def test_a_sweep_fills_a_cold_cluster_outlives_a_node_and_leaves_the_serial_rows_in_a_bucket(
+    cold, gate, bucket, tmp_path
+):
+    lost = []
 
     def lose_a_node():
-        busy = busy_workers(family(cold.nodes[0]))
-        used.update(worker.ppid() for worker in busy if worker.is_running())
-        if len(used) > 1 and not lost:
+        busy = gate.holding(family(cold.nodes[0]))
+        if not lost and len({worker.ppid() for worker in busy}) > 1:
             lost.extend(family(busy[0].parent()))
             end(lost)
+            gate.open()
 
     out = bucket.uri("cold")
-    result, history = watch(cold, "sweep", config_file(tmp_path, GRID), "--out", out, meanwhile=lose_a_node)
-    assert (result["done"], result["failed"], bool(lost)) == (120, 0, True)
+    with gate:
+        gate.admit(6)
+        result, history = watch(cold, "sweep", config_file(tmp_path, GRID), "--out", out, meanwhile=lose_a_node)
+    assert (result["done"], result["failed"], bool(lost)) == (18, 0, True)
     assert max(cpus for _, cpus in history) >= 2
     rayca.sweep(GRID, tmp_path, serial=True)
     pd.testing.assert_frame_equal(stored_rows(out), stored_rows(tmp_path))
@@ -76,8 +88,13 @@ def test_a_run_on_two_gpus_brings_up_a_gpu_node_and_one_on_three_ends_after_the_
     sweep = "sweep", config_file(tmp_path, {"task": "var", "settings": settings}), "--out", tmp_path / "out"
     refused = cold.run("rayca", *sweep, "--set", "gpus=3", "--address", cold.address, "--wait", 5)
     assert (refused.returncode, "needs 3 CPUs and 3 GPUs" in refused.stderr) == (2, True)
-    assert watch(cold, *sweep)[0]["done"] == 1
-    assert [node["GPU"] for node in cold.workers() if "GPU" in node] == [2]
+    gpus = set()  # seen while it runs, since an idle node soon goes
+
+    def look():
+        gpus.add(tuple(node["GPU"] for node in cold.workers() if "GPU" in node))
+
+    assert watch(cold, *sweep, meanwhile=look)[0]["done"] == 1
+    assert gpus - {()} == {(2,)}
 
 
 def test_collect_fit_and_a_search_each_bring_up_nodes(cold, tmp_path):

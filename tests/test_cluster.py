@@ -12,16 +12,18 @@ import pytest
 import yaml
 
 import rayca
-from tests.local_cluster import BIN, LocalCluster, busy_workers, end, family, free_port, survivors, wait_until
+from tests.gate import Gate
+from tests.local_cluster import BIN, ONE_CPU, LocalCluster, end, family, free_port, survivors, wait_until
 from tests.test_sweep import DOOR, rows
 
 pytestmark = pytest.mark.ray
 
 GRID = DOOR | {
-    "settings": DOOR["settings"] | {"states": 32, "updates": 4000},
     "grid": {"method": ["augmented", "naive"], "trial_episodes": [16, 64]},
-    "seeds": {"first": 0, "count": 50},
+    "seeds": {"first": 0, "count": 15},
+    "metrics": [Gate.METRIC],
 }
+RUNS = 60
 
 
 @pytest.fixture(scope="module")
@@ -33,10 +35,28 @@ def undisturbed(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
-    started = LocalCluster(tmp_path_factory.mktemp("home"), "--num-cpus=1")
+def gate(tmp_path_factory):
+    return Gate(tmp_path_factory.mktemp("gate"))
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory, gate):
+    started = LocalCluster(tmp_path_factory.mktemp("home"), "--num-cpus=1", **gate.environment)
     yield started
     started.close()
+
+
+@pytest.fixture(scope="module")
+def wrong_addresses(cluster, tmp_path_factory):
+    """Nothing listens at the first, and the second is a server of another kind."""
+    out = tmp_path_factory.mktemp("wrong") / "trial.csv"
+    collect = BIN / "rayca", "collect", "door", "--episodes", "4", "--out", out, "--address"
+    tries = [
+        psutil.Popen([*collect, address], env=cluster.environment, stderr=subprocess.PIPE, text=True)
+        for address in (f"127.0.0.1:{free_port()}", cluster.dashboard, f"ray://{cluster.address}")
+    ]
+    yield tries
+    end([process for each in tries for process in family(each)])
 
 
 def count(folder):
@@ -53,41 +73,47 @@ def start(undisturbed, out, *options, env=None):
         signal.signal(signal.SIGINT, before)
 
 
-def advance(sweep, out, runs=8):
+def advance(sweep, out, gate, runs=8):
     goal = count(out) + runs
+    gate.admit(runs)
     wait_until(lambda: count(out) >= goal or sweep.poll() is not None)
-    assert count(out) < 200, "the sweep ended before it could be disturbed"
+    assert count(out) < RUNS, "the sweep ended before it could be disturbed"
     return family(sweep)
 
 
-def test_a_sweep_survives_ctrl_c_a_killed_driver_and_a_killed_worker(undisturbed, tmp_path):
-    sweep = start(undisturbed, tmp_path)
-    processes = advance(sweep, tmp_path)
-    os.killpg(sweep.pid, signal.SIGINT)
-    assert sweep.wait(60) == 130
-    assert survivors(processes) == []
+def test_a_sweep_survives_ctrl_c_a_killed_driver_and_a_killed_worker(undisturbed, gate, tmp_path):
+    environment = os.environ | ONE_CPU | gate.environment
+    with gate:
+        sweep = start(undisturbed, tmp_path, env=environment)
+        processes = advance(sweep, tmp_path, gate)
+        os.killpg(sweep.pid, signal.SIGINT)
+        assert sweep.wait(60) == 130
+        assert survivors(processes) == []
 
-    sweep = start(undisturbed, tmp_path)
-    processes = advance(sweep, tmp_path)
-    sweep.kill()
-    end(survivors(processes, seconds=2))  # Ray's agents outlive a killed driver
+        sweep = start(undisturbed, tmp_path, env=environment)
+        processes = advance(sweep, tmp_path, gate)
+        sweep.kill()
+        end(survivors(processes, seconds=2))  # Ray's agents outlive a killed driver
 
-    sweep = start(undisturbed, tmp_path)
-    processes = advance(sweep, tmp_path)
-    busy_workers(processes)[0].kill()
+        sweep = start(undisturbed, tmp_path, env=environment)
+        processes = advance(sweep, tmp_path, gate)
+        wait_until(lambda: gate.holding(family(sweep)))[0].kill()
     result = json.loads(sweep.communicate(timeout=300)[0])
-    assert (sweep.returncode, result["done"], result["failed"]) == (0, 200, 0)
+    assert (sweep.returncode, result["done"], result["failed"]) == (0, RUNS, 0)
     assert result["reused"] >= 16
     assert survivors(processes) == []
     pd.testing.assert_frame_equal(rows(tmp_path), rows(undisturbed))
 
 
-def test_two_sweeps_into_one_folder_corrupt_nothing(undisturbed, tmp_path):
-    sweeps = [start(undisturbed, tmp_path, "--serial", "--set", "seeds.count=15") for _ in range(2)]
-    assert [json.loads(each.communicate(timeout=300)[0])["done"] for each in sweeps] == [60, 60]
-    pd.testing.assert_frame_equal(rows(tmp_path), rows(undisturbed).query("seed < 15").reset_index(drop=True))
+def test_two_sweeps_into_one_folder_corrupt_nothing(undisturbed, gate, tmp_path):
+    with gate:  # so that they set off together
+        sweeps = [start(undisturbed, tmp_path, "--serial", env=os.environ | gate.environment) for _ in range(2)]
+        wait_until(lambda: gate.holding(sweeps) == sweeps)
+    assert [json.loads(each.communicate(timeout=300)[0])["done"] for each in sweeps] == [RUNS, RUNS]
+    pd.testing.assert_frame_equal(rows(tmp_path), rows(undisturbed))
 
 
+@pytest.mark.usefixtures("wrong_addresses")  # they wait out their time limit beside the next tests
 def test_a_request_that_nothing_meets_ends_after_the_wait(cluster, undisturbed, tmp_path):
     outcome = cluster.run(
         "rayca",
@@ -106,17 +132,6 @@ def test_a_request_that_nothing_meets_ends_after_the_wait(cluster, undisturbed, 
     assert "Waiting up to 3 s" in outcome.stderr
     assert "needs 1 CPUs and 1 GPUs, and Ray has 1 and 0. No node with room came in 3 s" in outcome.stderr
     assert not (tmp_path / "out").exists()
-
-
-def test_a_wrong_address_is_refused_and_not_tried_for_ever(cluster, tmp_path):
-    """Nothing listens at the first, and the second is a server of another kind."""
-    collect = BIN / "rayca", "collect", "door", "--episodes", "4", "--out", tmp_path / "trial.csv", "--address"
-    tries = [
-        subprocess.Popen([*collect, address], env=cluster.environment, stderr=subprocess.PIPE, text=True)
-        for address in (f"127.0.0.1:{free_port()}", cluster.dashboard, f"ray://{cluster.address}")
-    ]
-    assert ["cannot join Ray" in each.communicate(timeout=120)[1] for each in tries] == [True] * 3
-    assert [each.returncode for each in tries] == [2] * 3
 
 
 def test_a_submitted_job_runs_a_users_own_task_and_shows_in_the_dashboard(cluster, tmp_path):
@@ -139,12 +154,20 @@ def test_a_submitted_job_runs_a_users_own_task_and_shows_in_the_dashboard(cluste
     wait_until(lambda: "ray_rayca_runs_done_total" in fetch(f"{cluster.metrics}/metrics"), 30)
 
 
-def test_a_sweep_survives_the_loss_of_a_node(cluster, undisturbed, tmp_path):
+def test_a_wrong_address_is_refused_and_not_tried_for_ever(wrong_addresses):
+    assert ["cannot join Ray" in each.communicate(timeout=120)[1] for each in wrong_addresses] == [True] * 3
+    assert [each.returncode for each in wrong_addresses] == [2] * 3
+
+
+def test_a_sweep_survives_the_loss_of_a_node(cluster, undisturbed, gate, tmp_path):
     node = cluster.add_node()
-    sweep = start(undisturbed, tmp_path, "--address", cluster.address, env=cluster.environment)
-    wait_until(lambda: busy_workers(family(node)))
-    advance(sweep, tmp_path)
-    end(family(node))
+    with gate:
+        sweep = start(undisturbed, tmp_path, "--address", cluster.address, env=cluster.environment)
+        wait_until(lambda: gate.holding(family(node)))
+        gate.admit(8)
+        wait_until(lambda: count(tmp_path) >= 8 and gate.holding(family(node)))
+        assert count(tmp_path) < RUNS, "the sweep ended before it could be disturbed"
+        end(family(node))
     assert json.loads(sweep.communicate(timeout=400)[0])["failed"] == 0
     pd.testing.assert_frame_equal(rows(tmp_path), rows(undisturbed))
 
