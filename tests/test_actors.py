@@ -33,6 +33,31 @@ def _ray():
         yield
 
 
+@pytest.fixture(scope="class")
+def _one_pair_of_actors():
+    """An actor takes seconds to load its libraries, so each fit hands its pool on to the next."""
+    from rayca.distributed import actors
+
+    class Kept(actors.Actors):
+        def close(self):
+            pass
+
+    pools = []
+
+    def kept(count, needs, name, beside_rllib):
+        assert (count, needs) == (2, {"CPU": 1, "GPU": 0})
+        if not pools:
+            pools.append(Kept(count, needs, name))
+        pools[0].beside_rllib = beside_rllib
+        return pools[0]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(actors, "Actors", kept)
+        yield
+    for pool in pools:
+        pool.release()
+
+
 def test_collected_data_is_identical_with_1_2_and_5_actors():
     wanted = {"steps": 70_000, "domain": "a,b", "seed": 3}
     alone = rayca.collect("cartpole-windy-hd", **wanted)
@@ -40,39 +65,45 @@ def test_collected_data_is_identical_with_1_2_and_5_actors():
         pd.testing.assert_frame_equal(rayca.collect("cartpole-windy-hd", workers=count, **wanted), alone)
 
 
-def test_a_folder_is_written_and_fitted_shard_by_shard_as_in_one_process(tmp_path, monkeypatch):
-    monkeypatch.setattr("rayca.workflows.collect_files._FILE_STEPS", 1)
-    rayca.collect("tiger", episodes=3000, expert="noisy_good", out=f"{tmp_path}/log/", workers=2)
-    options = {"trial": rayca.collect("tiger", episodes=16), "states": 6, "updates": 60, "sample_rows": 20_000}
-    serial = rayca.fit(tmp_path / "log", **options)
-    monkeypatch.setattr("rayca.data.table.read_columns", None)  # the driver reads no file
-    sharded = rayca.fit(tmp_path / "log", workers=2, **options)
-    np.testing.assert_allclose(sharded.model.transition, serial.model.transition, atol=1e-6)
-    assert sharded.summary["policy"] == pytest.approx(serial.summary["policy"], abs=0.5)
-    assert sharded.summary["data"]["log_episodes"] == 3000
+@pytest.mark.usefixtures("_one_pair_of_actors")
+class TestOnOnePairOfActors:
+    def test_a_folder_is_written_and_fitted_shard_by_shard_as_in_one_process(self, tmp_path, monkeypatch):
+        monkeypatch.setattr("rayca.workflows.collect_files._FILE_STEPS", 1)
+        rayca.collect("tiger", episodes=3000, horizon=5, expert="noisy_good", out=f"{tmp_path}/log/", workers=2)
+        options = {
+            "trial": rayca.collect("tiger", episodes=16, horizon=5),
+            "states": 6,
+            "updates": 60,
+            "sample_rows": 2000,
+        }
+        options["device"] = "cpu"
+        serial = rayca.fit(tmp_path / "log", **options)
+        monkeypatch.setattr("rayca.data.table.read_columns", None)  # the driver reads no file
+        sharded = rayca.fit(tmp_path / "log", workers=2, **options)
+        np.testing.assert_allclose(sharded.model.transition, serial.model.transition, atol=1e-6)
+        assert sharded.summary["policy"] == pytest.approx(serial.summary["policy"], abs=0.05)
+        assert sharded.summary["data"]["log_episodes"] == 3000
 
+    @pytest.mark.parametrize("family", ["effects", "latent", "sequence", "structural"])
+    def test_a_fit_on_two_actors_is_the_serial_one(self, family):
+        if family == "effects":
+            options = {"log": patients(2000, 0, chosen=True), "trial": patients(200, 1)}
+        elif family == "latent":
+            log, trial = (
+                rayca.collect("tiger", episodes=n, expert=who, horizon=6) for n, who in ((200, "random"), (20, None))
+            )
+            options = {"log": log, "trial": trial, "updates": 30, "states": 4}
+        elif family == "sequence":
+            log, trial = (rayca.collect("ward", episodes=30, expert=who, horizon=3) for who in ("doctor", None))
+            options = {"log": log, "trial": trial, "updates": 10, "states": 2, "allow": "drug: obs_temperature > 0"}
+        else:
+            options = {"trial": rayca.collect("var", steps=900), "updates": 50, "learner_steps": 3000, "ensemble": 2}
+        assert rayca.fit(workers=2, device="cpu", **options).summary == rayca.fit(device="cpu", **options).summary
 
-@pytest.mark.parametrize("family", ["effects", "latent", "sequence", "structural"])
-def test_a_fit_on_two_actors_is_the_serial_one(family):
-    if family == "effects":
-        options = {"log": patients(2000, 0, chosen=True), "trial": patients(200, 1)}
-    elif family == "latent":
-        log, trial = (
-            rayca.collect("tiger", episodes=n, expert=who, horizon=6) for n, who in ((200, "random"), (20, None))
-        )
-        options = {"log": log, "trial": trial, "updates": 30, "states": 4}
-    elif family == "sequence":
-        log, trial = (rayca.collect("ward", episodes=30, expert=who, horizon=3) for who in ("doctor", None))
-        options = {"log": log, "trial": trial, "updates": 10, "states": 2, "allow": "drug: obs_temperature > 0"}
-    else:
-        options = {"trial": rayca.collect("var", steps=900), "updates": 50, "learner_steps": 3000, "ensemble": 2}
-    assert rayca.fit(workers=2, device="cpu", **options).summary == rayca.fit(device="cpu", **options).summary
-
-
-def test_rllib_gets_the_cpus_that_the_actors_had():
-    trial = rayca.collect("tiger", episodes=20, horizon=5)
-    options = {"preset": "single", "states": 2, "updates": 4, "learner_steps": 100, "device": "cpu"}
-    assert rayca.fit(trial=trial, workers=2, learner="rllib-ppo", **options).findings.curves["in the model"]
+    def test_rllib_gets_the_cpus_that_the_actors_had(self):
+        trial = rayca.collect("tiger", episodes=20, horizon=5)
+        options = {"preset": "single", "states": 2, "updates": 4, "learner_steps": 100, "device": "cpu"}
+        assert rayca.fit(trial=trial, workers=2, learner="rllib-ppo", **options).findings.curves["in the model"]
 
 
 def test_two_ranks_have_the_gradients_of_one_process_on_the_whole_batch():
@@ -188,12 +219,12 @@ def test_an_exported_policy_picks_what_rllibs_own_does_and_has_learned(
 
 def test_a_choice_written_with_an_exponent_is_a_number(tmp_path):
     (tmp_path / "search.yaml").write_text(
-        "task: var\nsettings: {method: d-mlp, steps: 400, updates: 16, learner: none}\n"
-        "search: {space: {learning_rate: {choice: [1e-3]}}, trials: 1}\nseeds: [1000]\n"
+        "task: var\nsettings: {method: 'examples.plugin.tanks:Linear', steps: 400, learner: none}\n"
+        "search: {space: {linear_ridge: {choice: [1e-2]}}, trials: 1}\nseeds: [1000]\n"
     )
     result = rayca.sweep(tmp_path / "search.yaml", tmp_path / "out")
-    assert (result["search"]["winner"], result["failed"]) == ({"learning_rate": 0.001}, 0)
-    assert rows(tmp_path / "out")["learning_rate"].max() == 0.001
+    assert (result["search"]["winner"], result["failed"]) == ({"linear_ridge": 0.01}, 0)
+    assert rows(tmp_path / "out")["linear_ridge"].max() == 0.01
 
 
 def test_mlflow_gets_a_run_for_each_run_with_its_settings_and_scores(tmp_path, monkeypatch):
