@@ -1,3 +1,4 @@
+import compileall
 import json
 import shutil
 import sys
@@ -8,6 +9,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+import rayca
 from rayca.cli.app import main
 from tests.local_cluster import LocalBucket
 
@@ -17,9 +19,16 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_configure(config):
+    config.option.loadscopereorder = False  # xdist would begin with the groups that have the most tests
+    if sys.dont_write_bytecode and not hasattr(config, "workerinput"):
+        compileall.compile_dir(Path(rayca.__file__).parent, quiet=2)  # or each of Ray's workers would compile it anew
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """In parallel, a file's tests share their fixtures, and only one Ray runs at a time."""
+    """In parallel, a file's tests share their fixtures, and only one Ray runs at a time. Its long group goes first."""
+    items.sort(key=lambda item: not item.get_closest_marker("ray"))
     for item in items:
         item.add_marker(pytest.mark.xdist_group("ray" if item.get_closest_marker("ray") else item.path.stem))
 
