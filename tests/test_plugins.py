@@ -1,6 +1,7 @@
 """Other people's methods, learners, metrics and tasks."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -14,7 +15,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import rayca
 from rayca import testing
-from tests.local_cluster import BIN
+from tests.local_cluster import BIN, ONE_CPU
 from tests.test_sweep import rows
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "plugin"
@@ -31,8 +32,9 @@ def run(folder, *command, **options):
 @pytest.mark.ray
 def test_a_copy_of_the_example_sweeps_on_ray_reports_without_it_and_its_runs_reopen(tmp_path):
     shutil.copytree(EXAMPLE, tmp_path / "mine")
-    quick = "--set", "seeds.count=6", "--set", "updates=50", "--set", "use_graph=false", "--set", "search_rounds=4"
-    result = json.loads(run(tmp_path, BIN / "rayca", "sweep", "mine/sweep.yaml", "--out", "runs", "--json", *quick))
+    quick = "seeds.count=6", "updates=50", "use_graph=false", "search_rounds=4"
+    sweep = BIN / "rayca", "sweep", "mine/sweep.yaml", "--out", "runs", "--json", *(f"--set={each}" for each in quick)
+    result = json.loads(run(tmp_path, *sweep, env=os.environ | ONE_CPU))
     assert (result["done"], result["warnings"]) == (24, [])
     found = rows(tmp_path / "runs")
     assert found["return"].min() > 0.5 * rayca.evaluate(lambda _: 1, TASK, episodes=50)["return"]
