@@ -141,7 +141,7 @@ def test_the_model_in_torch_takes_the_same_steps(keys):
 
 def test_a_transfer_says_what_it_gained_and_keeps_a_policy_that_needs_no_change():
     sites = pd.concat([tank(leak=leak, episodes=25, goals=False).assign(domain=leak) for leak in (0.5, 0.7)])
-    fitted = fit(sites, obs="level", reward_formula="-(level - 1) ** 2", ensemble=0)
+    fitted = fit(sites, obs="level", reward_formula="-(level - 1) ** 2", ensemble=0, use_graph=False)
     far, same = (tank(leak=leak, episodes=5, seed=1, goals=False) for leak in (0.9, 0.7))
     moved = rayca.transfer(fitted, far, domain="", learner_steps=150_000).findings.adaptation
     assert moved.error < moved.error_before / 2
@@ -151,14 +151,15 @@ def test_a_transfer_says_what_it_gained_and_keeps_a_policy_that_needs_no_change(
 
 
 def test_what_worked_on_the_grid_still_does():
-    trial = rayca.collect("pendulum-sites", steps=1800)
-    quick = {"updates": 30, "learner_steps": 3000, "ensemble": 0}
+    trial = rayca.collect("pendulum-sites", steps=1800, horizon=20)
+    quick = {"updates": 30, "learner_steps": 3000, "ensemble": 0, "network": "small", "lags": 1, "use_graph": False}
     assert isinstance(rayca.fit(trial=trial, action_grid=5, **quick).policy.rule, Greedy)
     warm = rayca.transfer(
         rayca.fit(trial=trial, **quick | {"learner_steps": 150_000}),
         task="pendulum-sites",
         target="far",
         learner_steps=400,
+        horizon=20,
     )
     assert warm.findings.warm_start.real_steps["warm start"] > 400
 
@@ -182,7 +183,9 @@ def test_a_bad_statement_of_the_problem_is_refused(keys, message):
 
 
 def test_a_fit_with_no_reward_says_why_it_has_no_policy():
-    assert "because there is no reward" in " ".join(fit(tank(episodes=20), updates=20).summary["warnings"])
+    assert "because there is no reward" in " ".join(
+        fit(tank(episodes=20), updates=20, use_graph=False).summary["warnings"]
+    )
 
 
 def restated(levels, **keys):
@@ -255,7 +258,7 @@ def test_a_sweep_scores_held_out_rows_at_the_same_stride(tmp_path):
 
 def test_a_stored_policy_is_evaluated_and_collected_at_its_stride(tmp_path):
     task = "random-plant(seed=1)"
-    keys = {"network": "linear", "lags": 1, "ensemble": 0, "learner_steps": 20_000, "stride": 5}
+    keys = {"network": "linear", "lags": 1, "ensemble": 0, "learner_steps": 20_000, "stride": 5, "use_graph": False}
     fitted = rayca.fit(trial=rayca.collect(task, steps=1500), out=tmp_path, **keys)
     played = rayca.read(rayca.collect(task, episodes=2000, policy=tmp_path))
     held = played.actions.reshape(2000, 10, 5)

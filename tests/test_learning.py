@@ -185,7 +185,8 @@ def test_the_papers_fitter_finds_the_frequencies_of_a_trial():
 
 @pytest.fixture(scope="module")
 def coupled():
-    return rayca.fit(trial=rayca.collect("var", steps=900), updates=50, learner_steps=2000, ensemble=0, beta=3)
+    quick = {"updates": 50, "learner_steps": 2000, "ensemble": 0, "use_graph": False}
+    return rayca.fit(trial=rayca.collect("var", steps=900), beta=3, **quick)
 
 
 def test_a_transfer_with_no_learner_gives_a_model_and_no_policy(coupled, tmp_path):

@@ -151,7 +151,8 @@ PLANT = {"method": "d-mlp", "updates": 30, "learner": "none"}
 
 @pytest.mark.parametrize(("file", "key"), [("trial", "trial_episodes"), ("log", "log_episodes")])
 def test_a_structural_sweep_over_files_fits_as_many_episodes_as_it_is_told_to(tmp_path, file, key):
-    config = {"data": {file: rayca.collect("var", episodes=60), "unconfounded": True}, "settings": PLANT}
+    table = rayca.collect("var", episodes=60).drop(columns="reward")  # learning a reward would take most of each run
+    config = {"data": {file: table, "unconfounded": True}, "settings": PLANT}
     assert (
         rayca.sweep(config | {"grid": {key: [3, 20, None], "holdout": [0.25, 0.5]}}, tmp_path, serial=True)["errors"]
         == {}
