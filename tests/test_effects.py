@@ -238,9 +238,9 @@ def test_check_quotes_the_whole_files_means():
     assert found["group"]["when"]
 
 
-def test_keys_of_the_tabular_model_still_choose_it_and_its_fit_predicts():
+def test_only_its_name_chooses_the_tabular_model_and_its_fit_predicts():
     trial = pd.concat([presses(40, 10, 10, 40).assign(obs="x"), presses(10, 40, 40, 10).assign(obs="y")])
-    tabular, default = rayca.fit(trial=trial, bins=8), rayca.fit(trial=trial)
+    tabular, default = rayca.fit(trial=trial, method="augmented"), rayca.fit(trial=trial, bins=8)
     assert (tabular.summary["method"], default.summary["method"]) == ("augmented", "effects")
     assert tabular.summary["policy_table"] == default.summary["policy_table"]
     assert list(tabular.predict(pd.DataFrame({"obs": ["x", "y"]}))["recommended"]) == ["A", "B"]

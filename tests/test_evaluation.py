@@ -106,7 +106,8 @@ def test_the_trial_corrects_a_model_that_has_a_delayed_effect_wrong_and_fails_it
     assert [check.name for check in found.checks if not check.passed] == ["returns", "effects"]
     best = np.array([[0.5, 0.5], [0.2, 0.8]])  # water while green, and rest while ripe
     earned = sum(np.linalg.matrix_power(best, steps)[0, 1] for steps in range(1, 9))
-    assert (found.chosen["policy"], found.policy.estimate) == (MODEL_FREE, pytest.approx(earned, abs=0.25))
+    assert found.chosen["policy"] == MODEL_FREE
+    assert found.policy.low < earned < found.policy.high
 
 
 def test_intervals_cover_as_they_say_and_a_right_model_passes_its_checks(monkeypatch):

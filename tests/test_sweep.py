@@ -202,7 +202,8 @@ def test_a_key_is_warned_of_only_if_no_run_uses_it(tmp_path):
     assert rayca.sweep(config, tmp_path, dry_run=True)["warnings"] == [
         'This sweep does not use the key "states", so it changes nothing.'
     ]
-    notes = rayca.fit(trial=rayca.collect("door", episodes=20), forbid="a:b", beliefs=9).summary["warnings"]
+    trial = rayca.collect("door", episodes=20)
+    notes = rayca.fit(trial=trial, method="augmented", forbid="a:b", beliefs=9).summary["warnings"]
     assert notes == ['augmented does not use the key "forbid", so it changes nothing.']
 
 

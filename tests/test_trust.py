@@ -106,7 +106,7 @@ def test_a_policy_that_the_trial_never_follows_is_not_adopted():
     rng = np.random.default_rng(0)
 
     def patients(count, choose):
-        strong = np.repeat(rng.random(count) < 0.3, 3)
+        strong = rng.random(3 * count) < 0.3  # anew at each step, so that no model can tell strength from the drug
         table = {
             "episode": np.arange(3 * count) // 3,
             "action": choose(strong, rng.choice(["rest", "walk"], 3 * count)),

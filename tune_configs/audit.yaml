@@ -31,6 +31,8 @@ cases:
   - &sepsis {problem: "sequence: sepsis", task: sepsis, expert: doctor, log_episodes: 5000, trial_episodes: 200, test_episodes: 10000}
   - {<<: *sepsis, problem: "sequence: ward", task: ward}
   - {<<: *sepsis, problem: "sequence: ICU-Sepsis", task: icu-sepsis, expert: clinicians, test_episodes: 20000}
+  - &nudges {problem: "sequence: nudges", task: nudges, expert: coach, log_episodes: 2000, trial_episodes: 100, test_episodes: 50000}
+  - {<<: *nudges, problem: "sequence: random", task: "random-sequence(seed=SEED)", expert: drawn}
   # One decision
   - {<<: *drawn, problem: "one decision: random", task: "random-decision(seed=SEED)", log_episodes: 5000, trial_episodes: 200}
   - &door {problem: "one decision: door, perfect_good", task: door, expert: perfect_good, log_episodes: 512, trial_episodes: 64}

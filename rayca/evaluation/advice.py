@@ -6,13 +6,21 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+from scipy import special
 
 from rayca.core.settings import MethodSettings
 from rayca.core.types import Episodes
 from rayca.evaluation.limits import limits_of
 from rayca.evaluation.status_quo import possible_returns, status_quo
+from rayca.evaluation.two_regimes import ALONE
 from rayca.policies.policy import Policy
 from rayca.protocols.findings import Advice, Advised, Check, Checked, Compared, Estimates, Findings, Value
+
+# An interval misses on its low side once in twenty, and a wrong `adopt` must be rarer than that.
+_TIMES_SURER = 5
+# Over many steps, the policy leans on whatever a confounded log taught the model, and the trial's correction leaves a
+# part of that in. With no real gain, the stated one is then about half a standard error too high.
+_TIMES_SURER_WITH_A_LOG = 25
 
 
 def advised(
@@ -33,6 +41,10 @@ def advised(
     elif value:
         value, promise = possible(value, *possible_returns(episodes, horizon))
         gain, checks = improvement(value, current, settings.sign), [*checks, promise]
+    sound = all(each.passed or (findings.mismatches and each.name == "log") for each in checks)
+    if findings.trial_value and gain and gain.limits and gain.limits[0] > 0:
+        log_helped = horizon > 1 and episodes.confounded.any() and findings.meaning != ALONE
+        checks += _beyond_luck(gain, settings.level, _TIMES_SURER_WITH_A_LOG if log_helped else _TIMES_SURER)
     # A mismatch has a verdict and warnings of its own.
     failed = [it.detail for it in checks if not it.passed and not (findings.mismatches and it.name == "log")]
     recommended = [key for key in ("verdict", "verdict_of_trial") if getattr(findings, key) == "recommend"]
@@ -41,7 +53,7 @@ def advised(
         Estimates(policy=value),
         Advised(status_quo=current, improvement=gain),
         Checked(checks=checks, warnings=failed),
-        Compared.model_validate(dict.fromkeys(recommended if failed else (), "undecided")),
+        Compared.model_validate(dict.fromkeys(() if sound else recommended, "undecided")),
     )
     found = limits.findings(found)
     return Findings.of(found, Advised(advice=advice_on(found.improvement, checks)))
@@ -62,6 +74,19 @@ def improvement(policy: Value, current: Value, sign: int) -> Value:
     high = gain + math.hypot(policy.limits[1] - policy.estimate, current.estimate - current.limits[0])
     low, high = sorted([sign * low, sign * high])
     return Value(estimate=sign * gain, low=low, high=high)
+
+
+def _beyond_luck(gain: Value, level: float, times: int) -> list[Check]:
+    """Return a failed check unless the gain's interval would clear zero with so many times less left to chance."""
+    assert gain.limits
+    chance = (1 - level) / 2 / times
+    if gain.estimate > (gain.estimate - gain.limits[0]) * special.ndtri(chance) / special.ndtri(chance * times):
+        return []
+    detail = (
+        f"The policy was chosen as the best of several, so its gain of {gain.estimate:,.3g} needs more proof: "
+        f"luck would show as much more often than once in {1 / chance:,.0f}."
+    )
+    return [Check(name="trial", passed=False, detail=detail)]
 
 
 def reward_varied(episodes: Episodes) -> Check:

@@ -22,7 +22,6 @@ from rayca.evaluation.estimate import Estimate, average
 from rayca.evaluation.model_based import in_ensemble, played
 from rayca.evaluation.residuals import PRIOR_STEPS, StepErrors, Validation
 from rayca.evaluation.selection import select, unsettled
-from rayca.evaluation.status_quo import completed_returns
 from rayca.evaluation.verdict import drawn_together, estimates, verdict
 from rayca.policies.model_free import always, model_free
 from rayca.policies.policy import Policy, choices_along, memories_along
@@ -33,6 +32,8 @@ from rayca.protocols.model import Model
 FOLDS = 4
 MODEL_FREE, FIXED = "from the trial alone, with no model", "fixed"
 _PLAYED_STEPS, _TRIAL_STEPS, _STARTS = 20_000, 100_000, 5000  # of each policy in each fold; in all; of each fold
+_NO_HELP = "The log was no help in finding the policy, which comes from the trial alone."
+_SET_ASIDE = "The log was no help, so the trial is used alone."
 
 Again = Callable[[Model, Array, Rng], Mapping[str, Policy]]
 """Finds the candidates again, in a fold's model and from the episodes that a mask picks."""
@@ -51,6 +52,16 @@ class Appraisal(NamedTuple):
 
 
 ByFold = Mapping[int, Appraisal]
+
+
+class Valued(NamedTuple):
+    by_model: Estimate
+    by_trial: Estimate  # the same, corrected
+    remainder: Estimate = Estimate(0.0)  # what the correction may leave, which is no reason to trust the model more
+
+    @property
+    def stated(self) -> Estimate:
+        return self.by_trial + self.remainder
 
 
 class Evaluation(NamedTuple):
@@ -86,7 +97,7 @@ class CrossFit:
         calls = [partial(self._validated, each, proposals, again, others, at) for at, each in enumerate(models)]
         by_fold, replayed = zip(*parallel_calls(calls), strict=True)
         columns, count = [dict(enumerate(each)) for each in zip(*by_fold, strict=True)], len(self.actions)
-        by_model, values = map(list, zip(*map(self._estimates, columns), strict=True))
+        valued = [self._estimates(each) for each in columns]
         kinds = [FIXED] * count + [*proposals, MODEL_FREE][: len(columns) - count]
         open_ = [at for at in range(count) if self._terms.conditions[at] is None]
         running, sign = [*range(count, len(kinds)), *open_ * others] or [*range(count)], self.settings.sign
@@ -96,31 +107,31 @@ class CrossFit:
             fold: appraisals[running[self._selected([columns[at] for at in running], fold)]]
             for fold, appraisals in enumerate(by_fold)
         }
-        policy = self._policy(kinds[winner], winner, proposals)
+        policy, kind = self._policy(kinds[winner], winner, proposals), kinds[winner]
         taken = self._choices(policy)
-        value = unsettled(self._estimates(again_chosen)[1], self._disagreement(taken, again_chosen))
-        gains = [(value - values[at]) * sign for at in open_ if at != winner and not self._is_fixed(taken, at)]
-        names = [self.episodes.schema.action_name(each) for each in self.actions]
-        stated = estimates(value, dict(zip(names, values, strict=False)), self.settings.level)
-        effects = diagnostics.effects(names, kinds[count:], by_model, values, self.episodes) if len(taken) else None
+        value = unsettled(self._estimates(again_chosen).stated, self._disagreement(taken, again_chosen))
+        actions = {name: each.stated for name, each in zip(self._names, valued, strict=False)}
+        stated = estimates(value, actions, self.settings.level)
+        gains = [(value - valued[at].stated) * sign for at in open_ if not self._is_fixed(taken, at) and at != winner]
+        checked = self._checked(columns[winner], valued[winner], valued[:count])
+        wrong = [check.detail for check in checked.checks or () if check.name == "effects" and not check.passed]
+        unaided = kind not in proposals and bool(self.episodes.confounded.any())
         findings = Findings.of(
             stated,
             Advised(trial_value=stated.policy if len(taken) else None),
             diagnostics.reproduction(replayed),
-            Checked(checks=[effects]) if effects else None,
-            self._support(columns[winner], value),
+            checked,
+            Checked(warnings=[_NO_HELP]) if unaided and kind == MODEL_FREE else None,
             verdict(drawn_together(gains, self.seed), self.episodes, count),
-            Provenance(chosen={"policy": kinds[winner]}, source=self._source),
+            Provenance(chosen={"policy": kind}, source=self._source),
         )
-        unaided = kinds[winner] not in proposals and self.episodes.confounded.any()
-        if unaided and effects and not effects.passed:
-            return Evaluation(policy, findings, f"The log was no help, so the trial is used alone. {effects.detail}")
-        notes = ["The log was no help in finding the policy, which comes from the trial alone."]
-        return Evaluation(
-            policy, Findings.of(findings, Checked(warnings=notes * bool(unaided and winner >= count))), None
-        )
+        return Evaluation(policy, findings, f"{_SET_ASIDE} {wrong[0]}" if unaided and wrong else None)
 
     # The data
+
+    @property
+    def _names(self) -> list[str]:
+        return [self.episodes.schema.action_name(each) for each in self.actions]
 
     @cached_property
     def _terms(self) -> Terms:
@@ -227,12 +238,12 @@ class CrossFit:
         by_model = sign * np.mean(priors, axis=1)
         if not len(self._trial):
             return int(by_model.argmax())
-        return select(by_model, [self._estimates(each)[1] * sign for each in rest])
+        return select(by_model, [self._estimates(each).by_trial * sign for each in rest])
 
-    def _estimates(self, appraisals: ByFold) -> tuple[Estimate, Estimate]:
-        """Return one policy's value by the models alone, and as the trial corrects that."""
+    def _estimates(self, appraisals: ByFold) -> Valued:
         if not (errors := [each.errors for each in appraisals.values() if each.errors]):
-            return (in_ensemble([each.value for each in appraisals.values()]),) * 2
+            by_model = in_ensemble([each.value for each in appraisals.values()])
+            return Valued(by_model, by_model)
         units, rows = self._units, np.concatenate([*map(self._starting, appraisals)])
         centred = [each.starts - each.starts.mean() for each in appraisals.values()]
         by_model = average([each.in_model + each.starts.mean() for each in appraisals.values()])
@@ -244,7 +255,7 @@ class CrossFit:
         # The model's error in a kind of step is taken to be as uncertain as the mean of `PRIOR_STEPS` such steps.
         unseen = Estimate.allowance(np.sqrt(np.mean([it.unmatched for it in errors]) * scatter.variance / PRIOR_STEPS))
         if not len(steps):
-            return by_model, by_model + unseen
+            return Valued(by_model, by_model + unseen)
         residuals = Residuals(
             sizes,
             sizes - sizes.mean(),
@@ -252,16 +263,23 @@ class CrossFit:
             units.max() + 1,
             scatter._replace(variance=drawn.var(axis=1, ddof=1)),
         )
-        return by_model, by_model + residuals.weighted([weights * len(self.training) / len(appraisals)]) + unseen
+        weights = weights * len(self.training) / len(appraisals)
+        correction = residuals.weighted([weights])
+        # A model that is off by so many standard deviations a step misplaces about half that share of the steps,
+        # at which the weights aim. So the correction leaves an error of the order of its own square.
+        off = abs(correction.mean) / (np.abs(weights).sum() * np.sqrt(scatter.variance) or np.inf)
+        return Valued(by_model, by_model + correction + unseen, Estimate.allowance(correction.mean * min(off, 1) / 2))
 
-    def _support(self, appraisals: ByFold, value: Estimate) -> Checked:
-        if not (errors := [each.errors for each in appraisals.values() if each.errors]):
-            return Checked(checks=[diagnostics.borne_out(0)])
-        share, log = float(np.mean([each.unmatched_share for each in errors])), self.episodes.confounded
+    def _checked(self, appraisals: ByFold, policy: Valued, actions: Sequence[Valued]) -> Checked:
+        errors = [each.errors for each in appraisals.values() if each.errors]
+        tried = Checked(checks=[diagnostics.borne_out(sum(len(each.steps) for each in errors))])
+        if not errors:
+            return tried
+        share = float(np.mean([each.unmatched_share for each in errors]))
         detail = f"In the model, the policy takes {share:.0%} of its steps where the trial hardly shows its action."
-        gain = None
-        if log.any():
-            today = Estimate.mean_of(completed_returns(self.episodes.select(log), self.horizon)[0], "today")
-            gain = (value - today) * self.settings.sign
-        tried = diagnostics.borne_out(sum(len(each.steps) for each in errors), gain, self.settings.level)
-        return Findings.of(diagnostics.support(share, detail), Checked(checks=[tried]))
+        said, seen = (
+            [policy.by_model - it.by_model for it in actions],
+            [policy.by_trial - it.by_trial for it in actions],
+        )
+        effects = Checked(checks=[diagnostics.effects(self._names, said, seen, self.episodes)])
+        return Findings.of(effects, diagnostics.support(share, detail), tried)

@@ -6,7 +6,6 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import combinations
 
 import numpy as np
 
@@ -20,9 +19,7 @@ from rayca.simulation.rollout import rollout
 
 _CHANCE = 0.002  # of one check: a fit makes about five, so a right model fails one in a hundred fits
 _SMALL = 0.25  # standard deviations: a large log would otherwise fail on any flaw
-# The chosen policy leans on whatever a confounded log taught the model, and the trial's correction leaves a part of
-# that in. Its gain must therefore be beyond this chance, and not just beyond the interval's.
-_LOGS_LUCK = 0.01
+_OF_AN_EFFECT = 1 / 3  # a smaller error in an effect leaves its sign, and most of its size
 _MARGIN, _STRAYING = 0.25, 0.05  # of a column's range; of the episodes
 MUCH_UNTRIED, _TOO_MUCH_UNTRIED = 0.1, 0.5  # shares of a policy's steps: for a warning, and for a failed check
 _FEWEST_EPISODES, FEWEST_STEPS = 4, 10  # fewer show no scatter worth the name
@@ -154,26 +151,22 @@ def reproduction(folds: Sequence[Replayed]) -> Checked:
     )
 
 
-def effects(
-    actions: Sequence[str],
-    kinds: Sequence[str],
-    by_model: Sequence[Estimate],
-    by_trial: Sequence[Estimate],
-    data: Episodes,
-) -> Check:
-    """Hold the model's difference between any two fixed actions or candidates against the trial's."""
-    names = [f"always taking {quoted(each)}" for each in actions] + [f"the policy ({each})" for each in kinds]
-    errors = [ours - theirs for ours, theirs in zip(by_model, by_trial, strict=True)]
-    gaps = {pair: errors[pair[0]] - errors[pair[1]] for pair in combinations(range(len(names)), 2)}
+def effects(names: Sequence[str], by_model: Sequence[Estimate], by_trial: Sequence[Estimate], data: Episodes) -> Check:
+    """Hold the model against the trial, on how much more the policy earns than always taking each of some actions."""
     spread = float(data.returns.std()) + 1e-9 * float(np.abs(data.returns).max())
-    if not (flaws := [pair for pair, gap in gaps.items() if is_flaw(gap, spread, len(gaps))]):
+    flaws = [
+        (abs(said.mean - seen.mean), name, said.mean, seen.mean)
+        for name, said, seen in zip(names, by_model, by_trial, strict=True)
+        if is_flaw(said - seen, spread, len(names))
+        and abs(said.mean - seen.mean) > _OF_AN_EFFECT * max(abs(said.mean), abs(seen.mean))
+    ]
+    if not flaws:
         detail = "Held-out steps of the trial show no large error in what the model says that the actions do."
         return Check(name="effects", passed=True, detail=detail)
-    one, other = max(flaws, key=lambda pair: (pair[1] < len(actions), abs(gaps[pair].mean)))
-    said, seen = (each[one].mean - each[other].mean for each in (by_model, by_trial))
+    _, name, ours, theirs = max(flaws)
     detail = (
-        f"The model has the actions' effects wrong: {names[one]} less {names[other]} is {said:,.3g} in it, "
-        f"and {seen:,.3g} by held-out steps of the trial."
+        f"The model has the actions' effects wrong: the policy's value less that of always taking {quoted(name)} is "
+        f"{ours:,.3g} in it, and {theirs:,.3g} by held-out steps of the trial."
     )
     return Check(name="effects", passed=False, detail=detail)
 
@@ -185,14 +178,8 @@ def support(share: float, detail: str) -> Checked:
     return Checked(checks=[Check(name="support", passed=passed, detail=detail)], warnings=[detail] * warned)
 
 
-def borne_out(steps: int, gain: Estimate | None = None, level: float = 0.9) -> Check:
-    """`steps` are the held-out ones at which the trial did as the policy would. `gain` is given if a log helped."""
-    if gain and gain.clearly_positive(1 - level) and not gain.clearly_positive(_LOGS_LUCK):
-        detail = (
-            f"The log may flatter the policy, so its gain of {gain.mean:,.3g} needs more proof than the trial gives: "
-            f"luck would show as much over {_LOGS_LUCK:.0%} of the time."
-        )
-        return Check(name="trial", passed=False, detail=detail)
+def borne_out(steps: int) -> Check:
+    """`steps` are the held-out ones at which the trial did as the policy would."""
     if steps < FEWEST_STEPS:
         detail = "The trial hardly ever did as the policy would, so it cannot bear the model out."
         return Check(name="trial", passed=False, detail=detail)

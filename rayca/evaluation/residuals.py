@@ -12,13 +12,15 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
-from rayca.core.types import Array, Episodes, Filter, Rng
+from rayca.core.types import Array, Episodes, Filter, Rng, Step
 from rayca.policies.policy import Policy, choices_along, memories_along
 from rayca.protocols.model import HasHiddenState, Model
 
 PRIOR_STEPS = 4  # where the trial has fewer steps than this, the model's error is mostly left in doubt
 _DRAWS, _DRAWN_STEPS = 16, 400_000  # of what may follow a step, and of all steps. 16 add a sixteenth to the variance.
+_KEPT, _BY_CHANCE = (0.6, 0.9), 0.05  # how much of a quick and of a slow running mean carries over; the test for each
 
 
 class StepErrors(NamedTuple):
@@ -72,7 +74,8 @@ class Validation:
     def value_function(self, played: Episodes) -> tuple[ValueFunction, Array]:
         """Return that of the policy that played these episodes, and an episode's total of features by action."""
         features, taken = self._features(memories_along(self._filter, played)), self._one_hot(played.actions)
-        return ValueFunction.fitted(played, features, taken, self.model.horizon), taken.T @ features / len(played)
+        wanted = taken.T @ np.hstack([features, self._habits(played)]) / len(played)
+        return ValueFunction.fitted(played, features, taken, self.model.horizon), wanted
 
     def at_start(self, policy: Policy, value: ValueFunction, observations: Array) -> Array:
         times = np.zeros(len(observations), dtype=int)
@@ -124,7 +127,45 @@ class Validation:
 
     @cached_property
     def _places(self) -> Array:
-        return self._features(self._memory)
+        return np.hstack([self._features(self._memory), self._habits(self.trial)])
+
+    def _past_actions(self, episodes: Episodes, kept: float) -> Array:
+        """Return running means of the actions before each step, less the trial's shares."""
+        apart = self._one_hot(episodes.actions) - self._one_hot(self.trial.actions).mean(axis=0)
+        means = np.zeros_like(apart)
+        for time in range(1, episodes.lengths.max()):
+            steps = episodes.first_steps[episodes.lengths > time] + time
+            means[steps] = kept * means[steps - 1] + (1 - kept) * apart[steps - 1]
+        return means
+
+    @cached_property
+    def _missed(self) -> dict[float, float]:
+        """For each running mean that the rewards follow, where the model does not, the scale that this deserves.
+
+        Something hidden may carry an action's effect on, and then a policy differs from the trial in a way that the
+        model's summary does not show. Matching in that costs precision, so it is done only on evidence.
+        """
+        trial, found = self.trial, {}
+        rows = np.arange(len(trial.actions)).repeat(_DRAWS // 4)
+        errors = trial.rewards - self._step(rows).reward.reshape(len(trial.actions), -1).mean(axis=1)
+        for kept in _KEPT if errors.std() > 1e-9 * np.abs(trial.rewards).max() else ():
+            past = self._past_actions(trial, kept)
+            slopes, _, rank, _ = np.linalg.lstsq(past, errors - errors.mean(), 1e-6)
+            explained = ((past @ slopes) ** 2).sum() / errors.var()
+            if rank and special.chdtrc(rank, explained) < _BY_CHANCE:
+                found[kept] = np.sqrt(PRIOR_STEPS * (explained - rank) / (past**2).sum())
+        return found
+
+    def _habits(self, episodes: Episodes) -> Array:
+        scaled = [scale * self._past_actions(episodes, kept) for kept, scale in self._missed.items()]
+        return np.hstack([np.zeros((len(episodes.actions), 0)), *scaled])
+
+    def _step(self, rows: Array) -> Step:
+        """Take some of the trial's steps again, in the model."""
+        trial, model = self.trial, self.model
+        hidden = isinstance(model, HasHiddenState) and model
+        state = hidden.states(self._memory[rows], self.rng) if hidden else trial.observations[trial.row_of_step[rows]]
+        return model.step(state, trial.actions[rows], self.rng)
 
     @cached_property
     def _is_held_out(self) -> Array:
@@ -138,10 +179,8 @@ class Validation:
     def _outcomes(self) -> tuple[Array, Array, Array, Array]:
         """For each held-out step in turn, what followed it, and then the model's draws of that."""
         trial, steps = self.trial, np.flatnonzero(self._is_held_out)
-        rows, real, model = steps.repeat(1 + self._draws), slice(None, None, 1 + self._draws), self.model
-        memory, taken, before = self._memory[rows], trial.actions[rows], trial.observations[trial.row_of_step[rows]]
-        state = model.states(memory, self.rng) if isinstance(model, HasHiddenState) else before
-        step = model.step(state, taken, self.rng)
+        rows, real = steps.repeat(1 + self._draws), slice(None, None, 1 + self._draws)
+        memory, taken, step = self._memory[rows], trial.actions[rows], self._step(rows)
         seen, rewards, ended = np.array(step.observation, float), np.array(step.reward, float), step.terminated.copy()
         seen[real], rewards[real] = trial.observations[trial.row_of_step[steps] + 1], trial.rewards[steps]
         ended[real] = trial.ended[steps]

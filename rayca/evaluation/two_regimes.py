@@ -12,6 +12,7 @@ from rayca.policies.policy import Policy
 from rayca.protocols.findings import Check, Compared, Estimates, Findings, Verdict
 from rayca.tabular.alphabet import Alphabet
 
+ALONE = "the trial alone"
 TAKEN_FOR_A_TRIAL = Check(name="log", passed=False, detail="naive takes the log for a trial, which it is not.")
 ASSUMPTIONS = (
     "The log, the trial and the place where the policy will be used are one system, with the same kind of cases.",

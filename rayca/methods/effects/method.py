@@ -15,7 +15,7 @@ from rayca.evaluation.advice import possible
 from rayca.evaluation.bounds import action_bounds
 from rayca.evaluation.one_decision import trial_warnings
 from rayca.evaluation.status_quo import status_quo
-from rayca.evaluation.two_regimes import set_aside
+from rayca.evaluation.two_regimes import ALONE, set_aside
 from rayca.methods.effects import population
 from rayca.methods.effects.assignment import Assignment
 from rayca.methods.effects.cases import BINS, Cases, without_covariates
@@ -163,7 +163,7 @@ def _baselines(valued: Valuation) -> dict[str, Estimates]:
         pooled = Valuation(
             cases, cross_fit(cases, ~everyone, everyone), Population.whole(cases), ~everyone, everyone, everyone
         )
-    found = {"no-obs": alone.estimates.but(meaning="the trial alone")} if valued.trial.any() else {}
+    found = {"no-obs": alone.estimates.but(meaning=ALONE)} if valued.trial.any() else {}
     return found | {"naive": pooled.estimates.but(meaning="log and trial pooled, as if nothing were hidden")}
 
 

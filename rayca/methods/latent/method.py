@@ -140,7 +140,7 @@ def _solved(fitting: Fitting, episodes: Episodes, context: Context) -> Solved:
 
 
 AUGMENTED = Latent("log and trial, allowing for confounding", lambda data: data, ("no-obs", "naive"))
-NO_OBS = Latent("the trial alone", lambda data: data.select(~data.confounded), ("no-obs", "augmented", "naive"))
+NO_OBS = Latent(two_regimes.ALONE, lambda data: data.select(~data.confounded), ("no-obs", "augmented", "naive"))
 NAIVE = Latent(
     "log and trial pooled, as if nothing were hidden",
     lambda data: data.marked(confounded=False),

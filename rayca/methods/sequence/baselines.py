@@ -10,6 +10,7 @@ import numpy as np
 from rayca.core.types import Episodes, stream
 from rayca.evaluation.estimate import Estimate
 from rayca.evaluation.model_based import played
+from rayca.evaluation.two_regimes import ALONE
 from rayca.evaluation.verdict import estimates
 from rayca.methods.sequence.candidates import POOLED, Candidate, habitual, planned_in
 from rayca.methods.sequence.model.fitting import Fitter
@@ -19,7 +20,7 @@ from rayca.policies.policy import Policy
 from rayca.protocols.findings import Estimates
 from rayca.simulation.rollout import rollout
 
-ALONE, POOLING = "the trial alone", "log and trial pooled, as if nothing were hidden"
+POOLING = "log and trial pooled, as if nothing were hidden"
 _STEPS = 20_000
 
 

@@ -202,5 +202,5 @@ def _too_large(episodes: Episodes) -> str | None:
 
 
 SEQUENCE = Sequence("log and trial, allowing for confounding", lambda data: data)
-NO_OBS = Sequence(baselines.ALONE, lambda data: data.select(~data.confounded))
+NO_OBS = Sequence(two_regimes.ALONE, lambda data: data.select(~data.confounded))
 NAIVE = Sequence(baselines.POOLING, lambda data: data.marked(confounded=False))
