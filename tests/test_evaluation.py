@@ -94,7 +94,7 @@ def evaluated(model, count, seed):
     trial = rollout(
         truth, lambda state, *rest: rest[-1].integers(2, size=(count, 1)) * 1.0, count, stream(seed, "data")
     )
-    return CrossFit(trial, truth.alphabet.actions, 8, MethodSettings(), seed).evaluated([model] * 4, {}, None)
+    return CrossFit(trial, truth.alphabet.actions, 8, MethodSettings(), seed).evaluated([model] * 4, {})
 
 
 def test_the_trial_corrects_a_model_that_has_a_delayed_effect_wrong_and_fails_it():
@@ -132,7 +132,7 @@ def test_the_luck_that_wins_a_choice_among_equals_is_not_stated_as_value(monkeyp
     errors = []
     for seed in range(50):
         trial = rollout(coin, lambda *seen: seen[-1].integers(5, size=(100, 1)) * 1.0, 100, stream(seed, "data"))
-        found = CrossFit(trial, coin.alphabet.actions, 2, MethodSettings(), seed).evaluated([coin] * 4, {}, None)
+        found = CrossFit(trial, coin.alphabet.actions, 2, MethodSettings(), seed).evaluated([coin] * 4, {})
         errors.append(
             [found.findings.policy.estimate - 1, max(it.estimate for it in found.findings.actions.values()) - 1]
         )

@@ -35,8 +35,8 @@ _PLAYED_STEPS, _TRIAL_STEPS, _STARTS = 20_000, 100_000, 5000  # of each policy i
 _NO_HELP = "The log was no help in finding the policy, which comes from the trial alone."
 _SET_ASIDE = "The log was no help, so the trial is used alone."
 
-Again = Callable[[Model, Array, Rng], Mapping[str, Policy]]
-"""Finds the candidates again, in a fold's model and from the episodes that a mask picks."""
+Again = Callable[[Rng], Mapping[str, Policy]]
+"""Finds the proposals again without one fold. Any that it leaves out are valued as they are."""
 
 
 class Appraisal(NamedTuple):
@@ -91,10 +91,13 @@ class CrossFit:
         return [(self.fold != at) | (not self.fold.any()) for at in range(self.fold.max() + 1)]
 
     def evaluated(
-        self, models: Sequence[Model], proposals: Mapping[str, Policy], again: Again | None, others: bool = True
+        self, models: Sequence[Model], proposals: Mapping[str, Policy], again: Sequence[Again] = (), others: bool = True
     ) -> Evaluation:
         """Choose among the proposals and, with `others`, the fixed actions and the policy from the trial alone."""
-        calls = [partial(self._validated, each, proposals, again, others, at) for at, each in enumerate(models)]
+        calls = [
+            partial(self._validated, each, proposals, again[at] if again else None, others, at)
+            for at, each in enumerate(models)
+        ]
         by_fold, replayed = zip(*parallel_calls(calls), strict=True)
         columns, count = [dict(enumerate(each)) for each in zip(*by_fold, strict=True)], len(self.actions)
         valued = [self._estimates(each) for each in columns]
@@ -205,7 +208,7 @@ class CrossFit:
         """Appraise each fixed action, and then each candidate."""
         rng, used, count = stream(self.seed, "validate", fold), self.training[fold], len(self.actions)
         anywhere = replace(self._terms, conditions=(None,) * count)
-        found = {**proposals, **(again(model, used, rng) if again else {})}
+        found = {**proposals, **(again(rng) if again else {})}
         policies = [always(self.episodes, self.actions, anywhere, self.horizon, at) for at in range(count)]
         policies += [found[kind] for kind in proposals]
         if others and len(self._trial) >= FOLDS:

@@ -6,7 +6,7 @@ from abc import abstractmethod
 from functools import partial
 from typing import Any
 
-from rayca.core.types import Array, Episodes, Rng, stream
+from rayca.core.types import Episodes, Rng, stream
 from rayca.core.workers import parallel_calls
 from rayca.errors import InputError, quoted
 from rayca.evaluation import compatibility, two_regimes
@@ -46,14 +46,15 @@ class Family(Method):
         seed, alphabet = context.seed, Alphabet.of(episodes, _BINS)
         model = self.model(episodes, settings, stream(seed, "fit"))
         folds = CrossFit(episodes, alphabet.actions, model.horizon, settings, seed)
+        parts = [episodes.select(used) for used in folds.training]
         ensemble = parallel_calls(
-            [
-                partial(self.model, episodes.select(used), settings, stream(seed, "refit", at))
-                for at, used in enumerate(folds.training)
-            ]
+            [partial(self.model, each, settings, stream(seed, "refit", at)) for at, each in enumerate(parts)]
         )
         proposals = self.candidates(model, episodes, settings, context.learner, stream(seed, "train"))
-        found = folds.evaluated(ensemble, proposals, partial(self._again, episodes, settings, context.learner))
+        again = [
+            partial(self.candidates, *each, settings, context.learner) for each in zip(ensemble, parts, strict=True)
+        ]
+        found = folds.evaluated(ensemble, proposals, again)
         both = episodes.confounded.any() and not episodes.confounded.all()
         findings = Findings.of(
             found.findings,
@@ -62,8 +63,3 @@ class Family(Method):
             Checked(checks=[compatibility.as_check(compatibility.mismatches(episodes, alphabet))]) if both else None,
         )
         return Solution(model, found.policy, findings, ensemble=tuple(ensemble))
-
-    def _again(
-        self, episodes: Episodes, settings: Any, learner: BoundLearner | None, model: Model, used: Array, rng: Rng
-    ) -> dict[str, Policy]:
-        return self.candidates(model, episodes.select(used), settings, learner, rng)

@@ -14,7 +14,6 @@ from rayca.policies.point_based import greedy_on
 from rayca.policies.policy import Actor, Policy
 from rayca.protocols.findings import Curve
 from rayca.protocols.learner import BoundLearner
-from rayca.protocols.model import Model
 from rayca.simulation.rollout import rollout
 from rayca.tabular.pomdp import Pomdp
 from rayca.tabular.stack import Stack
@@ -47,25 +46,23 @@ def proposed(
     best, to_beat = None, max(map(_lower_value, fixed.T))
     for at, member in enumerate(members[:_PLANNERS]):
         for kind in _KINDS:
-            policy = made(kind, member.model, member.visits, learner, stream(seed, "plan", at))
+            policy = made(kind, member, learner, stream(seed, "plan", at))
             earned, varied = _returns(stack, policy, seed)
             if varied and (score := _lower_value(sign * earned[authors != at])) > to_beat:
                 best, to_beat = Candidate(kind, policy, at), score
     return best, kept
 
 
-def made(kind: str, model: Pomdp, visits: Array, learner: BoundLearner, rng: Rng) -> Policy:
+def made(kind: str, member: Member, learner: BoundLearner, rng: Rng) -> Policy:
+    model = member.model
     if kind == IMITATING:
         return greedy_on(model, model.logging)
-    doubt = np.ptp(model.alphabet.reward.values) / np.sqrt(1 + visits)
+    doubt = np.ptp(model.alphabet.reward.values) / np.sqrt(1 + member.visits)
     return planned(model, learner, rng, doubt if kind == "wary" else 0.0)
 
 
-def again(
-    kinds: tuple[str, ...], visits: Array, learner: BoundLearner, model: Model, used: Array, rng: Rng
-) -> dict[str, Policy]:
-    assert isinstance(model, Pomdp)
-    return {kind: made(kind, model, visits, learner, rng) for kind in kinds if kind in _KINDS}
+def again(kinds: tuple[str, ...], member: Member, learner: BoundLearner, rng: Rng) -> dict[str, Policy]:
+    return {kind: made(kind, member, learner, rng) for kind in kinds if kind in _KINDS}
 
 
 def _lower_value(values: Array) -> float:

@@ -165,20 +165,20 @@ def ensemble(fitting: Fitting, learner: BoundLearner) -> Solved:
     author, planning = members[best.author if best else 0], plans(learner, fitting.horizon)
     proposals = {best.kind: best.policy} if best else {}
     if planning and episodes.confounded.any():
-        imitation = candidates.made(candidates.IMITATING, author.model, author.visits, learner, stream(seed, "plan"))
+        imitation = candidates.made(candidates.IMITATING, author, learner, stream(seed, "plan"))
         proposals.setdefault(candidates.IMITATING, imitation)
     folds = CrossFit(episodes, fitting.alphabet.actions, fitting.horizon, settings, seed)
     jobs = [(used, stream(seed, "refit", at)) for at, used in enumerate(folds.training)]
-    models = parallel_map(_refitted, (author, episodes, settings.updates), jobs, compiled=True)
-    again = partial(candidates.again, tuple(proposals), author.visits, learner)
-    policy, findings, misled = folds.evaluated(models, proposals, again, others=planning)
+    refits = parallel_map(_refitted, (author, episodes, settings.updates), jobs, compiled=True)
+    again = [partial(candidates.again, tuple(proposals), each, learner) for each in refits]
+    policy, findings, misled = folds.evaluated([each.model for each in refits], proposals, again, others=planning)
     model = members[0].model
     chosen = Provenance(chosen={"states": len(model.initial), "prior": vars(members[0].prior), "fits": len(members)})
     findings = Findings.of(chosen, findings, _trained(best.curve) if best else None)
     return Solved(model, policy, findings, fitting.passes > 0, draws, misled)
 
 
-def _refitted(shared: tuple[Member, Episodes, int | None], job: tuple[Array, Rng]) -> Pomdp:
+def _refitted(shared: tuple[Member, Episodes, int | None], job: tuple[Array, Rng]) -> Member:
     from rayca.methods.latent.model.ensemble import refitted  # loads numba
 
     (member, episodes, updates), (used, rng) = shared, job

@@ -19,7 +19,6 @@ from rayca.methods.sequence.settings import SequenceSettings
 from rayca.policies.policy import Policy
 from rayca.protocols.findings import Curve
 from rayca.protocols.learner import BoundLearner
-from rayca.protocols.model import Model
 
 POOLED, IMITATION = "planned in the pooled model", "imitation"
 _RECORDED = "planned on the recorded steps, among usual actions"
@@ -65,9 +64,8 @@ class Proposer:
         )
         return [*map(Candidate, kinds, policies), Candidate(IMITATION, usual)]
 
-    def again(self, kind: str, model: Model, used: Array, rng: Rng) -> dict[str, Policy]:
-        """Plan one kind again without a fold. With no log, a fold's model may be its own pooled one."""
-        assert isinstance(model, SequenceModel)
+    def again(self, kind: str, model: SequenceModel, used: Array, rng: Rng) -> dict[str, Policy]:
+        """Plan one kind again without a fold. Imitation needs no trial, and a learner would take too long."""
         if kind not in (_RECORDED, POOLED, _HELD, _FREE):
             return {}
         if kind != POOLED:

@@ -156,7 +156,8 @@ def _solved(
     progress.reached("Valuing the policies", 9 / 12)
     best = candidates.best_of(offered, models, settings.sign, seed)
     proposals = {each.kind: each.policy for each in [best, *offered[-1:] * bool(episodes.confounded.any())]}
-    policy, found, misled = folds.evaluated(models, proposals, partial(proposer.again, best.kind), others=planning)
+    again = [partial(proposer.again, best.kind, *each) for each in zip(models, folds.training, strict=True)]
+    policy, found, misled = folds.evaluated(models, proposals, again, others=planning)
     misled, beside = misled if may_drop_log else None, {}
     if with_baselines and episodes.confounded.any():
         calls = {"no-obs": partial(baselines.trial_alone, fitter, settings, seed)}

@@ -13,7 +13,6 @@ from rayca.methods.latent.model.layout import Layout
 from rayca.methods.latent.model.passes import Parts, Slices, full_pass
 from rayca.methods.latent.model.posterior import Member
 from rayca.methods.latent.model.validation import Validated, Validator
-from rayca.tabular.pomdp import Pomdp
 
 _STATE_COUNTS = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48)
 _MAX_CELLS = 2**16  # of the transition table; a larger one is fitted only on request
@@ -42,7 +41,7 @@ def fit_ensemble(
     return [Member(corpus, fit.counts, fit.prior, horizon) for fit in kept]
 
 
-def refitted(member: Member, episodes: Episodes, updates: int | None, rng: Rng) -> Pomdp:
+def refitted(member: Member, episodes: Episodes, updates: int | None, rng: Rng) -> Member:
     """Fit some episodes alone, with the member's number of states and its prior.
 
     A fit that goes on from the member keeps some of the luck of the other episodes. So it serves only where fresh
@@ -53,9 +52,7 @@ def refitted(member: Member, episodes: Episodes, updates: int | None, rng: Rng) 
     tables = fitter.improve(fitter.layout.from_pomdp(member.model), _FORGETTING_UPDATES, rng, 1.0)
     warm = validator.validate(validator.settle(tables, fitter.layout), fitter.layout)
     fresh = max((_start(states, updates, validator, (at, rng)) for at in range(_FIRST_STARTS)), key=validator.score)
-    return Member(
-        corpus, (fresh if validator.is_plausible(fresh, warm) else warm).counts, member.prior, member.horizon
-    ).model
+    return Member(corpus, (fresh if validator.is_plausible(fresh, warm) else warm).counts, member.prior, member.horizon)
 
 
 def _searched(validator: Validator, sizes: list[int], updates: int | None, rng: Rng) -> list[Validated]:
