@@ -31,7 +31,7 @@ class TaskFacts(BaseModel):
 
 
 class About(BaseModel):
-    compare: list[str] = []  # the keys that, with the method, tell the report's rivals apart
+    compare: list[str] = []  # the keys that, with the method, tell the report's variants apart
     reference: str | None = None  # the method that is tested against the others
     settings: dict[str, Any] = {}  # plug-ins' keys, and their defaults
     metrics: dict[str, MetricInfo] = {}  # plug-ins' columns

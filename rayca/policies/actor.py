@@ -1,6 +1,6 @@
 """A controller that learns from the gradient of short rollouts, with a learned value at their end.
 
-That is the idea of SHAC (Xu et al., 2022). Imitation of the log is its starting point, and its rival.
+That is the idea of SHAC (Xu et al., 2022). Imitation of the log is its starting point, and a candidate.
 """
 
 from __future__ import annotations

@@ -10,7 +10,7 @@ from scipy.spatial import KDTree
 from rayca.core.types import Array, Episodes, Rng
 from rayca.simulation.world import Observed
 
-_MAX_STEPS, _JUDGED = 20_000, 1000
+_MAX_STEPS, _HELD_OUT = 20_000, 1000
 _NEIGHBOURS = 1, 4, 16, 64
 _JITTER = 1e-6
 _MOST_LABELS = 48  # with an axis for each of more, a tree is no faster than trying every step
@@ -71,8 +71,8 @@ class Imitation:
             for column, values in zip(self.schema.actions, self.actions.T, strict=True)
         ]
         earlier = (np.arange(len(steps)) * 20 // len(steps)) % 2 == 0
-        known, judged = np.hstack(parts).astype(float), rng.permutation(np.flatnonzero(~earlier))[:_JUDGED]
-        near = known[earlier][KDTree(points[earlier]).query(points[judged], _NEIGHBOURS[-1])[1]]
-        errors = {0: ((known[judged] - known[earlier].mean(axis=0)) ** 2).mean()}
-        errors |= {count: ((known[judged] - near[:, :count].mean(axis=1)) ** 2).mean() for count in _NEIGHBOURS}
+        known, held_out = np.hstack(parts).astype(float), rng.permutation(np.flatnonzero(~earlier))[:_HELD_OUT]
+        near = known[earlier][KDTree(points[earlier]).query(points[held_out], _NEIGHBOURS[-1])[1]]
+        errors = {0: ((known[held_out] - known[earlier].mean(axis=0)) ** 2).mean()}
+        errors |= {count: ((known[held_out] - near[:, :count].mean(axis=1)) ** 2).mean() for count in _NEIGHBOURS}
         return min(errors, key=lambda count: errors[count])

@@ -29,9 +29,9 @@ Cell = dict[str, Any]
 
 @dataclass(frozen=True, eq=False)
 class Study:
-    """A rival is a method, together with any of the `compared` keys that a run does not leave at its default."""
+    """A variant is a method, together with any of the `compared` keys that a run does not leave at its default."""
 
-    rows: pd.DataFrame  # `method` names the rival, and `bare_method` its method
+    rows: pd.DataFrame  # `method` names the variant, and `bare_method` its method
     errors: dict[str, str]
     about: About
 
@@ -52,10 +52,10 @@ class Study:
         finished = set(rows["run_id"])
         errors = {run: text for each in folders for run, text in results.read_errors(each, finished).items()}
         study = cls(rows.assign(bare_method=rows["method"]), errors, about)
-        study._name_rivals()
+        study._name_variants()
         return study
 
-    def _name_rivals(self) -> None:
+    def _name_variants(self) -> None:
         rows = self.rows
         for key in self.about.compare:
             if key not in self.defaults or key == "seed":

@@ -7,13 +7,14 @@ from dataclasses import replace
 import numpy as np
 
 from rayca.core.types import Episodes, cut_off, stream
+from rayca.evaluation.estimate import Estimate
 from rayca.methods.sequence.model.encoding import Encoding
 from rayca.methods.sequence.model.fitting import Fitter
 from rayca.tabular.alphabet import Alphabet
 
 _TABULAR_STATES = 48  # the most that its default fit tries
 _FEWEST_TRIAL_EPISODES, _MOST_STEPS = 16, 10_000
-_QUICK_STATES, _QUICK_UPDATES = (8, 32), 300
+_QUICK_STATES, _QUICK_UPDATES, _BY_LUCK = (8, 32), 300, 0.025
 
 
 def beats_tables(episodes: Episodes, alphabet: Alphabet) -> bool:
@@ -49,4 +50,4 @@ def _predicts_better(episodes: Episodes, alphabet: Alphabet) -> bool:
         first = tables.log_likelihood(cut_off(held_out, 0 * held_out.lengths))  # ours takes the first row as given
         # One episode that the tables call impossible must not drown the test in its variance.
         leads.append(ours - np.maximum(tables.log_likelihood(held_out) - first, 3 * ours))
-    return all(lead.mean() > 2 * lead.std() / np.sqrt(len(lead)) for lead in leads)
+    return all(Estimate.mean_of(lead, "episodes").clearly_positive(_BY_LUCK) for lead in leads)

@@ -91,6 +91,6 @@ def _termination(transitions: Array, terminated: Array, width: int, rows: Array,
     for _ in range(_UPDATES):
         size = 3 * (first.square().sum(dim=2) + 1e-8).sqrt().sum() + last.square().sum() / 100
         optimiser.step(losses(backend.pick(rows, _BATCH)).sum() + size / len(rows))
-    judged = rows[:: -(-len(rows) // 100_000)]
-    narrow, wide = to_numpy(losses(backend.tensor(judged))) * len(judged)
-    return networks.export().member(int(narrow - wide > 3 * np.log(len(judged))))
+    scored = rows[:: -(-len(rows) // 100_000)]
+    narrow, wide = to_numpy(losses(backend.tensor(scored))) * len(scored)
+    return networks.export().member(int(narrow - wide > 3 * np.log(len(scored))))

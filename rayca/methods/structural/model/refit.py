@@ -21,7 +21,7 @@ def heldout_errors(design: Design, effects: Array, parents: Array, device: str, 
     """Return squared errors summed by block, shape (blocks, sets), for each row of `parents`.
 
     Alternate blocks form two folds. A set is fitted by least squares, then by an MLP on what that leaves,
-    and is credited with the better of the two: a linear system is thus judged free of training noise.
+    and is credited with the better of the two: a linear system is thus scored free of training noise.
     The MLP pays for its size. In a short, smooth series it could otherwise read the time off any
     two variables, and from the time every other one.
     """

@@ -21,7 +21,7 @@ from rayca.protocols.graph import Graph
 
 _AHEAD, _WINDOWS = 20, 2000
 _EXACT, _GOOD_ENOUGH = 1e-3, 0.01  # of a column's scatter
-_CLEARLY, _MUCH = 0.9, 0.5  # a rival's error must be under this share of the leader's
+_CLEARLY, _MUCH = 0.9, 0.5  # a candidate's error must be under this share of the leader's
 _ROWS_FOR_A_LARGE_NETWORK = 1000
 _MOST_LAGS, _ROWS_PER_INPUT, _PROBED_ROWS = 12, 15, 20_000
 _WORTH_EXPLAINING = 0.05  # of the scatter of a column's changes
@@ -47,8 +47,8 @@ def choose(
         episodes, graph_with, replace(settings, lags=settings.lags or settings.least_lags), rng
     )
     if settings.lags is None and (lags := _lags_wanted(episodes, best.dynamics)) > settings.least_lags:
-        rival, more = _among_networks(episodes, graph_with, replace(settings, lags=lags), rng)
-        best, tried = rival if rival.error < _CLEARLY * best.error else best, tried + more
+        candidate, more = _among_networks(episodes, graph_with, replace(settings, lags=lags), rng)
+        best, tried = candidate if candidate.error < _CLEARLY * best.error else best, tried + more
     return best, tried
 
 
