@@ -19,7 +19,7 @@ from rayca.evaluation.estimate import Estimate, Influence
 from rayca.evaluation.model_based import in_ensemble
 from rayca.evaluation.selection import select
 from rayca.evaluation.splits import folds
-from rayca.policies.model_free import model_free
+from rayca.policies.model_free import always, model_free
 from rayca.policies.terms import Terms
 from rayca.protocols.findings import Check, Checked, Estimates, Findings, Provenance, Value
 from rayca.simulation.rollout import rollout
@@ -138,6 +138,17 @@ def test_the_luck_that_wins_a_choice_among_equals_is_not_stated_as_value(monkeyp
         )
     stated, flattered = np.mean(errors, axis=0)
     assert abs(stated) < flattered / 2
+
+
+def test_a_trial_at_one_clinic_is_valued_and_a_proposal_may_have_any_name():
+    truth, rng = garden(0.5), stream(0, "data")
+    episodes = rollout(truth, lambda *seen: rng.integers(2, size=(60, 1)) * 1.0, 60, rng)
+    episodes = replace(episodes, confounded=np.arange(60) < 40, clusters=np.arange(60).clip(max=40))
+    resting = always(episodes, truth.alphabet.actions, Terms((), np.zeros(2), (None, None), 1), 8, 0)
+    found = CrossFit(episodes, truth.alphabet.actions, 8, MethodSettings(), 0).evaluated(
+        [truth] * 4, {"fixed": resting}
+    )
+    assert found.policy.session().act("green") == "water"
 
 
 def test_with_no_model_a_trial_shows_that_an_action_which_pays_now_costs_more_later():

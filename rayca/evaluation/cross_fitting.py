@@ -1,7 +1,7 @@
 """From models that each lack one fold of some episodes to a policy, its value and the checks.
 
-Each fold's model is the regression of the doubly robust estimator, and the fold's trial episodes correct it. Every
-candidate is found again without the fold, so no episode values a policy that it helped to make.
+Each fold's model is the regression of the doubly robust estimator, and the fold's trial episodes correct it. The
+candidates are found again without the fold, so that an episode does not value a policy that it helped to make.
 """
 
 from __future__ import annotations
@@ -64,7 +64,8 @@ class CrossFit(Folds):
             fold: appraisals[running[self._selected([columns[at] for at in running], fold)]]
             for fold, appraisals in enumerate(by_fold)
         }
-        policy, kind = self._policy(kinds[winner], winner, proposals), kinds[winner]
+        kind, proposed = kinds[winner], count <= winner < count + len(proposals)
+        policy = proposals[kind] if proposed else self._own_policy(winner)
         taken = self.choices(policy)
         value = unsettled(self.valued(again_chosen).stated, self.disagreement(taken, again_chosen))
         actions = {name: each.stated for name, each in zip(self._names, valued, strict=False)}
@@ -72,7 +73,7 @@ class CrossFit(Folds):
         gains = [(value - valued[at].stated) * sign for at in open_ if not self._is_fixed(taken, at) and at != winner]
         checked = self._checked(columns[winner], valued[winner], valued[:count])
         wrong = [check.detail for check in checked.checks or () if check.name == "effects" and not check.passed]
-        unaided = kind not in proposals and bool(self.episodes.confounded.any())
+        unaided = not proposed and bool(self.episodes.confounded.any())
         findings = Findings.of(
             stated,
             Advised(trial_value=stated.policy if len(taken) else None),
@@ -100,20 +101,18 @@ class CrossFit(Folds):
         if not len(self.trial):
             return "Brackets hold all that the log leaves possible, and the estimates rest on the model."
         return (
-            f"Brackets hold {self.settings.level:.0%} intervals. Each value is that in a model, corrected by steps "
-            "of the trial that neither the model nor the policy had seen."
+            f"Brackets hold {self.settings.level:.0%} intervals. Each value is that in a model, corrected by "
+            "held-out steps of the trial."
         )
 
     def _model_free(self, used: Array) -> Policy:
         trial = self.trial.select(used[self.in_trial])
         return model_free(trial, self.actions, self._terms, self.horizon, self.settings.discount or 1.0)
 
-    def _policy(self, kind: str, at: int, proposals: Mapping[str, Policy]) -> Policy:
-        if kind in proposals:
-            return proposals[kind]
-        if kind == MODEL_FREE:
-            return self._model_free(np.ones(len(self.episodes), dtype=bool))
-        return always(self.episodes, self.actions, self._terms, self.horizon, at)
+    def _own_policy(self, at: int) -> Policy:
+        if at < len(self.actions):
+            return always(self.episodes, self.actions, self._terms, self.horizon, at)
+        return self._model_free(np.ones(len(self.episodes), dtype=bool))
 
     def _is_fixed(self, taken: Array, action: int) -> bool:
         return bool(len(taken) and (taken == self.actions[action]).all())
@@ -127,7 +126,7 @@ class CrossFit(Folds):
         found = {**proposals, **(again(rng) if again else {})}
         policies = [always(self.episodes, self.actions, anywhere, self.horizon, at) for at in range(count)]
         policies += [found[kind] for kind in proposals]
-        if others and len(self.trial) >= FOLDS:
+        if others and len(np.unique(self.fold[self.in_trial])) == FOLDS:
             policies.append(self._model_free(used))
         validation = self.validation(model, fold, rng)
         steps = max(_PLAYED_STEPS, len(self.trial.actions))
@@ -143,7 +142,7 @@ class CrossFit(Folds):
         by_model = sign * np.mean(priors, axis=1)
         if not len(self.trial):
             return int(by_model.argmax())
-        return select(by_model, [self.valued(each).by_trial * sign for each in rest])
+        return select(by_model, [self.valued(each).corrected * sign for each in rest])
 
     def _checked(self, appraisals: ByFold, policy: Valued, actions: Sequence[Valued]) -> Checked:
         errors = [each.errors for each in appraisals.values() if each.errors]
@@ -154,7 +153,7 @@ class CrossFit(Folds):
         detail = f"In the model, the policy takes {share:.0%} of its steps where the trial hardly shows its action."
         said, seen = (
             [policy.by_model - it.by_model for it in actions],
-            [policy.by_trial - it.by_trial for it in actions],
+            [policy.corrected - it.corrected for it in actions],
         )
         effects = Checked(checks=[diagnostics.effects(self._names, said, seen, self.episodes)])
         return Findings.of(effects, diagnostics.support(share, detail), tried)

@@ -151,12 +151,12 @@ def reproduction(folds: Sequence[Replayed]) -> Checked:
     )
 
 
-def effects(names: Sequence[str], by_model: Sequence[Estimate], by_trial: Sequence[Estimate], data: Episodes) -> Check:
+def effects(names: Sequence[str], by_model: Sequence[Estimate], corrected: Sequence[Estimate], data: Episodes) -> Check:
     """Hold the model against the trial, on how much more the policy earns than always taking each of some actions."""
     spread = float(data.returns.std()) + 1e-9 * float(np.abs(data.returns).max())
     flaws = [
         (abs(said.mean - seen.mean), name, said.mean, seen.mean)
-        for name, said, seen in zip(names, by_model, by_trial, strict=True)
+        for name, said, seen in zip(names, by_model, corrected, strict=True)
         if is_flaw(said - seen, spread, len(names))
         and abs(said.mean - seen.mean) > _OF_AN_EFFECT * max(abs(said.mean), abs(seen.mean))
     ]

@@ -40,12 +40,12 @@ ByFold = Mapping[int, Appraisal]
 
 class Valued(NamedTuple):
     by_model: Estimate
-    by_trial: Estimate  # the same, corrected
+    corrected: Estimate  # by the trial: this is the doubly robust estimate
     remainder: Estimate = Estimate(0.0)  # what the correction may leave, which is no reason to trust the model more
 
     @property
     def stated(self) -> Estimate:
-        return self.by_trial + self.remainder
+        return self.corrected + self.remainder
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,7 +13,7 @@ from rayca.core.settings import MethodSettings
 from rayca.core.types import Dropout, Episodes, label_key
 from rayca.data.translate import Translation
 from rayca.evaluation.status_quo import possible_returns
-from rayca.policies.policy import Actor, Policy
+from rayca.policies.policy import Actor, Policy, Scoring
 from rayca.protocols.findings import Bounds, Effect, Estimates, Findings, Value
 
 Stated = TypeVar("Stated", bound=Value)
@@ -115,7 +115,7 @@ def limits_of(episodes: Episodes, policy: Policy | None, settings: MethodSetting
     """A rule that charges for its actions states values net of those charges."""
     least, most = possible_returns(episodes, horizon)
     charges, uses = np.zeros(1), dict[str, float]()
-    if policy and horizon == 1 and (terms := getattr(policy.rule, "terms", None)):
+    if policy and isinstance(policy.rule, Scoring) and (terms := getattr(policy.rule, "terms", None)):
         charges = terms.charges
     if policy and horizon == 1 and episodes.dropouts:
         seen = Translation(episodes.schema.observations, policy.schema.observations, "the data")

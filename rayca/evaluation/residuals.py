@@ -96,8 +96,9 @@ class Validation:
             later = value(features, self._one_hot(choices_along(policy, then, times)), times)
             worth = (rewards + ~ended * later).reshape(len(steps), -1)
         apart = worth - worth[:, 1:].mean(axis=1, keepdims=True)
-        weights, share = weights[self._is_held_out[agrees]], unmatched / (wanted**2).sum()
-        return StepErrors(steps, apart[:, 0], apart[:, 1:], weights, unmatched, share, chosen)
+        share = np.average(unmatched / (wanted**2).sum(axis=1).clip(min=1e-300), weights=wanted[:, 0])
+        weights = weights[self._is_held_out[agrees]]
+        return StepErrors(steps, apart[:, 0], apart[:, 1:], weights, unmatched.sum(), share, chosen)
 
     def _one_hot(self, actions: Array) -> Array:
         return 1.0 * (actions[:, None] == self.actions).all(axis=2)
@@ -190,11 +191,11 @@ class Validation:
         return seen, rewards, ended, self._features(self._filter.update(memory, taken, seen, rewards))
 
 
-def _balanced(features: Array, taken: Array, wanted: Array) -> tuple[Array, float]:
+def _balanced(features: Array, taken: Array, wanted: Array) -> tuple[Array, Array]:
     """Return the smallest weights that give each action's steps about the totals `wanted`, and the squares left."""
-    weights, unmatched = np.zeros(len(taken)), 0.0
+    weights, unmatched = np.zeros(len(taken)), []
     for own, totals in zip(taken.T > 0, wanted, strict=True):
         rows = features[own]
         weights[own] = rows @ np.linalg.solve(rows.T @ rows + PRIOR_STEPS * np.eye(len(totals)), totals)
-        unmatched += ((totals - weights[own] @ rows) ** 2).sum()
-    return weights, unmatched
+        unmatched.append(((totals - weights[own] @ rows) ** 2).sum())
+    return weights, np.array(unmatched)

@@ -13,15 +13,15 @@ _SHARES = np.linspace(0, 1, 201)[1:-1:2]
 _REFUTED = 0.005  # with some ten candidates, luck then overrules a right model once in twenty at most
 
 
-def select(by_model: Array, by_trial: Sequence[Estimate]) -> int:
+def select(by_model: Array, corrected: Sequence[Estimate]) -> int:
     """Return the position of the highest value, with the model as a prior that the trial can overrule.
 
     The trial's corrections to the model count as far as their differences exceed their own noise (empirical Bayes).
     Where the trial refutes what the model says of the leader and another, the trial alone decides between them.
     """
-    corrections = np.array([each.mean for each in by_trial]) - by_model
+    corrections = np.array([each.mean for each in corrected]) - by_model
     contrasts = np.eye(len(by_model))[1:] - np.eye(len(by_model))[:1]
-    variances, directions = np.linalg.eigh(contrasts @ covariance(by_trial) @ contrasts.T)
+    variances, directions = np.linalg.eigh(contrasts @ covariance(corrected) @ contrasts.T)
     noisy = variances > 1e-9 * variances.max(initial=0)
     squares = ((contrasts @ corrections) @ directions[:, noisy]) ** 2 @ (1 / variances[noisy])
     evidence = (noisy.sum() * np.log(1 - _SHARES) + _SHARES * squares) / 2
@@ -29,10 +29,10 @@ def select(by_model: Array, by_trial: Sequence[Estimate]) -> int:
     leader = int((by_model + share * corrections).argmax())
     refuting = [
         at
-        for at, each in enumerate(by_trial)
-        if (each - by_trial[leader] - (by_model[at] - by_model[leader])).clearly_positive(_REFUTED)
+        for at, each in enumerate(corrected)
+        if (each - corrected[leader] - (by_model[at] - by_model[leader])).clearly_positive(_REFUTED)
     ]
-    return max([leader, *refuting], key=lambda at: by_trial[at].mean)
+    return max([leader, *refuting], key=lambda at: corrected[at].mean)
 
 
 def unsettled(estimate: Estimate, share: float) -> Estimate:

@@ -168,7 +168,7 @@ class Advised(Part):
     advice: Advice | None = None
     status_quo: Value | None = None
     improvement: Value | None = None
-    trial_value: Value | None = None  # the policy's, by the doubly robust estimator alone
+    trial_value: Value | None = None  # the policy's doubly robust estimate, where a trial gives one
     possible: Bounds | None = None  # the least and the greatest return that the data's rewards allow
 
 

@@ -71,7 +71,7 @@ class Observed:
         parts = [
             values[:, None] == np.arange(len(column.labels)) if column.labels else values for column, values in pairs
         ]
-        return np.column_stack(parts).astype(float)
+        return np.column_stack([memory[:, :0], *parts]).astype(float)
 
     def unfamiliar(self, observation: Array) -> Array:
         return np.zeros(observation.shape, dtype=bool)

@@ -72,7 +72,7 @@ class Latent(Method):
             found,
             two_regimes.about_the_log(found.verdict, episodes, alphabet, fitting.horizon, reasons),
             None if settings.preset else two_regimes.within_bounds(found.estimates, seen, solved.policy, alphabet),
-            Estimates(meaning=NO_OBS.meaning if notes else self.meaning),
+            Estimates(meaning=NO_OBS.meaning if notes or reasons else self.meaning),
             Checked(checks=self._on_the_log(episodes, settings, reasons), warnings=notes),
             Explained(
                 policy_table=by_history(solved.model, alphabet, solved.policy, context.seed) if table is None else table

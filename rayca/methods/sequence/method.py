@@ -98,18 +98,20 @@ class Sequence(Method):
         alone, seen = bool(mismatches and self is SEQUENCE and enough), self.view(episodes)
         fitter = Fitter(seen, Encoding.of(everything, alphabet), horizon, settings.updates, settings.device)
         of_trial = replace(fitter, episodes=NO_OBS.view(episodes))
-        solution, misled = _solved(of_trial if alone else fitter, settings, context, self is SEQUENCE, enough)
+        solution, misled = _solved(
+            of_trial if alone else fitter, settings, context, self is SEQUENCE and not alone, enough
+        )
+        beside = solution.findings.baselines or {}
         if misled:
-            both, solution = solution, _solved(of_trial, settings, context, False, False)[0]
-            beside = {"no-obs": solution.findings.estimates.but(meaning=NO_OBS.meaning)} | (
-                both.findings.baselines or {}
-            )
-            solution = replace(solution, findings=Findings.of(solution.findings, Compared(baselines=beside)))
+            solution = _solved(of_trial, settings, context, False, False)[0]
+        if misled or alone:
+            beside = {"no-obs": solution.findings.estimates.but(meaning=NO_OBS.meaning)} | beside
         checks = [two_regimes.TAKEN_FOR_A_TRIAL if self is NAIVE else compatibility.as_check(mismatches)]
         findings = Findings.of(
             solution.findings,
             two_regimes.about_the_log(solution.findings.verdict, episodes, alphabet, horizon, mismatches * alone),
-            Estimates(meaning=NO_OBS.meaning if misled else self.meaning),
+            Estimates(meaning=NO_OBS.meaning if misled or alone else self.meaning),
+            Compared(baselines=beside or None),
             Checked(checks=checks * bool(np.ptp(1 * episodes.confounded)), warnings=[misled] if misled else []),
         )
         used = of_trial.episodes if alone else seen
