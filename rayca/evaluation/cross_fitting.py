@@ -28,7 +28,7 @@ from rayca.protocols.model import Model
 MODEL_FREE, FIXED = "from the trial alone, with no model", "fixed"
 _PLAYED_STEPS = 20_000  # of each policy in each fold
 _NO_HELP = "The log was no help in finding the policy, which comes from the trial alone."
-_SET_ASIDE = "The log was no help, so the trial is used alone."
+_SET_ASIDE = "The log was no help, so the trial is used alone. This check failed with the log."
 
 Again = Callable[[Rng], Mapping[str, Policy]]
 """Finds the proposals again without one fold. Any that it leaves out are valued as they are."""
@@ -43,6 +43,7 @@ class Evaluation(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class CrossFit(Folds):
     terms: Terms | None = None
+    without_log: bool = False  # the models did not see it, and it only shows how episodes start
 
     def evaluated(
         self, models: Sequence[Model], proposals: Mapping[str, Policy], again: Sequence[Again] = (), others: bool = True
@@ -73,7 +74,7 @@ class CrossFit(Folds):
         gains = [(value - valued[at].stated) * sign for at in open_ if not self._is_fixed(taken, at) and at != winner]
         checked = self._checked(columns[winner], valued[winner], valued[:count])
         wrong = [check.detail for check in checked.checks or () if check.name == "effects" and not check.passed]
-        unaided = not proposed and bool(self.episodes.confounded.any())
+        unaided = not (proposed or self.without_log) and bool(self.episodes.confounded.any())
         findings = Findings.of(
             stated,
             Advised(trial_value=stated.policy if len(taken) else None),
@@ -132,7 +133,8 @@ class CrossFit(Folds):
         steps = max(_PLAYED_STEPS, len(self.trial.actions))
         sizes = [steps // min(count, 5)] * count + [steps] * (len(policies) - count)
         appraisals = [self.appraised(validation, *each, fold) for each in zip(policies, sizes, strict=True)]
-        return appraisals, diagnostics.replayed(model, self.episodes, self.fold == fold, rng)
+        held_out = (self.fold == fold) & ~(self.without_log & self.episodes.confounded)
+        return appraisals, diagnostics.replayed(model, self.episodes, held_out, rng)
 
     def _selected(self, candidates: Sequence[ByFold], without: int | None = None) -> int:
         """Choose by all the folds or, `without` one, by its own model and the other folds' trial episodes."""
@@ -146,7 +148,7 @@ class CrossFit(Folds):
 
     def _checked(self, appraisals: ByFold, policy: Valued, actions: Sequence[Valued]) -> Checked:
         errors = [each.errors for each in appraisals.values() if each.errors]
-        tried = Checked(checks=[diagnostics.borne_out(sum(len(each.steps) for each in errors))])
+        tried = diagnostics.borne_out(sum(len(each.steps) for each in errors))
         if not errors:
             return tried
         share = float(np.mean([each.unmatched_share for each in errors]))

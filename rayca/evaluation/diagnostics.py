@@ -178,12 +178,10 @@ def support(share: float, detail: str) -> Checked:
     return Checked(checks=[Check(name="support", passed=passed, detail=detail)], warnings=[detail] * warned)
 
 
-def borne_out(steps: int) -> Check:
-    """`steps` are the held-out ones at which the trial did as the policy would."""
-    if steps < FEWEST_STEPS:
-        detail = "The trial hardly ever did as the policy would, so it cannot bear the model out."
-        return Check(name="trial", passed=False, detail=detail)
-    return Check(name="trial", passed=True, detail=f"The trial did as the policy would at {steps:,} held-out steps.")
+def borne_out(steps: int) -> Checked:
+    """Fail where there are hardly any held-out steps at which the trial did as the policy would."""
+    detail = "The trial hardly ever did as the policy would, so it cannot bear the model out."
+    return Checked(checks=[Check(name="trial", passed=False, detail=detail)] * (steps < FEWEST_STEPS))
 
 
 def _quantiles(what: str, observed: Array, imagined: Array) -> Reproduced:

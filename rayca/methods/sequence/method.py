@@ -103,7 +103,7 @@ class Sequence(Method):
         )
         beside = solution.findings.baselines or {}
         if misled:
-            solution = _solved(of_trial, settings, context, False, False)[0]
+            solution = _solved(of_trial, settings, context, False, False, seen)[0]
         if misled or alone:
             beside = {"no-obs": solution.findings.estimates.but(meaning=NO_OBS.meaning)} | beside
         checks = [two_regimes.TAKEN_FOR_A_TRIAL if self is NAIVE else compatibility.as_check(mismatches)]
@@ -143,9 +143,17 @@ class Sequence(Method):
 
 
 def _solved(
-    fitter: Fitter, settings: SequenceSettings, context: Context, with_baselines: bool, may_drop_log: bool
+    fitter: Fitter,
+    settings: SequenceSettings,
+    context: Context,
+    with_baselines: bool,
+    may_drop_log: bool,
+    both: Episodes | None = None,
 ) -> tuple[Solution, str | None]:
-    """Also return why the log is best set aside, if it is and may be."""
+    """Also return why the log is best set aside, if it is and may be.
+
+    Once it is, `both` has the log beside the fitter's trial, since its many episodes still show how they start.
+    """
     episodes, alphabet, seed = fitter.episodes, fitter.encoding.alphabet, context.seed
     assert context.learner
     pooled, hidden = (each.model for each in members.proposers(fitter, settings.states, seed))
@@ -153,12 +161,13 @@ def _solved(
     proposer, planning = candidates.Proposer(fitter, pooled, settings), context.learner.name == "planner"
     offered = proposer.candidates(hidden, context.learner, seed)
     terms = settings.terms(episodes.schema, alphabet.action_names)
-    folds = CrossFit(episodes, alphabet.actions, fitter.horizon, settings, seed, terms)
-    models = members.of_folds(fitter, folds.training, hidden.weights.states, settings.states, seed)
+    folds = CrossFit(both or episodes, alphabet.actions, fitter.horizon, settings, seed, terms, both is not None)
+    training = [used[~both.confounded] if both else used for used in folds.training]
+    models = members.of_folds(fitter, training, hidden.weights.states, settings.states, seed)
     progress.reached("Valuing the policies", 9 / 12)
     best = candidates.best_of(offered, models, settings.sign, seed)
     proposals = {each.kind: each.policy for each in [best, *offered[-1:] * bool(episodes.confounded.any())]}
-    again = [partial(proposer.again, best.kind, *each) for each in zip(models, folds.training, strict=True)]
+    again = [partial(proposer.again, best.kind, *each) for each in zip(models, training, strict=True)]
     policy, found, misled = folds.evaluated(models, proposals, again, others=planning)
     misled, beside = misled if may_drop_log else None, {}
     if with_baselines and episodes.confounded.any():
