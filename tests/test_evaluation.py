@@ -187,7 +187,10 @@ def test_a_family_of_ones_own_gets_intervals_checks_advice_a_plan_and_an_assessm
     found, truth = fit.findings, rayca.evaluate(fit, "nudges", episodes=20_000)["return"]
     assert truth > 1.9
     assert found.policy.low < truth < found.policy.high
-    assert (found.advice, {"returns", "effects", "support"} <= {check.name for check in found.checks}) == ("adopt", True)
+    assert (found.advice, {"returns", "effects", "support"} <= {check.name for check in found.checks}) == (
+        "adopt",
+        True,
+    )
     plan = rayca.plan(fit)
     measured = rayca.assess(fit, trial=rayca.collect("nudges", episodes=300, policy=plan, seed=1))
     assert measured["policy"]["low"] < truth < measured["policy"]["high"]
