@@ -19,6 +19,7 @@ from rayca.evaluation.estimate import Estimate, Influence
 from rayca.evaluation.model_based import in_ensemble
 from rayca.evaluation.selection import select
 from rayca.evaluation.splits import folds
+from rayca.evaluation.verdict import estimates
 from rayca.policies.model_free import always, model_free
 from rayca.policies.terms import Terms
 from rayca.protocols.findings import Check, Checked, Estimates, Findings, Provenance, Value
@@ -167,6 +168,12 @@ def test_with_no_model_a_trial_shows_that_an_action_which_pays_now_costs_more_la
     session = model_free(trial, np.array([[0.0], [1]]), Terms((), np.zeros(2), (None, None), 1), days).session()
     taken = [session.act(None, 0.0) for _ in range(days)]
     assert (taken[:8], taken[-1]) == ([0] * 8, 1)  # on the last day nothing is paid back
+
+
+def test_an_estimate_that_noise_carries_past_the_possible_is_stated_at_its_edge():
+    found = estimates(Estimate.allowance(1) - 0.5, {"far": Estimate.allowance(1) - 5}, 0.9, (0, 10))
+    assert (found.policy.estimate, found.policy.high) == pytest.approx((0, stats.norm.ppf(0.95) - 0.5))
+    assert found.actions["far"].estimate == -5  # that is a fault, and must show
 
 
 def test_parts_of_findings_join_by_adding_up_their_notes():

@@ -18,6 +18,7 @@ from rayca.core.workers import parallel_calls
 from rayca.evaluation import diagnostics
 from rayca.evaluation.folds import FOLDS, Appraisal, ByFold, Folds, Valued
 from rayca.evaluation.selection import select, unsettled
+from rayca.evaluation.status_quo import possible_returns
 from rayca.evaluation.verdict import drawn_together, estimates, verdict
 from rayca.policies.model_free import always, model_free
 from rayca.policies.policy import Policy
@@ -70,7 +71,7 @@ class CrossFit(Folds):
         taken = self.choices(policy)
         value = unsettled(self.valued(again_chosen).stated, self.disagreement(taken, again_chosen))
         actions = {name: each.stated for name, each in zip(self._names, valued, strict=False)}
-        stated = estimates(value, actions, self.settings.level)
+        stated = estimates(value, actions, self.settings.level, possible_returns(self.episodes, self.horizon))
         gains = [(value - valued[at].stated) * sign for at in open_ if not self._is_fixed(taken, at) and at != winner]
         checked = self._checked(columns[winner], valued[winner], valued[:count])
         wrong = [check.detail for check in checked.checks or () if check.name == "effects" and not check.passed]
