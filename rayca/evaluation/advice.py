@@ -19,8 +19,9 @@ from rayca.protocols.findings import Advice, Advised, Check, Checked, Compared, 
 # An interval misses on its low side once in twenty, and a wrong `adopt` must be rarer than that.
 _TIMES_SURER = 5
 # Over many steps, the policy leans on whatever a confounded log taught the model, and the trial's correction leaves a
-# part of that in. With no real gain, the stated one is then about half a standard error too high.
-_TIMES_SURER_WITH_A_LOG = 25
+# part of that in. With no real gain, the stated one is then about half a standard error too high. Folds that all fall for
+# one pattern of luck also double its variance, and agree too well to show it.
+_WITH_A_LOG = 25, 2  # times surer, and times the variance
 
 
 def advised(
@@ -44,7 +45,7 @@ def advised(
     sound = all(each.passed or (findings.mismatches and each.name == "log") for each in checks)
     if findings.trial_value and gain and gain.limits and gain.limits[0] > 0:
         log_helped = horizon > 1 and episodes.confounded.any() and findings.meaning != ALONE
-        checks += _beyond_luck(gain, settings.level, _TIMES_SURER_WITH_A_LOG if log_helped else _TIMES_SURER)
+        checks += _beyond_luck(gain, settings.level, *(_WITH_A_LOG if log_helped else (_TIMES_SURER, 1)))
     # A mismatch has a verdict and warnings of its own.
     failed = [it.detail for it in checks if not it.passed and not (findings.mismatches and it.name == "log")]
     recommended = [key for key in ("verdict", "verdict_of_trial") if getattr(findings, key) == "recommend"]
@@ -76,15 +77,16 @@ def improvement(policy: Value, current: Value, sign: int) -> Value:
     return Value(estimate=sign * gain, low=low, high=high)
 
 
-def _beyond_luck(gain: Value, level: float, times: int) -> list[Check]:
+def _beyond_luck(gain: Value, level: float, times: int, variance: int) -> list[Check]:
     """Return a failed check unless the gain's interval would clear zero with so many times less left to chance."""
     assert gain.limits
     chance = (1 - level) / 2 / times
-    if gain.estimate > (gain.estimate - gain.limits[0]) * special.ndtri(chance) / special.ndtri(chance * times):
+    margin = (gain.estimate - gain.limits[0]) * math.sqrt(variance)
+    if gain.estimate > margin * special.ndtri(chance) / special.ndtri(chance * times):
         return []
     detail = (
         f"The policy was chosen as the best of several, so its gain of {gain.estimate:,.3g} needs more proof: "
-        f"luck would show as much more often than once in {1 / chance:,.0f}."
+        f"luck could show as much more often than once in {1 / chance:,.0f}."
     )
     return [Check(name="trial", passed=False, detail=detail)]
 

@@ -151,6 +151,11 @@ class Validation:
         errors = trial.rewards - self._step(rows).reward.reshape(len(trial.actions), -1).mean(axis=1)
         for kept in _KEPT if errors.std() > 1e-9 * np.abs(trial.rewards).max() else ():
             past = self._past_actions(trial, kept)
+            # Only episodes that differ at one time are evidence: the rest is the passing of time itself.
+            usual = (
+                np.transpose([np.bincount(trial.times, each) for each in past.T]) / np.bincount(trial.times)[:, None]
+            )
+            past = (past - usual[trial.times]).round(9)
             slopes, _, rank, _ = np.linalg.lstsq(past, errors - errors.mean(), 1e-6)
             explained = ((past @ slopes) ** 2).sum() / errors.var()
             if rank and special.chdtrc(rank, explained) < _BY_CHANCE:
