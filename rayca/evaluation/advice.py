@@ -19,8 +19,8 @@ from rayca.protocols.findings import Advice, Advised, Check, Checked, Compared, 
 # An interval misses on its low side once in twenty, and a wrong `adopt` must be rarer than that.
 _TIMES_SURER = 5
 # Over many steps, the policy leans on whatever a confounded log taught the model, and the trial's correction leaves a
-# part of that in. With no real gain, the stated one is then about half a standard error too high. Folds that all fall for
-# one pattern of luck also double its variance, and agree too well to show it.
+# part of that in. With no real gain, the stated one is then about half a standard error too high. Folds that all fall
+# for one pattern of luck also double its variance, and agree too well to show it.
 _WITH_A_LOG = 25, 2  # times surer, and times the variance
 
 

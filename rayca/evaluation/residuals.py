@@ -21,6 +21,7 @@ from rayca.protocols.model import HasHiddenState, Model
 PRIOR_STEPS = 4  # where the trial has fewer steps than this, the model's error is mostly left in doubt
 _DRAWS, _DRAWN_STEPS = 16, 400_000  # of what may follow a step, and of all steps. 16 add a sixteenth to the variance.
 _KEPT, _BY_CHANCE = (0.6, 0.9), 0.05  # how much of a quick and of a slow running mean carries over; the test for each
+_LEAST_MOVEMENT = 0.1  # of a summary's size
 
 
 class StepErrors(NamedTuple):
@@ -119,7 +120,9 @@ class Validation:
         """A model's summary has one scale, and recorded columns each have their own."""
         summary = self._summary(self._memory)
         variances = summary.var(axis=0)
-        spread = np.sqrt(variances.sum() if isinstance(self.model, HasHiddenState) else variances * len(variances))
+        spread = np.sqrt(variances * len(variances))
+        if isinstance(self.model, HasHiddenState):  # a belief that hardly moves in the trial must not be blown up
+            spread = np.sqrt(max(variances.sum(), _LEAST_MOVEMENT**2 * (summary**2).sum(axis=1).mean()))
         return summary.mean(axis=0), np.where(spread > 1e-6, spread, 1)
 
     def _features(self, memory: Array) -> Array:
