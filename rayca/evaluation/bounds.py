@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from rayca.core.types import Array, Episodes
-from rayca.policies.policy import Policy, choices_along, memories_along
+from rayca.policies.policy import Actor, Policy
 from rayca.protocols.findings import Bounds
 from rayca.tabular.alphabet import Alphabet
 
@@ -17,9 +17,18 @@ def action_bounds(log: Episodes, alphabet: Alphabet, horizon: int) -> dict[str, 
 
 
 def policy_bounds(log: Episodes, policy: Policy, alphabet: Alphabet) -> Bounds:
-    """The actions after the first that differs count for nothing, so the filter may follow the log throughout."""
-    chosen = choices_along(policy, memories_along(policy.filter, log), log.times)
-    return _bounds(log, (chosen == log.actions).all(axis=1), alphabet, policy.horizon)
+    """It stops once no episode still follows the policy, so a large log is neither walked nor held whole."""
+    actor, agrees = Actor(policy), np.zeros(len(log.actions), dtype=bool)
+    taken, reward, following = alphabet.action_indices(log.actions), np.zeros(len(log)), np.ones(len(log), dtype=bool)
+    for time in range(min(policy.horizon, log.lengths.max())):
+        at = np.minimum(time, log.lengths - 1)
+        steps = log.first_steps + at
+        same = alphabet.action_indices(actor.act(log.observations[log.first_rows + at], reward)) == taken[steps]
+        following &= same & (at == time)
+        agrees[steps[following]], reward = True, log.rewards[steps]
+        if not following.any():
+            break
+    return _bounds(log, agrees, alphabet, policy.horizon)
 
 
 def _bounds(log: Episodes, agrees: Array, alphabet: Alphabet, horizon: int) -> Bounds:

@@ -127,11 +127,12 @@ class Replay:
 def replayed(model: Simulator, episodes: Episodes, held_out: Array, rng: Rng) -> Replayed:
     """A planned trial's policy has a memory, and cannot be imitated from one row."""
     found, longest = {}, int(episodes.lengths.max())
-    for name, own in (("the log", episodes.confounded), ("the trial", ~episodes.confounded)):
+    for name, confounded in (("the log", True), ("the trial", False)):
+        own = episodes.confounded == confounded
         if not len(rows := np.flatnonzero(own & held_out)[: max(25, _HELD_OUT_STEPS // longest)]):
             continue
         behaviour: Behaviour | None = model.as_logged if isinstance(model, HasLoggingPolicy) else None
-        if own is not episodes.confounded:
+        if not confounded:
             behaviour = None if episodes.steered.any() else Imitation(episodes.select(own), rng)
         if behaviour:
             seen, count = episodes.select(rows), max(50, _REPLAYED_STEPS // longest)

@@ -7,13 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from rayca.core.types import Array, Episodes
-from rayca.evaluation.diagnostics import FEWEST_STEPS
 from rayca.evaluation.doubly_robust import STUDY, Residuals, Scatter, effective_count
 from rayca.evaluation.estimate import Estimate
 from rayca.evaluation.splits import units_of
 from rayca.protocols.findings import Check
 
-FEWEST_EFFECTIVE = FEWEST_STEPS
+FEWEST_EFFECTIVE = 10
 _FOLDS, _BEYOND_CHANCE, _NEGLIGIBLE = 4, 3.5, 0.02
 
 

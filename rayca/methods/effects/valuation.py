@@ -115,6 +115,10 @@ class Valuation:
         estimate = self.estimate([(self._held_out_choice, 1.0), *others], less_today)
         return unsettled(estimate, (self._held_out_choice != self.chosen)[self.today].mean())
 
+    @cached_property
+    def _policy(self) -> Estimate:
+        return self._of_policy()
+
     def stated(self, aim: Aim, estimate: Estimate | None = None, less: float = 0.0) -> Value:
         """The interval is the doubly robust one. So is the estimate, unless the model knows more from a log."""
         settings, said = self.cases.settings, self.estimate.mean_of(self.fitted.values, aim) - less
@@ -163,7 +167,7 @@ class Valuation:
             return Effect(action=names[one], versus=names[other], **dict(value))
 
         return Estimates(
-            policy=self._within(self.stated([(self.chosen, 1.0)], self._of_policy()), *self._range(self.chosen)),
+            policy=self._within(self.stated([(self.chosen, 1.0)], self._policy), *self._range(self.chosen)),
             actions=dict(zip(names, values, strict=True)),
             effects=tuple(effect(*pair) for pair in combinations(range(len(names)), 2)),
         )
@@ -179,7 +183,7 @@ class Valuation:
         return Findings.of(
             self.estimates,
             Advised(status_quo=status_quo, improvement=gain),
-            Advised(trial_value=self._of_policy().value(level)) if self.trial.any() else None,
+            Advised(trial_value=self._policy.value(level)) if self.trial.any() else None,
             Explained(overruling=self._overruling(status_quo)) if self.trial.any() else None,
             Checked(checks=self._checks()),
             self._verdict(),
@@ -222,7 +226,7 @@ class Valuation:
         return [self._agreement(), self._overlap(), support]
 
     def _agreement(self) -> Check:
-        estimate = self._of_policy()
+        estimate = self._policy
         said = self.estimate.mean_of(self.fitted.held_out, [(self._held_out_choice, 1.0)])
         detail = (
             f"Found again without each part of the trial, the policy is worth "
