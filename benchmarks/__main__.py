@@ -38,6 +38,7 @@ OTHERS = (
         "decisions.hillstrom",
         "decisions.speed",
     ),
+    *("studies.simulated", "public_studies.estimates", "public_studies.policies", "public_studies.with_a_log"),
     *("refusals.audit", "refusals.public"),
     *("plants.dmsd", "plants.mujoco", "plants.peers"),
     *("sequences.fitted_q", "sequences.cql", "sequences.growth"),

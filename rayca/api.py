@@ -98,6 +98,7 @@ def check(
     trial: Sources | None = None,
     *,
     unconfounded: bool = False,
+    follow_up: float | None = None,
     **columns: Any,
 ) -> dict[str, Any]:
     """Return what was read, how well the actions are covered, and whether log and trial agree. Nothing is fitted."""
@@ -107,7 +108,8 @@ def check(
     from rayca.data.design.review import reviewed
     from rayca.workflows import check as checking
 
-    return checking.check(reviewed(reader.read(log, trial, validated(Columns, columns, "the columns"), unconfounded)))
+    reading = reviewed(reader.read(log, trial, validated(Columns, columns, "the columns"), unconfounded))
+    return checking.check(reading, follow_up)
 
 
 def fit(
@@ -167,6 +169,7 @@ def assess(
     policy: Any = None,
     trial: Sources | None = None,
     log: Source | Episodes | None = None,
+    follow_up: float | None = None,
     seed: int = 0,
     **columns: Any,
 ) -> dict[str, Any]:
@@ -177,7 +180,10 @@ def assess(
     """
     from rayca.workflows import assess as assessing
 
-    return assessing.assess(_valuer(fitted, seed), policy, trial, log, columns)
+    valuer = _valuer(fitted, seed)
+    if follow_up not in (None, valuer.found.follow_up):
+        raise InputError("--follow-up: a policy is assessed for the follow-up of its fit.\nLeave it out, or fit again.")
+    return assessing.assess(valuer, policy, trial, log, columns)
 
 
 def plan(fitted: Fit | Location, *, episodes: int | None = None, seed: int = 0, out: Location | None = None) -> Fit:

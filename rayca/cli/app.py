@@ -12,6 +12,7 @@ from rayca import api
 from rayca.cli.options import (
     Address,
     Domains,
+    FollowUp,
     Horizon,
     Json,
     Log,
@@ -96,12 +97,14 @@ def check(
     log: Log = None,
     trial: Trial = None,
     unconfounded: Unconfounded = False,
+    follow_up: FollowUp = None,
     json: Json = False,
 ) -> None:
     """Look a log and a trial over, before any fit."""
     from rayca.cli import printing
 
-    (printing.print_json if json else printing.print_check)(api.check(log, trial, unconfounded=unconfounded, **columns))
+    result = api.check(log, trial, unconfounded=unconfounded, follow_up=follow_up, **columns)
+    (printing.print_json if json else printing.print_check)(result)
 
 
 @app.command()
@@ -119,6 +122,12 @@ def fit(
     allow: Annotated[
         list[str] | None, Option(metavar="'ACTION: FORMULA'", help="Take an action only where a formula holds.")
     ] = None,
+    reference: Annotated[str | None, Option(metavar="ACTION", help="The arm that others are compared with.")] = None,
+    budget: Annotated[
+        float | None, Option(metavar="SHARE", help="At most this share gets anything but the reference.")
+    ] = None,
+    tree: Annotated[int | None, Option(metavar="DEPTH", help="Make the policy a tree of this depth.")] = None,
+    follow_up: FollowUp = None,
     reward_formula: Annotated[
         str | None, Option(metavar="F", help="The reward of a step, as '-abs(heat - 40)'.")
     ] = None,
@@ -141,7 +150,8 @@ def fit(
 
     flags = {"method": method, "minimise": minimise or None, "level": level, "cost": cost, "allow": allow}
     flags |= {"reward_formula": reward_formula, "terminate_when": terminate_when, "action_range": action_range}
-    flags |= {"lags": lags, "stride": stride}
+    flags |= {"lags": lags, "stride": stride, "reference": reference, "budget": budget, "tree": tree}
+    flags |= {"follow_up": follow_up}
     options = (
         columns | parse_settings(settings, api.fit) | {key: value for key, value in flags.items() if value is not None}
     )
@@ -191,13 +201,14 @@ def assess(
         list[str] | None, Option(metavar="FILE", help="A trial that the fit never saw; may be repeated.")
     ] = None,
     log: Annotated[str | None, Option(metavar="FILE", help="Today's practice, if not the fit's own log.")] = None,
+    follow_up: FollowUp = None,
     seed: Seed = 0,
     json: Json = False,
 ) -> None:
     """Value a policy, and say whether it beats today's practice."""
     from rayca.cli import printing
 
-    result = _aside(api.assess)(folder, policy=policy, trial=trial, log=log, seed=seed, **columns)
+    result = _aside(api.assess)(folder, policy=policy, trial=trial, log=log, follow_up=follow_up, seed=seed, **columns)
     (printing.print_json if json else printing.print_assessment)(result)
 
 

@@ -25,6 +25,7 @@ Workers = Annotated[int | None, Option(help="Spread the work over so many Ray ac
 Address = Annotated[str | None, Option(help="A Ray cluster to join, in place of the embedded one.")]
 Wait = Annotated[int | None, Option(help="Seconds to wait for the cluster to add a node with room; 900 by default.")]
 Horizon = Annotated[int | None, Option(help="Decisions in an episode, if not the task's own number.")]
+FollowUp = Annotated[float | None, Option(metavar="T", help="With --event, values are mean times up to this.")]
 
 _COLUMN_FLAGS = {
     "episode": "Column that groups rows into episodes.",
@@ -38,6 +39,9 @@ _COLUMN_FLAGS = {
     "propensity": "Column of the known chance of the action taken.",
     "cluster": "Column of the unit that was assigned, or whose rows move together.",
     "count": "Column of how many identical cases a row stands for.",
+    "weight": "Column of how much of the population a case stands for.",
+    "event": "Column that says whether the reward, a time, ended in the event; or COLUMN=VALUE.",
+    "received": "Column of what was really taken, where --action is what was assigned.",
     "assigned_by": "The --obs columns that a trial's chances depended on, as A,B.",
     "ignore": "Unused columns, or sheets, that do not matter, as A,B.",
     "sheet": "The sheet of a workbook to read, if not the first.",
@@ -59,6 +63,8 @@ def with_column_flags(command: Callable[..., None]) -> Callable[..., None]:
     flags: dict[str, tuple[Any, Any]] = {
         name: (Annotated[str | None, Option(help=text)], None) for name, text in _COLUMN_FLAGS.items()
     }
+    stage = "With a row for each case: a stage's action, and the columns known just before it. Repeat it in order."
+    flags["stage"] = Annotated[list[str] | None, Option(metavar="'ACTION: A,B'", help=stage)], None
     for name, text in _SWITCHES.items():
         flags[name] = Annotated[bool, Option(f"--{name.replace('_', '-')}", help=text)], False
 

@@ -14,9 +14,10 @@ from rich.table import Table
 from rayca.errors import printable
 from rayca.protocols.findings import Bounds, DataRead, Findings
 from rayca.report import wording
+from rayca.report.sections import sections
 from rayca.workflows.fitted import Fit
 
-_MAX_TESTS = 60
+_MAX_TESTS, _MAX_ROWS = 60, 12
 
 
 def say(text: str) -> None:
@@ -81,10 +82,15 @@ def print_fit(fitted: Fit, out: str) -> None:
         _print_estimates(found)
     if found.bounds and not found.data.trial_episodes:
         _print_bounds(found.bounds)
+    for section in sections(found):
+        say(f"{section.title}. {' '.join(section.lines)}")
+        for header, rows in section.tables:
+            print_table(header, rows[:_MAX_ROWS])
+        say("")
     if len(found.subgroups or ()) > 1:
         print_table(*wording.subgroup_table(found), left=2)
         say("")
-    elif found.horizon == 1 and len(found.policy_table or ()) > 1:
+    elif found.horizon == 1 and len(found.policy_table or ()) > 1 and not found.rule:
         print_table(["when", "do"], wording.policy_rows(found), left=2)
         say("")
     for line in wording.who_benefits(found):

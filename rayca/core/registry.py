@@ -65,7 +65,8 @@ METHODS = Registry(
         "v-dqn": "rayca.methods.reference:InTrueTask",
     },
 )
-DEFAULT_METHODS = ("acamda-flow", "effects", "sequence", "augmented")  # the first that suits the data is taken
+DEFAULT_METHODS = ("effects", "acamda-flow", "sequence", "augmented")  # the first that suits the data is taken
+KEYS_OF_A_PLANT = frozenset({"reward_formula", "terminate_when", "action_range", "lags", "stride"})
 # A baseline's name stands for a like transformation of the data in each family. The key `family` says whose it is.
 BASELINES_OF = {
     "sequence": {"no-obs": "rayca.methods.sequence.method:NO_OBS", "naive": "rayca.methods.sequence.method:NAIVE"}
@@ -149,14 +150,14 @@ _STORED_BY_MODULE = {
     "tabular.alphabet": "Alphabet Levels",
     "tabular.pomdp": "Pomdp",
     "methods.effects.ensemble": "Decisions",
-    "methods.effects.rule": "AsRecorded BestAction Leaning",
+    "methods.effects.rule": "AsRecorded BestAction BestDose ByStage DecisionList Leaning WholeHistory",
     "methods.sequence.rule": "BestOpen",
     "methods.sequence.model.encoding": "Encoding",
     "methods.sequence.model.model": "Beliefs SequenceModel",
     "methods.sequence.model.network": "Weights",
     "methods.effects.model.covariates": "Covariates",
     "methods.effects.model.forest": "Forest",
-    "methods.effects.model.outcomes": "Chances Gap Potential",
+    "methods.effects.model.outcomes": "Chances DoseChances Gap Potential",
     "methods.effects.model.surface": "Link Surface",
     "methods.structural.model.domain_filter": "DomainFilter",
     "methods.structural.model.dynamics": "Dynamics Jumps",

@@ -6,9 +6,9 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from rayca.errors import InputError, choices, printable, quoted
 
@@ -55,6 +55,7 @@ class MethodSettings(Settings):
     sample_rows: int = Field(default=1_000_000, ge=100)
     minimise: bool = False
     level: float = Field(default=0.9, ge=0.5, le=0.999)
+    reference: Annotated[str | None, BeforeValidator(lambda label: None if label is None else str(label))] = None
 
     @property
     def sign(self) -> int:

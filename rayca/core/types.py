@@ -125,6 +125,11 @@ class Episodes:
     files: Array | None = None  # (episodes,): which of several files each was read from
     dropouts: tuple[Dropout, ...] = ()
     objections: tuple[Objection, ...] = ()  # from `rayca.read`, which does not know what the file will serve as
+    weights: Array | None = None  # (episodes,): how much of the population each stands for; 1 on average in a file
+    received: Array | None = None  # (episodes,): the action that was really taken, where another may have been assigned
+    durations: Array | None = None  # (episodes,): how long each was followed, where the reward is a time
+    events: Array | None = None  # (episodes,): whether that time ended in the event
+    follow_up: float | None = None  # once set, each reward is an unbiased score for the time to the event, up to this
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -205,8 +210,7 @@ class Episodes:
             confounded=self.confounded[which],
             domains=self.domains[which],
             propensities=_picked(self.propensities, steps),
-            clusters=_picked(self.clusters, which),
-            files=_picked(self.files, which),
+            **_optional_of(self, which),
         )
 
     def marked(self, *, confounded: bool) -> Episodes:
@@ -215,13 +219,19 @@ class Episodes:
     def fingerprint(self) -> str:
         """Return a hash of the contents."""
         digest = hashlib.sha256(repr(self.schema).encode())
-        for name in (*_EPISODE_ARRAYS, "propensities", "clusters", "files"):
+        for name in (*_EPISODE_ARRAYS, "propensities", *_IF_ABSENT):
             if (values := getattr(self, name)) is not None:
                 digest.update(np.ascontiguousarray(values, dtype=float).data)
         return digest.hexdigest()[:16]
 
 
 _EPISODE_ARRAYS = ("lengths", "observations", "actions", "rewards", "terminated", "confounded", "domains")
+# The optional arrays that have an entry for each episode, and what stands for it where one file of several lacks it.
+_IF_ABSENT = {"clusters": -1, "files": 0, "weights": 1.0, "received": np.nan, "durations": np.nan, "events": True}
+
+
+def _optional_of(episodes: Episodes, which: Array | slice) -> dict[str, Any]:
+    return {name: _picked(getattr(episodes, name), which) for name in _IF_ABSENT}
 
 
 def _picked(values: Array | None, which: Array | slice) -> Array | None:
@@ -233,15 +243,12 @@ def concatenate(parts: Sequence[Episodes]) -> Episodes:
     if len(parts) == 1:
         return parts[0]
     arrays: dict[str, Any] = {name: np.concatenate([getattr(part, name) for part in parts]) for name in _EPISODE_ARRAYS}
-    for name, like, unknown in (
-        ("propensities", "rewards", np.nan),
-        ("clusters", "lengths", -1),
-        ("files", "lengths", 0),
-    ):
+    for name, unknown in {"propensities": np.nan, **_IF_ABSENT}.items():
         if any(getattr(part, name) is not None for part in parts):
-            pairs = ((getattr(part, name), len(getattr(part, like))) for part in parts)
+            pairs = ((getattr(part, name), len(part if name in _IF_ABSENT else part.rewards)) for part in parts)
             arrays[name] = np.concatenate([np.full(size, unknown) if own is None else own for own, size in pairs])
     warnings, dropouts = (sum((getattr(part, name) for part in parts), ()) for name in ("warnings", "dropouts"))
+    arrays["follow_up"] = parts[0].follow_up
     return Episodes(parts[0].schema, warnings=warnings, dropouts=tuple(dict.fromkeys(dropouts)), **arrays)
 
 
@@ -256,8 +263,7 @@ def in_stretches(data: Episodes, pieces: Array) -> Episodes:
         terminated=data.terminated[whole] & (end == data.lengths[whole]),
         confounded=data.confounded[whole],
         domains=data.domains[whole],
-        clusters=_picked(data.clusters, whole),
-        files=_picked(data.files, whole),
+        **_optional_of(data, whole),
     )
 
 

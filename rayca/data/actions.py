@@ -15,10 +15,7 @@ from rayca.errors import quoted
 
 _MAX_DISCRETE_NUMBERS = 20
 _NAMES_AN_ID = re.compile(r"(^|[\W_])(?i:id|code|sku)$|[a-z]I[dD]$")
-_STAGES = (
-    "If the columns are the stages of a trial, give each stage a row of its own: "
-    'see "A trial with two stages" in docs/data.md.'
-)
+_STAGES = "If the columns are the stages of a trial, name them in turn with --stage, in place of --action."
 
 
 def action(

@@ -23,6 +23,9 @@ _DEFAULT_NAMES = {
     "propensity": "propensity",
     "cluster": "(?!)",  # none
     "count": "(?!)",
+    "weight": "(?!)",
+    "event": "(?!)",
+    "received": "(?!)",
 }
 
 
@@ -45,6 +48,10 @@ class Columns(BaseModel):
     propensity: str | None = None
     cluster: str | None = None
     count: str | None = None
+    weight: str | None = None
+    event: str | None = None  # COLUMN, or COLUMN=VALUE
+    received: str | None = None
+    stage: str | tuple[str, ...] | None = None  # each is ACTION, or ACTION: COLUMN,...
     assigned_by: str | tuple[str, ...] | None = None
     ignore: str | tuple[str, ...] | None = None
     sheet: str | None = None
@@ -76,6 +83,12 @@ class Columns(BaseModel):
     def was_assigned_by(self, name: str) -> bool:
         return _names(self.assigned_by, name)
 
+    @property
+    def stages(self) -> list[tuple[str, list[str]]]:
+        """Each stage's action, and the columns that became known just before it."""
+        parts = [each.partition(":") for each in ([self.stage] if isinstance(self.stage, str) else self.stage or ())]
+        return [(action.strip(), [*filter(None, map(str.strip, seen.split(",")))]) for action, _, seen in parts]
+
     def is_header(self, cells: Sequence[str]) -> bool:
         """Tell a header from a title above it."""
         wanted = _wanted(self, "action" if self.needs_action else "obs", cells)
@@ -85,7 +98,7 @@ class Columns(BaseModel):
 class OneOfTwo(Columns):
     """For a log and a trial, of which one may have columns that the other lacks."""
 
-    optional = ("obs", "propensity", "cluster", "count")
+    optional = ("obs", "propensity", "cluster", "count", "weight", "received")
 
 
 class ToScore(Columns):
@@ -115,6 +128,9 @@ class Roles:
     propensity: tuple[str, ...]
     cluster: tuple[str, ...]
     count: tuple[str, ...]
+    weight: tuple[str, ...]
+    event: tuple[str, ...]
+    received: tuple[str, ...]
 
     @property
     def names(self) -> list[str]:
@@ -131,7 +147,7 @@ def find_roles(columns: Columns, header: Sequence[str], file: str) -> Roles:
             if role not in columns.optional or plain(name) in present
         )
         for role in _DEFAULT_NAMES
-        if getattr(columns, role) is not None
+        if getattr(columns, role) is not None or (columns.stage and role in ("obs", "action"))
     }
     taken = [name for role, names in named.items() if role not in ("domain", "time", "cluster") for name in names]
     if twice := [name for name in taken if taken.count(name) > 1]:
@@ -175,6 +191,13 @@ def _names(given: str | tuple[str, ...] | None, name: str) -> bool:
 
 def _wanted(columns: Columns, role: str, header: Sequence[str]) -> list[str]:
     given = getattr(columns, role)
+    if columns.stage and role == "action":
+        return [action for action, _ in columns.stages]
+    if columns.stage and role == "obs":
+        first = _wanted(columns.model_copy(update={"stage": None}), role, header) if given else []
+        return list(dict.fromkeys([*first, *(name for _, seen in columns.stages for name in seen)]))
+    if role == "event" and given and plain(given) not in map(plain, header):
+        given = given.rpartition("=")[0] or given
     if given is None:
         matches = [name for name in header if re.fullmatch(_DEFAULT_NAMES[role], plain(name), re.DOTALL)]
         return sorted(matches, key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(9), plain(name)))

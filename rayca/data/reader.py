@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import permutations
+from typing import Any
 
 import numpy as np
 
-from rayca.core.types import Array, Column, Dropout, Episodes, Objection, Schema, concatenate
+from rayca.core.types import Array, Column, Dropout, Episodes, Objection, Schema, concatenate, ragged_range
 from rayca.data import assignment
 from rayca.data.actions import action, taken_together
 from rayca.data.cells import FILL_OR_DROP, Cells, cells_of
@@ -17,6 +18,7 @@ from rayca.data.incomplete import Arms, without_incomplete
 from rayca.data.labels import encode_labels
 from rayca.data.oddities import kept_as_codes, refuse_codes, refuse_totals, stray_text
 from rayca.data.parquet import Piece
+from rayca.data.stages import MAX_STAGES, by_stage
 from rayca.data.table import Source, Table, load_table
 from rayca.data.timeline import Timeline, find_timeline, require_key
 from rayca.data.unused import unused_note
@@ -126,6 +128,7 @@ def _load(source: Source | Episodes, columns: Columns, name: str, confounded: bo
     table = load_table(source, columns, f"the {name}")
     refuse_totals(table)
     table = assignment.counted_out(table) if table.roles.count else table
+    table = by_stage(table) if columns.stage else table
     if columns.drop_incomplete:
         table, arms = without_incomplete(table, table.columns)
         dropouts = (arms,) * bool(arms)
@@ -180,7 +183,7 @@ def _with_shared_covariates(parts: Sequence[_Part], notes: list[str]) -> list[_P
 
 
 def _check_same_roles(parts: Sequence[_Part]) -> None:
-    for role in ("obs", "action", "reward", "domain"):
+    for role in ("obs", "action", "reward", "domain", "event"):
         for one, other in permutations(parts, 2):
             present = [name.casefold() for name in getattr(other.table.roles, role)]
             if absent := [name for name in getattr(one.table.roles, role) if name.casefold() not in present]:
@@ -197,8 +200,8 @@ def _across(parts: Sequence[_Part], role: str, position: int) -> list[Cells]:
 def _observation(parts: Sequence[Cells], lines: Sequence[Timeline], notes: list[str]) -> tuple[Column, list[Array]]:
     _refuse_identifier(parts)
     numeric = all(cells.is_numeric for cells in parts)
-    for cells in parts:
-        if (gaps := cells.gaps if numeric else cells.empty).any():
+    for cells, line in zip(parts, lines, strict=True):
+        if (gaps := _beyond_design(cells.gaps if numeric else cells.empty, line)).any():
             where = cells.table.where(int(gaps.argmax()), cells.name)
             notes.append(f"{where}: {gaps.sum():,} cells of the column, from here on, count as not recorded.")
     if not numeric:
@@ -212,6 +215,15 @@ def _observation(parts: Sequence[Cells], lines: Sequence[Timeline], notes: list[
         for note in refuse_codes(cells, numbers, "observation")
     ]
     return Column(parts[0].name), values
+
+
+def _beyond_design(gaps: Array, line: Timeline) -> Array:
+    """Leave out those of a stage at which a column is never recorded."""
+    if not (gaps.any() and 1 < line.lengths.max() <= MAX_STAGES):
+        return gaps
+    stage = np.zeros(len(gaps), dtype=np.int64)
+    stage[line.decisions] = 1 + ragged_range(0 * line.lengths, line.lengths)
+    return gaps & ((np.bincount(stage, ~gaps) > 0)[stage] | gaps.all())
 
 
 def _past_the_start(cells: Cells, line: Timeline) -> Array:
@@ -282,5 +294,27 @@ def _assemble(schema: Schema, part: _Part, taken: list[Array], sites: list[Array
         np.full(count, part.confounded),
         sites[0][line.order][line.starts].astype(np.int64) if sites else np.zeros(count, dtype=np.int64),
         propensities=None if chances is None else chances[steps],
-        clusters=assignment.clusters(part.cells[roles.cluster[0]])[line.order][line.starts] if roles.cluster else None,
+        **_of_each_episode(schema, part, taken, rewards),
     )
+
+
+def _of_each_episode(schema: Schema, part: _Part, taken: list[Array], rewards: list[Array]) -> dict[str, Any]:
+    line, roles, found = part.timeline, part.table.roles, {}
+    if not (roles.cluster or roles.weight or roles.event or roles.received):
+        return {}
+    firsts = np.arange(len(line.acted))[line.order][line.starts]
+    if (roles.event or roles.received) and (line.lengths.max() > 1 or taken[1:] or not rewards):
+        raise InputError(
+            f"{part.table.file}: --event and --received take one action a case, and its --reward.\n"
+            "Give each case one row."
+        )
+    for name in roles.cluster:
+        found["clusters"] = assignment.clusters(part.cells[name])[firsts]
+    for name in roles.weight:
+        found["weights"] = assignment.weights(part.cells[name], firsts)
+    for name in roles.event:
+        part.cells[roles.reward[0]].require(line.acted & (rewards[0] < 0), "{} is not a time", "Correct the cell.")
+        found |= {"durations": rewards[0][firsts], "events": assignment.events(part.cells[name], line.acted)[firsts]}
+    for name in roles.received:
+        found["received"] = assignment.received(part.cells[name], line.acted, schema.actions[0], taken[0])[firsts]
+    return found

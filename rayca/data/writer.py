@@ -46,7 +46,8 @@ def columns_for(episodes: Episodes) -> Columns:
         schema.reward or "",
         *(column.name for column in (*schema.observations, *schema.actions, schema.domain) if column),
     }
-    known = {"propensity": episodes.propensities, "cluster": episodes.clusters}
+    known = {"propensity": episodes.propensities, "cluster": episodes.clusters, "weight": episodes.weights}
+    known |= {"event": episodes.events, "received": episodes.received}
     return names.model_copy(update={role: unused_name(role, taken) for role in known if known[role] is not None})
 
 
@@ -76,6 +77,10 @@ def to_frame(episodes: Episodes) -> pd.DataFrame:
         table[names.cluster] = np.where(episodes.clusters < 0, -1 - np.arange(len(episodes)), episodes.clusters)[
             episode
         ]
+    for name, own in ((names.weight, episodes.weights), (names.event, episodes.events)):
+        table |= {} if own is None else {name: own[episode]}
+    if episodes.received is not None:
+        table[names.received] = decoded(schema.actions[0], episodes.received[episode])
     table[names.terminated] = last & episodes.terminated[episode]
     table[names.truncated] = last & ~episodes.terminated[episode]
     recorded = (time < episodes.lengths[episode]) | ~np.isnan(episodes.observations).all(axis=1)

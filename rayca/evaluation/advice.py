@@ -10,6 +10,7 @@ from scipy import special
 
 from rayca.core.settings import MethodSettings
 from rayca.core.types import Episodes
+from rayca.evaluation.estimate import Estimate
 from rayca.evaluation.limits import limits_of
 from rayca.evaluation.status_quo import possible_returns, status_quo
 from rayca.evaluation.two_regimes import ALONE
@@ -64,6 +65,18 @@ def advice_on(gain: Value | None, checks: Sequence[Check]) -> Advice:
     """A figure from a model that failed a check shows no loss either."""
     low, high = gain.limits if gain and gain.limits and all(check.passed for check in checks) else (0, 0)
     return "keep" if high < 0 else "adopt" if low > 0 else "test"
+
+
+def advice_by(gain: Estimate, level: float) -> Advice:
+    """Return what a trial's estimate leads to where every check passes."""
+    tail = (1 - level) / 2
+    return (
+        "adopt"
+        if gain.clearly_positive(tail / _TIMES_SURER)
+        else "keep"
+        if (gain * -1).clearly_positive(tail)
+        else "test"
+    )
 
 
 def improvement(policy: Value, current: Value, sign: int) -> Value:

@@ -38,7 +38,9 @@ def _bounds(log: Episodes, agrees: Array, alphabet: Alphabet, horizon: int) -> B
     strayed -= (strayed - ~agrees)[log.first_steps][episode]
     counted = (strayed == 0) & (log.times < horizon)
     followed = np.bincount(episode, counted, len(log))
-    unknown = np.where(log.terminated & (followed == log.lengths), 0, horizon - followed).mean()
+    unknown = np.where(log.terminated & (followed == log.lengths), 0, horizon - followed)
     rewards = np.concatenate([alphabet.reward.values, log.rewards, [0.0] * (alphabet.terminates and horizon > 1)])
-    known = log.rewards[counted].sum() / len(log)
-    return Bounds(low=known + unknown * rewards.min(), high=known + unknown * rewards.max())
+    known = np.bincount(episode, log.rewards * counted, len(log))
+    ends = (0.0, log.follow_up) if log.follow_up else (rewards.min(), rewards.max())
+    low, high = (np.average(known + unknown * end, weights=log.weights) for end in ends)
+    return Bounds(low=low, high=high)

@@ -20,8 +20,8 @@ from rayca.evaluation.folds import FOLDS, Appraisal, ByFold, Folds, Valued
 from rayca.evaluation.selection import select, unsettled
 from rayca.evaluation.status_quo import possible_returns
 from rayca.evaluation.verdict import drawn_together, estimates, verdict
-from rayca.policies.model_free import always, model_free
-from rayca.policies.policy import Policy
+from rayca.policies.model_free import RecentPast, always, model_free
+from rayca.policies.policy import Policy, familiar_range
 from rayca.policies.terms import Terms
 from rayca.protocols.findings import Advised, Checked, Findings, Provenance
 from rayca.protocols.model import Model
@@ -98,6 +98,10 @@ class CrossFit(Folds):
             self.episodes.schema.observations, np.zeros(count), (None,) * count, self.settings.sign
         )
 
+    @cached_property
+    def _history(self) -> RecentPast:
+        return RecentPast(self.episodes.schema, self.actions, np.array(familiar_range(self.episodes)), 0.0)
+
     @property
     def _source(self) -> str:
         if not len(self.trial):
@@ -113,7 +117,7 @@ class CrossFit(Folds):
 
     def _own_policy(self, at: int) -> Policy:
         if at < len(self.actions):
-            return always(self.episodes, self.actions, self._terms, self.horizon, at)
+            return always(self._history, self._terms, self.horizon, at)
         return self._model_free(np.ones(len(self.episodes), dtype=bool))
 
     def _is_fixed(self, taken: Array, action: int) -> bool:
@@ -126,7 +130,7 @@ class CrossFit(Folds):
         rng, used, count = stream(self.seed, "validate", fold), self.training[fold], len(self.actions)
         anywhere = replace(self._terms, conditions=(None,) * count)
         found = {**proposals, **(again(rng) if again else {})}
-        policies = [always(self.episodes, self.actions, anywhere, self.horizon, at) for at in range(count)]
+        policies = [always(self._history, anywhere, self.horizon, at) for at in range(count)]
         policies += [found[kind] for kind in proposals]
         if others and len(np.unique(self.fold[self.in_trial])) == FOLDS:
             policies.append(self._model_free(used))

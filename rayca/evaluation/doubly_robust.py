@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rayca.core.types import Array
-from rayca.evaluation.estimate import Estimate, Influence
+from rayca.evaluation.estimate import Estimate, Influence, effective_count
 
 STUDY = "the study's units"
 
@@ -50,7 +50,9 @@ class Residuals:
         `least` is the smallest sum of squares that each set could have, for a set that has too few rows to show it.
         """
         weights = np.sum(parts, axis=0)
-        sizes = np.maximum([part @ part for part in parts], least or 0).clip(min=1e-100)
+        if not (sizes := np.maximum([part @ part for part in parts], least or 0)).any():
+            return Estimate(0.0)
+        sizes = sizes.clip(min=1e-100)
         counts = np.array([effective_count(np.bincount(self.units, np.abs(part))) for part in parts])
         freedom = sizes.sum() ** 2 / (sizes**2 / np.maximum(counts - 1, 2)).sum()
         terms, (variance, skew, worth) = weights * self.centred, self.scatter
@@ -61,8 +63,3 @@ class Residuals:
         sources = {STUDY: Influence(by_unit, freedom), object(): Influence(np.sqrt([lacking]), freedom)}
         third = skew * (weights**3).sum() * ((terms @ terms + lacking) / sizes.sum()) ** 1.5
         return Estimate(float(weights @ self.sizes), sources, third)
-
-
-def effective_count(weights: Array) -> float:
-    """Return how many equal weights would scatter as these do (Kish)."""
-    return float(weights.sum() ** 2 / max(weights @ weights, 1e-300))

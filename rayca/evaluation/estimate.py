@@ -33,12 +33,17 @@ class Estimate:
     third_moment: float = 0.0  # of the estimate's error
 
     @classmethod
-    def mean_of(cls, values: Array, source: Hashable, units: Array | None = None, count: int = 0) -> Estimate:
+    def mean_of(
+        cls, values: Array, source: Hashable, units: Array | None = None, count: int = 0, weights: Array | None = None
+    ) -> Estimate:
         """Return a mean with Student's interval. `units` numbers each value's cluster, out of `count` in the source."""
         units = np.arange(len(values)) if units is None else units
-        freedom = int(np.count_nonzero(np.bincount(units))) - 1
-        totals = np.bincount(units, values - values.mean(), count) / len(values)
-        return cls(float(values.mean()), {source: Influence(totals * np.sqrt(1 + 1 / max(freedom, 1)), freedom)})
+        mean, freedom = float(np.average(values, weights=weights)), np.count_nonzero(np.bincount(units)) - 1.0
+        shares = 1 / len(values) if weights is None else weights / weights.sum()
+        if weights is not None:
+            freedom = max(effective_count(np.bincount(units, weights)) - 1, min(freedom, 1))
+        totals = np.bincount(units, shares * (values - mean), count)
+        return cls(mean, {source: Influence(totals * np.sqrt(1 + 1 / max(freedom, 1)), freedom)})
 
     @classmethod
     def allowance(cls, size: float, source: Hashable | None = None) -> Estimate:
@@ -94,6 +99,21 @@ class Estimate:
 
     def clearly_not_zero(self, chance: float) -> bool:
         return self.clearly_positive(chance / 2) or (self * -1).clearly_positive(chance / 2)
+
+
+def effective_count(weights: Array) -> float:
+    """Return how many equal weights would scatter as these do (Kish)."""
+    return float(weights.sum() ** 2 / max(weights @ weights, 1e-300))
+
+
+def ratio(top: Estimate, bottom: Estimate, level: float, most: float) -> Value:
+    """Return Fieller's interval, which is all of `-most` to `most` where the divisor may be zero."""
+    (of_top, shared), (_, of_bottom) = covariance([top, bottom]) * special.stdtrit(top.freedom, (1 + level) / 2) ** 2
+    square, middle = bottom.mean**2 - of_bottom, top.mean * bottom.mean - shared
+    half = np.sqrt(max(middle**2 - square * (top.mean**2 - of_top), 0))
+    ends = [(middle - half) / square, (middle + half) / square] if square > 0 else [-most, most]
+    estimate, low, high = np.clip([top.mean / (bottom.mean or np.inf), *ends], -most, most)
+    return Value(estimate=estimate, low=low, high=high)
 
 
 def average(estimates: Sequence[Estimate]) -> Estimate:

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from rayca.core.types import Array, Episodes
-from rayca.evaluation.doubly_robust import STUDY, Residuals, Scatter, effective_count
-from rayca.evaluation.estimate import Estimate
+from rayca.evaluation.doubly_robust import STUDY, Residuals, Scatter
+from rayca.evaluation.estimate import Estimate, effective_count
 from rayca.evaluation.splits import units_of
 from rayca.protocols.findings import Check
 
@@ -61,7 +61,9 @@ def measured(trial: Episodes, chances: Array, agrees: Array, features: Array, re
     residuals = Residuals(
         sizes, sizes, units[owner], units.max() + 1, Scatter(variance / length, skew * length**0.5, rows)
     )
-    estimate = Estimate.mean_of(worth[trial.first_steps], STUDY, units) + residuals.weighted([weights / len(trial)])
+    shares = 1 / len(trial) if trial.weights is None else trial.weights[owner] / trial.weights.sum()
+    estimate = Estimate.mean_of(worth[trial.first_steps], STUDY, units, weights=trial.weights)
+    estimate += residuals.weighted([weights * shares])
     return Measurement(estimate, worth[trial.first_steps] + np.bincount(owner, weights * sizes), weights[last], units)
 
 

@@ -38,7 +38,7 @@ def against_the_trial(episodes: Episodes, alphabet: Alphabet, chosen: Array, val
     return checks
 
 
-def supported(names: list[str], chosen: Array, agreeing: Array) -> Check:
+def supported(names: list[str], chosen: Array, agreeing: Array, evidence: str = "trial") -> Check:
     """`chosen` is the policy's action in each case, and `agreeing` that of each trial row which took it."""
     shares = np.bincount(chosen, minlength=len(names)) / len(chosen)
     thin = (np.bincount(agreeing, minlength=len(names)) < FEW_ROWS) & (shares > 0)
@@ -46,9 +46,9 @@ def supported(names: list[str], chosen: Array, agreeing: Array) -> Check:
         return Check(
             name="support",
             passed=True,
-            detail=f"At least {FEW_ROWS} trial rows bear out each action that the policy takes.",
+            detail=f"At least {FEW_ROWS} rows of the {evidence} bear out each action that the policy takes.",
         )
-    detail = f"For {shares[thin].sum():.0%} of the cases, under {FEW_ROWS} trial rows bear out the policy's action: "
+    detail = f"For {shares[thin].sum():.0%} of the cases, under {FEW_ROWS} rows bear out the policy's action: "
     named = ", ".join(quoted(names[at]) for at in np.flatnonzero(thin)[:5])
     return Check(name="support", passed=shares[thin].sum() <= _FEW_CASES, detail=f"{detail}{named}.")
 

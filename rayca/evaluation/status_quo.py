@@ -16,12 +16,12 @@ _MOST_EXTRAPOLATED = 0.05  # of the steps
 def status_quo(episodes: Episodes, horizon: int, level: float) -> tuple[Value, Check | None]:
     """Return the mean return over the horizon and, if the episodes stop short of it, a failed check."""
     returns, seen, guessed = completed_returns(episodes, horizon)
-    mean, count = float(returns.mean()), len(returns)
+    mean, count, weights = float(np.average(returns, weights=episodes.weights)), len(returns), episodes.weights
     if (
         count < _FEW_EPISODES and episodes.lengths.min() >= 5 * _STRETCHES
     ):  # a few long series show their scatter in parts
         parts = in_stretches(episodes, np.full(count, _STRETCHES))
-        returns, count = horizon * parts.returns / parts.lengths, len(parts)
+        returns, count, weights = horizon * parts.returns / parts.lengths, len(parts), parts.weights
     check = None
     if guessed > _MOST_EXTRAPOLATED:
         detail = (
@@ -33,7 +33,7 @@ def status_quo(episodes: Episodes, horizon: int, level: float) -> tuple[Value, C
         return Value(estimate=mean, low=min(low, mean), high=max(high, mean)), check
     units = units_of(episodes) if count == len(episodes) else np.arange(count)
     # Clusters that happen to agree do not make a mean surer than its episodes would.
-    ways = [Estimate.mean_of(returns, "episodes")] + [Estimate.mean_of(returns, "clusters", units)] * bool(units.any())
+    ways = [Estimate.mean_of(returns, "today", each, weights=weights) for each in (None, units)[: 1 + int(units.any())]]
     widest = max(ways, key=lambda each: each.margins(level))
     value = ((widest - widest.mean) * seen**-0.5 + mean).value(level)
     if horizon == 1 and not np.ptp(returns):  # what never happened in so many episodes may yet have this chance
@@ -65,6 +65,8 @@ def completed_returns(episodes: Episodes, horizon: int) -> tuple[Array, float, f
 
 def possible_returns(episodes: Episodes, horizon: int) -> tuple[float, float]:
     """Return the least and the greatest total of rewards like those in the data."""
+    if episodes.follow_up:
+        return 0.0, episodes.follow_up
     low, high = float(episodes.rewards.min()), float(episodes.rewards.max())
     if low == high and low in (0, 1) and not episodes.terminated.any():
         low, high = 0.0, 1.0  # nothing but successes does not show that failure is impossible

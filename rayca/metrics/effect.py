@@ -16,6 +16,8 @@ class EffectError(Metric):
         effects, truth = case.solution.findings.effects, case.true_effect
         if truth is None or not effects:
             return {}
+        if next(iter(case.solution.findings.actions or ())) != effects[0].action:  # a reference turned it round
+            truth = -truth
         found = {"effect_error": abs(effects[0].estimate - truth)}
         if limits := effects[0].limits:
             found |= {"effect_width": limits[1] - limits[0], "covered": float(limits[0] <= truth <= limits[1])}

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from rayca.core.types import Array, Episodes, Schema
-from rayca.policies.policy import Policy, memories_along
+from rayca.policies.policy import Policy, familiar_range, memories_along
 from rayca.policies.terms import Terms
 
 # Running means of past actions and rewards stand in for whatever hidden state carries their effects, quick or slow.
@@ -76,7 +76,7 @@ class LinearValues:
 def model_free(trial: Episodes, actions: Array, terms: Terms, horizon: int, discount: float = 1.0) -> Policy:
     """The trial's rewards are net of any costs. An action that it never took is chosen only if no other is allowed."""
     trial = trial.select(slice(None, None, 1 + len(trial.actions) // _MOST_STEPS))
-    history = RecentPast(trial.schema, actions, _limits(trial), float(trial.rewards.mean()))
+    history = RecentPast(trial.schema, actions, np.array(familiar_range(trial)), float(trial.rewards.mean()))
     now, taken = memories_along(history, trial), (trial.actions[:, None] == actions).all(axis=2)
     then = history.update(now, trial.actions, trial.observations[trial.row_of_step + 1], trial.rewards)
     rule = _blank_rule(trial, now, actions, terms)
@@ -99,17 +99,11 @@ def model_free(trial: Episodes, actions: Array, terms: Terms, horizon: int, disc
     return Policy(history, replace(rule, coefficients=coefficients), horizon)
 
 
-def always(episodes: Episodes, actions: Array, terms: Terms, horizon: int, action: int) -> Policy:
+def always(history: RecentPast, terms: Terms, horizon: int, action: int) -> Policy:
+    actions = history.actions
     none, preferred = np.zeros(0), np.eye(len(actions))[action].reshape(1, 1, -1)
     rule = LinearValues(actions, terms, none.astype(int), none, none, none, preferred)
-    return Policy(RecentPast(episodes.schema, actions, _limits(episodes), 0.0), rule, horizon)
-
-
-def _limits(trial: Episodes) -> Array:
-    values = np.ma.masked_invalid(trial.observations[:: 1 + len(trial.observations) // _MOST_STEPS])
-    limits = np.array([values.min(axis=0).filled(0), values.max(axis=0).filled(0)])
-    amounts = [column.labels is None for column in trial.schema.observations]
-    return np.where(amounts, limits + [[-0.5], [0.5]] * np.ptp(limits, axis=0), np.array([[0], [np.inf]]))
+    return Policy(history, rule, horizon)
 
 
 def _blank_rule(trial: Episodes, memory: Array, actions: Array, terms: Terms) -> LinearValues:

@@ -40,6 +40,12 @@ class Scoring(Protocol):
     def score(self, features: Array) -> Scores: ...
 
 
+@runtime_checkable
+class Contrasting(Protocol):
+    def effects(self, features: Array) -> tuple[int, Array, Array, Array]:
+        """Return the reference, and each action's effect against it on each case, with the ends of its interval."""
+
+
 @dataclass(frozen=True, eq=False)
 class Policy:
     """Acts from raw observations, with no data, task or Ray. Start each episode with `session()`."""
@@ -92,6 +98,13 @@ class Actor:
         """Say that these actions were taken in place of the last ones."""
         assert self._last
         self._last = self._last[0], action
+
+
+def familiar_range(episodes: Episodes) -> tuple[Array, Array]:
+    """A number is unfamiliar if it lies beyond the data by half their range, and a label if the fit lacks it."""
+    low, high = (np.nan_to_num(each.reduce(episodes.observations)) for each in (np.fmin, np.fmax))
+    amounts = np.array([column.labels is None for column in episodes.schema.observations], dtype=bool)
+    return np.where(amounts, low - (high - low) / 2, 0), np.where(amounts, high + (high - low) / 2, np.inf)
 
 
 def memories_along(history: Filter, episodes: Episodes) -> Array:

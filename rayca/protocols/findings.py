@@ -53,6 +53,32 @@ class Effect(Value):
     action: str
     versus: str
 
+    def against(self, reference: str) -> Effect:
+        """Return the effect turned round, if its `action` is the reference."""
+        if self.action != reference:
+            return self
+        low, high = (0.0 - end for end in self.limits[::-1]) if self.limits else (None, None)
+        return self.but(action=self.versus, versus=self.action, estimate=0.0 - self.estimate, low=low, high=high)
+
+
+class AtBudget(Value):
+    """The gain over giving everyone the reference, if at most a share of the cases may get anything else."""
+
+    budget: float
+    share: float  # that does get something else
+
+
+class AtDose(Value):
+    dose: float
+
+
+class AtOdds(Value):
+    """The improvement's bounds, if what is hidden can multiply the odds of an action by so much."""
+
+    odds: float
+    least: float  # `low` and `high` add the sampling error to these
+    most: float
+
 
 class Bounds(Part):
     low: float
@@ -124,6 +150,47 @@ class Outside(Part):
     who: tuple[str, ...]
 
 
+class Sensitivity(Part):
+    """How much hidden confounding the advice can bear. Every strength is an odds ratio."""
+
+    flips_at: float
+    if_nothing_is_hidden: Advice
+    bounds: Many[AtOdds]
+    columns: dict[str, float]  # the strength of each recorded column, were it hidden
+
+
+class Balance(Part):
+    """The largest gap between two actions' cases in a column, in its standard deviations."""
+
+    column: str
+    before: float
+    after: float
+
+
+class Overlap(Part):
+    action: str
+    cases: int
+    effective: float  # so many equally weighted cases are worth as much
+    chances: tuple[float, float, float]  # of the action: the 5th, 50th and 95th percentile over all cases
+
+
+class Survival(Part):
+    """For each action, the share that has not had the event by each time."""
+
+    times: Many[float]
+    shares: dict[str, Many[float]]
+
+
+class Stage(Part):
+    """One decision of a few. Its effects are among those who reached it, with the policy followed afterwards."""
+
+    cases: int
+    shares: dict[str, float]  # of the actions that the policy takes
+    effects: Many[Effect]
+    modifiers: dict[str, float]
+    policy_table: Many[TableRow]
+
+
 class DataRead(Part):
     log_episodes: int
     trial_episodes: int
@@ -160,6 +227,11 @@ class Estimates(Part):
     policy: Value | None = None
     actions: dict[str, Value] | None = None
     effects: tuple[Effect, ...] | None = None
+
+    def against(self, reference: str) -> Self:
+        """Put the effects against the reference first."""
+        turned = [each.against(reference) for each in self.effects or ()]
+        return self.but(effects=sorted(turned, key=lambda each: each.versus != reference)) if turned else self
 
 
 class Advised(Part):
@@ -203,6 +275,23 @@ class Explained(Part):
     outside_trial: Outside | None = None
 
 
+class Studied(Part):
+    """What one kind of study adds."""
+
+    follow_up: float | None = None
+    survival: Survival | None = None
+    compliers: Effect | None = None
+    complier_share: Value | None = None
+    gain_curve: Many[AtBudget] | None = None
+    rule: str | None = None
+    rule_gives_up: Value | None = None  # against the policy that uses every column freely
+    response_curve: Many[AtDose] | None = None
+    stages: Many[Stage] | None = None
+    sensitivity: Sensitivity | None = None
+    balance: Many[Balance] | None = None
+    overlap: Many[Overlap] | None = None
+
+
 class Plant(Part):
     """What a structural model shows of a system, and of a new site."""
 
@@ -223,6 +312,7 @@ class Provenance(Part):
     chosen: dict[str, JsonValue] | None = None  # what was chosen from the data
     curves: dict[str, Curve] | None = None
     source: str | None = None  # where the values come from, in a sentence
+    evidence: str = "trial"  # what the unconfounded rows are called: "log" or "data" where a log was declared so
     assumptions: tuple[str, ...] | None = None
     horizon: int | None = None
     minimise: bool | None = None
@@ -231,7 +321,7 @@ class Provenance(Part):
     extra: dict[str, JsonValue] | None = None  # a plug-in's own
 
 
-class Findings(Provenance, Plant, Explained, Compared, Checked, Advised, Estimates):
+class Findings(Provenance, Plant, Studied, Explained, Compared, Checked, Advised, Estimates):
     """All the parts, side by side. A method gives those that it knows, and the advice and the facts are added."""
 
     @classmethod

@@ -83,6 +83,7 @@ class Method(Protocol):
     needs_reward: bool = True
     takes_series: bool = True  # whether one long series will do in place of episodes
     takes_clusters: bool = False  # whether it uses the episodes' clusters, propensities and files
+    takes_case_facts: bool = False  # whether it uses their weights, their events and what they received
     takes_sites: bool = True  # whether it keeps the domains apart
     needs_task: bool = False  # it learns in the true task, and gets no episodes
     needs_torch: bool = False

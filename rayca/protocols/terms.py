@@ -5,15 +5,17 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from pydantic import field_validator
 
 from rayca.core.settings import MethodSettings, named_pairs
-from rayca.core.types import Array, Schema, label_key
+from rayca.core.types import Array, Episodes, Schema, label_key
 from rayca.errors import InputError, choices, quoted
 from rayca.policies.terms import Terms
+from rayca.tabular.alphabet import Alphabet
 
 
 class TermsSettings(MethodSettings):
@@ -47,6 +49,14 @@ class TermsSettings(MethodSettings):
         """Return what is added to each action's outcome. A cost makes it worse, whichever way that is."""
         return -self.sign * np.array([each or 0.0 for each in _by_action(self.cost, names, "--cost")])
 
+    def charged(self, episodes: Episodes) -> Episodes:
+        """Return the episodes with each action's cost in its reward."""
+        if not self.cost:
+            return episodes
+        alphabet = Alphabet.of(episodes, 12)
+        charges = self.charges(alphabet.action_names)[alphabet.action_indices(episodes.actions)]
+        return replace(episodes, rewards=episodes.rewards + charges)
+
     def conditions(self, names: Sequence[str]) -> tuple[str | None, ...]:
         formulas = _by_action(self.allow, names, "--allow")
         if None not in formulas:
@@ -56,8 +66,12 @@ class TermsSettings(MethodSettings):
         return tuple(formulas)
 
 
+def action_named(name: str, names: Sequence[str], flag: str = "--reference") -> int:
+    if label_key(name) not in (keys := list(map(label_key, names))):
+        raise InputError(f"{flag}: there is no action {quoted(name)}.\n{choices(name, names)}")
+    return keys.index(label_key(name))
+
+
 def _by_action(stored: str | None, names: Sequence[str], flag: str) -> list[Any]:
-    given = {label_key(action): value for action, value in json.loads(stored or "{}").items()}
-    if unknown := given.keys() - map(label_key, names):
-        raise InputError(f"{flag}: there is no action {quoted(min(unknown))}.\n{choices(min(unknown), names)}")
-    return [given.get(label_key(name)) for name in names]
+    given = {action_named(action, names, flag): value for action, value in json.loads(stored or "{}").items()}
+    return [given.get(at) for at in range(len(names))]

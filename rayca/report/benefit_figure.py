@@ -9,7 +9,7 @@ from rayca.protocols.findings import Benefit
 from rayca.report.drawing import COLOURS, as_png, house_style
 
 
-def benefit_figure(points: Sequence[Benefit]) -> bytes:
+def benefit_figure(points: Sequence[Benefit], evidence: str) -> bytes:
     rows = [(it.predicted, it.observed.estimate, it.observed.low, it.observed.high) for it in points]
     (predicted, observed, low, high), effect = np.array(rows, dtype=float).T, points[0].observed
     with house_style():
@@ -18,7 +18,7 @@ def benefit_figure(points: Sequence[Benefit]) -> bytes:
         axes.axhline(0, color="black", linewidth=0.6)
         axes.plot(predicted, predicted, "--", color=COLOURS[-1], label="if the predictions are right")
         axes.vlines(predicted, low, high, color=COLOURS[0], linewidth=3, alpha=0.55)
-        axes.plot(predicted, observed, "o", color=COLOURS[0], label="in the trial")
+        axes.plot(predicted, observed, "o", color=COLOURS[0], label=f"in the {evidence}")
         axes.set_xlabel(f"predicted effect of {effect.action[:25]} against {effect.versus[:25]}")
         axes.set_ylabel("measured effect")
         figure.legend(loc="outside upper center", ncols=2)

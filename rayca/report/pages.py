@@ -19,7 +19,9 @@ from rayca.report.graph_figure import graph_figure
 from rayca.report.interval_figure import interval_figure
 from rayca.report.loop_figure import loop_figure
 from rayca.report.reproduction_figure import reproduction_figure
+from rayca.report.sections import sections
 from rayca.report.study import Study, cell_name, plain
+from rayca.report.study_figures import study_figures
 from rayca.report.training_curves import fit_curves, sweep_curves
 from rayca.workflows.fitted import Fit
 
@@ -97,8 +99,10 @@ def _page(found: Findings, graph: bytes | None, next_trial: Sequence[str] = ()) 
         "graph": graph,
         "intervals": found.actions and found.policy and found.policy.limits and interval_figure(found),
         "reproduction": found.reproduction and reproduction_figure(found.reproduction),
-        "benefit": found.by_benefit and benefit_figure(found.by_benefit),
+        "benefit": found.by_benefit and benefit_figure(found.by_benefit, found.evidence),
         "loop": found.closed_loop and found.data and loop_figure(found.closed_loop, found.data.actions),
         "curves": found.curves and fit_curves(found.curves),
+        **study_figures(found),
     }
-    return render("fit.html", found=found, figures=figures, wording=wording, next_trial=next_trial)
+    parts = {"figures": figures, "wording": wording, "next_trial": next_trial, "sections": sections(found)}
+    return render("fit.html", found=found, **parts)

@@ -33,14 +33,21 @@ def advice(found: Findings) -> list[str]:
     """Return what to do, and then why."""
     if not (found.advice and found.status_quo and found.data):
         return []
-    unit = f"{found.data.reward} per {_span(found)}; {'lower' if found.minimise else 'higher'} is taken as better"
+    unit = f"{_unit(found)}; {'lower' if found.minimise else 'higher'} is taken as better"
     today, gain = f"What you do today gives {stated(found.status_quo)} ({unit}).", found.improvement
     failed = [check.detail for check in found.checks or () if not check.passed]
     if gain is None or found.policy is None:
         return ["Keep what you do, or test first: this fit values no policy.", today, *failed]
     change = f"The policy should give {stated(found.policy)}, an improvement of {stated(gain)}."
     if found.advice == "adopt":
-        return ["Adopt the policy.", today, change, "That is clear of zero, and every check passed."]
+        hidden = found.sensitivity and f"It holds unless {_hidden(found.sensitivity.flips_at)}."
+        return [
+            "Adopt the policy.",
+            today,
+            change,
+            "That is clear of zero, and every check passed.",
+            *filter(None, [hidden]),
+        ]
     if found.advice == "keep":
         return ["Keep what you do: the policy would be worse.", today, change, *_failures(failed)]
     if failed:
@@ -52,6 +59,10 @@ def advice(found: Findings) -> list[str]:
         ]
     why = "the data do not show that the policy is better" if gain.limits else "this fit gives no interval"
     return [f"Test first: {why}.", today, change]
+
+
+def _hidden(odds: float) -> str:
+    return f"something unrecorded multiplies the odds of an action by {odds:.3g} or more"
 
 
 def assessment(result: Mapping[str, Any]) -> list[str]:
@@ -94,6 +105,15 @@ def _span(found: Findings) -> str:
     return "decision" if found.horizon == 1 else f"episode of {found.horizon} decisions"
 
 
+def _unit(found: Findings) -> str:
+    reward = found.data and found.data.reward
+    return (
+        f"mean {reward} before the event, up to {found.follow_up:g}"
+        if found.follow_up
+        else f"{reward} per {_span(found)}"
+    )
+
+
 def further_warnings(found: Findings) -> list[str]:
     """Return those that the advice does not already give."""
     return [note for note in found.warnings if note not in advice(found)]
@@ -108,7 +128,7 @@ def answer(found: Findings) -> list[str]:
     if found.policy is None or found.data is None:
         return []
     value, data, table = found.policy, found.data, found.policy_table or ()
-    if not found.actions:
+    if not (found.actions or found.trial_value):
         at_random = "" if found.random_return is None else f", and random actions earn {number(found.random_return)}"
         return [
             f"Inside the model, the policy earns {stated(value)} per {_span(found)}{at_random}.",
@@ -116,15 +136,15 @@ def answer(found: Findings) -> list[str]:
         ]
     fixed = len(table) == 1 and found.horizon == 1
     what = f'always choosing "{table[0].action}"' if fixed else "following the policy"
-    earns = f"{what[0].upper()}{what[1:]} should give {number(value.estimate)} ({data.reward} per {_span(found)})"
+    earns = f"{what[0].upper()}{what[1:]} should give {number(value.estimate)} ({_unit(found)})"
     support = [earns + (", probably between {} and {}.".format(*map(number, value.limits)) if value.limits else ".")]
-    if others := {name: each for name, each in found.actions.items() if not fixed or name != table[0].action}:
+    if others := {name: each for name, each in (found.actions or {}).items() if not fixed or name != table[0].action}:
         best = max(others, key=lambda name: others[name].estimate * (-1 if found.minimise else 1))
         support.append(f'The best {"other" if fixed else "single"} action, "{best}", gives {stated(others[best])}.')
     if found.more_trial_episodes:
         more = f"{found.more_trial_episodes:,} {'more ' * bool(data.trial_episodes)}"
-        support.append(f"About {more}trial episodes would settle which is better.")
-    return [*_verdict(found, what), *support]
+        support.append(f"About {more}{'trial ' * (found.evidence == 'trial')}episodes would settle which is better.")
+    return [*(() if found.stages and not found.verdict else _verdict(found, what)), *support]
 
 
 def _verdict(found: Findings, what: str) -> list[str]:
@@ -165,7 +185,9 @@ def subgroup_table(found: Findings) -> tuple[list[str], list[list[str]]]:
         ]
         for group in groups
     ]
-    return ["who", "the policy chooses", "cases", "in the trial", min(pairs) if len(pairs) == 1 else "effect"], rows
+    header = ["who", "the policy chooses", "cases", "in the trial", min(pairs) if len(pairs) == 1 else "effect"]
+    header, *rows = ([*row[:3], *row[3:4] * (found.evidence == "trial"), row[4]] for row in (header, *rows))
+    return header, rows
 
 
 def who_benefits(found: Findings) -> list[str]:

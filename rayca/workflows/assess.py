@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -28,7 +28,7 @@ from rayca.protocols.findings import Check, Value
 from rayca.protocols.method import Context
 from rayca.tabular.alphabet import Alphabet
 from rayca.workflows.fit import restated
-from rayca.workflows.rules import InColumn, named_policy
+from rayca.workflows.rules import InColumn, named_policy, names_a_fit
 from rayca.workflows.valuing import Valuer
 
 _MOSTLY, _MOST_UNSEEN = 0.9, 0.05
@@ -48,7 +48,7 @@ def assess(
     tried, logged = (None if each is None else _read(valuer, policy, each, columns) for each in (trial, log))
     notes = [note for each in (tried, logged) if each for note in each.episodes.warnings]
     if tried:
-        _refuse_what_was_seen(valuer, tried, [valuer.fit.seen, chose_it], notes)
+        valuer = _unless_seen(valuer, tried, chose_it, written=_was_written(named, found.rule), notes=notes)
     refuse_shared_cases([(flag, each.episodes) for flag, each in (("--log", logged), ("--trial", tried)) if each])
     kinds: tuple[Kind, Kind] = "measurement", "log"
     for reading, kind in zip((tried, logged), kinds, strict=True):
@@ -78,6 +78,7 @@ def assess(
         "level": settings.level,
         "warnings": notes,
         "reward": valuer.schema.reward,
+        **({"follow_up": found.follow_up} if found.follow_up else {}),
     }
 
 
@@ -111,8 +112,9 @@ def _read(valuer: Valuer, policy: Policy, source: Sources, columns: Mapping[str,
     )
     if isinstance(policy.rule, InColumn):
         _check_column(policy, episodes, reading)
-    if valuer.terms is None:
-        episodes = restated(episodes, valuer.config, Context(0, None))[0]
+    if valuer.found.follow_up is None and episodes.events is not None:
+        raise InputError("--event: the fit took its rewards as they stand.\nFit again with --event.")
+    episodes = restated(episodes, valuer.config.but(cost=None, follow_up=valuer.found.follow_up), Context(0, None))[0]
     if episodes.schema.reward is None:
         raise InputError(f'{reading.tables[0].file}: there is no column "reward".\nName one with --reward.')
     return _Data(reading, episodes)
@@ -146,19 +148,38 @@ def _today(valuer: Valuer, log: Episodes | None, trial: Episodes | None) -> tupl
     return value, checks
 
 
-def _refuse_what_was_seen(valuer: Valuer, trial: _Data, records: Sequence[Array | None], notes: list[str]) -> None:
+def _was_written(named: Any, own_rule: str | None) -> bool:
+    """Whether the policy is a rule of the user's, and comes from no fit."""
+    if isinstance(named, str):
+        return not names_a_fit(named) and "".join(named.split()) != "".join((own_rule or "").split())
+    return isinstance(named, int) or callable(named)
+
+
+def _unless_seen(valuer: Valuer, trial: _Data, chose_it: Array | None, written: bool, notes: list[str]) -> Valuer:
+    """Refuse the episodes that chose the policy. A written rule may use the fit's, without what it made of them."""
     episodes = trial.episodes
     own = len(valuer.schema.observations)
-    stated = restated(episodes, valuer.config, Context(0, None))[0] if valuer.terms else episodes
+    stated = (
+        restated(episodes, valuer.config, Context(0, None))[0] if valuer.terms and not episodes.follow_up else episodes
+    )
     new = digests(replace(stated, observations=stated.observations[:, :own]))
     files = np.split(new, np.cumsum([len(each.lengths) for each in trial.as_read.timelines]))
-    if any(were_seen(part, old) for old in records if old is not None for part in files if len(part)):
+    by_fit, by_policy = (
+        old is not None and any(were_seen(part, old) for part in files if len(part))
+        for old in (valuer.fit.seen, chose_it)
+    )
+    if by_policy or (by_fit and not written):
         raise InputError(
             f"{' and '.join(each.file for each in trial.as_read.tables)}: a fit saw these episodes when it chose the "
             "policy, so they would flatter it.\nGive a trial that was run afterwards, or leave --trial out."
         )
-    if records[0] is None:
+    if by_fit:
+        notes.append(
+            "The fit saw this trial. The figures hold only for a rule that was written down before you saw it."
+        )
+    if valuer.fit.seen is None:
         notes.append("This fit does not record which episodes it saw. Make sure that the trial is new.")
+    return replace(valuer, saw_the_trial=by_fit)
 
 
 def _by_trial(valuer: Valuer, policy: Policy, trial: Episodes, notes: list[str]) -> tuple[Value, list[Check], float]:

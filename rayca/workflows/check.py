@@ -10,14 +10,15 @@ from rayca.core.types import Episodes
 from rayca.data.reader import Reading
 from rayca.errors import InputError, quoted
 from rayca.evaluation.advice import reward_varied
-from rayca.protocols.method import Default
+from rayca.protocols.method import Context, Default
 from rayca.workflows.config import Config, resolve
-from rayca.workflows.fit import check_reading, default_method, describe
+from rayca.workflows.fit import check_reading, checked, default_method, describe, restated
 
 
-def check(reading: Reading) -> dict[str, Any]:
+def check(reading: Reading, follow_up: float | None = None) -> dict[str, Any]:
     episodes = reading.episodes
-    config, coverage = resolve({"method": default_method(episodes, Config())}, "the settings"), _coverage(episodes)
+    config = resolve({"method": default_method(episodes, Config()), "follow_up": follow_up}, "the settings")
+    coverage = _coverage(episodes)
     result = {
         "rows": sum(len(table.frame) for table in reading.tables),
         "episodes": len(episodes),
@@ -34,7 +35,8 @@ def check(reading: Reading) -> dict[str, Any]:
     method, notes = config.method, list(episodes.warnings)
     try:
         check_reading(reading, config)
-        notes += method.check(episodes, config.settings)
+        notes += checked(episodes, config)
+        episodes = restated(episodes, config, Context(0, None))[0] if episodes.events is not None else episodes
     except InputError as error:
         return result | {"warnings": [*notes, "A fit would stop here: " + " ".join(str(error).splitlines())]}
     if episodes.confounded.any():

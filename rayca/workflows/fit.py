@@ -23,12 +23,17 @@ from rayca.policies.policy import Policy
 from rayca.protocols import parts
 from rayca.protocols.findings import Check, Checked, Compared, DataRead, Findings, Provenance, signed
 from rayca.protocols.method import Context, Default, Restating, Solution
+from rayca.protocols.terms import action_named
 from rayca.workflows.config import Config, keys_of, kinds_named_in, resolve, unused_warnings
 from rayca.workflows.fitted import Fit
 
-_NEVER_IGNORED = dict.fromkeys(("cost", "allow"), "The default fit") | dict.fromkeys(
-    ("reward_formula", "terminate_when", "action_range"), "The default fit of unconfounded measurements"
-)
+_NEVER_IGNORED = {
+    **dict.fromkeys(("cost", "allow"), "The default fit"),
+    **dict.fromkeys(("budget", "tree", "follow_up"), "The default fit of one decision"),
+    **dict.fromkeys(
+        ("reward_formula", "terminate_when", "action_range"), "The default fit of unconfounded measurements"
+    ),
+}
 
 
 def default_method(episodes: Episodes, config: Config) -> str:
@@ -88,6 +93,11 @@ def checked(episodes: Episodes, config: Config) -> list[str]:
     if ignored := [key for key in _NEVER_IGNORED if config[key] and key not in config.used]:
         flag = ignored[0].replace("_", "-")
         raise InputError(f"{config['method']} cannot take --{flag}.\n{_NEVER_IGNORED[ignored[0]]} can.")
+    facts = {"weight": episodes.weights, "event": episodes.events, "received": episodes.received}
+    if not config.method.takes_case_facts and (flags := [flag for flag, own in facts.items() if own is not None]):
+        raise InputError(f"{config['method']} cannot take --{flags[0]}.\nThe default fit of up to three decisions can.")
+    if config["reference"] is not None:
+        action_named(config["reference"], [*map(episodes.schema.action_name, np.unique(episodes.actions, axis=0))])
     notes = config.method.check(episodes, config.settings)
     if episodes.clusters is not None and not config.method.takes_clusters:
         notes.append(f"{config['method']} does not use --cluster, so its intervals may be too narrow.")
@@ -150,6 +160,10 @@ def completed(
         curves=curves and {name: signed(curve, settings.sign) for name, curve in curves.items()},
     )
     findings = Findings.of(Checked(warnings=episodes.warnings), findings, facts)
+    if settings.reference is not None and (names := list(findings.actions or ())):
+        reference = names[action_named(settings.reference, names)]
+        others = findings.baselines and {name: each.against(reference) for name, each in findings.baselines.items()}
+        findings = findings.against(reference).but(baselines=others)
     return advised(findings, episodes, episodes.select(context.practice(episodes)), settings, policy)
 
 

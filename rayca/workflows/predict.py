@@ -15,7 +15,7 @@ from rayca.data.columns import ToScore
 from rayca.data.table import Source, Table, load_table
 from rayca.data.writer import decoded
 from rayca.errors import InputError, quoted
-from rayca.policies.policy import Actor, Policy, Scores, Scoring
+from rayca.policies.policy import Actor, Contrasting, Policy, Scores, Scoring
 from rayca.policies.trial import TrialPolicy
 from rayca.workflows.assigning import OwnLuck, keys_of
 
@@ -69,6 +69,11 @@ def _scored(policy: Policy, rows: Array) -> pd.DataFrame:
             f"low_{name}": scores.low[:, at],
             f"high_{name}": scores.high[:, at],
         }
+    if isinstance(policy.rule, Contrasting):
+        reference, *parts = policy.rule.effects(rows)
+        for at in np.flatnonzero(np.arange(len(names)) != reference):
+            for title, part in zip(("effect", "effect_low", "effect_high"), parts, strict=True):
+                table[f"{title}_{names[at]}_vs_{names[reference]}"] = part[:, at]
     if scores.given_intention is not None:
         for name, taken in zip(names, scores.given_intention.T, strict=True):
             table |= _actions(f"if_intended_{name}", schema, scores.actions[taken])

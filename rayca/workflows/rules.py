@@ -42,7 +42,7 @@ class _FirstThatHolds:
 
 def named_policy(given: Any, schema: Schema, horizon: int) -> tuple[Policy, Array | None]:
     """Return the policy and, if it comes from a fit, the digests of the episodes that chose it."""
-    if isinstance(given, os.PathLike) or (isinstance(given, str) and (os.path.exists(given) or _is_a_path(given))):
+    if isinstance(given, os.PathLike) or (isinstance(given, str) and names_a_fit(given)):
         given = load(given)
     if isinstance(given, Fit) and given.policy:
         return given.policy.plain, given.seen
@@ -57,8 +57,10 @@ def named_policy(given: Any, schema: Schema, horizon: int) -> tuple[Policy, Arra
     return _from_text(str(given).strip(), schema, horizon), None
 
 
-def _is_a_path(text: str) -> bool:
-    return "://" in text or text.endswith(".zip") or bool(re.fullmatch(r"[\w.~-]*/[\w./-]*", text))
+def names_a_fit(text: str) -> bool:
+    return (
+        os.path.exists(text) or "://" in text or text.endswith(".zip") or bool(re.fullmatch(r"[\w.~-]*/[\w./-]*", text))
+    )
 
 
 def _code(schema: Schema, label: object) -> float:

@@ -18,7 +18,7 @@ from rayca.policies.terms import Terms
 from rayca.policies.trial import SAME_AMOUNT, spans
 from rayca.protocols.findings import Findings
 from rayca.protocols.terms import TermsSettings
-from rayca.simulation.world import Choices
+from rayca.simulation.world import Choices, Observed
 from rayca.workflows.config import Config
 from rayca.workflows.fitted import Fit
 
@@ -30,6 +30,7 @@ class Valuer:
     fit: Fit
     config: Config
     seed: int
+    saw_the_trial: bool = False  # then the fit's guesses have part of that trial's noise in them
 
     def __post_init__(self) -> None:
         if self.fit.policy is None:
@@ -64,7 +65,8 @@ class Valuer:
     @cached_property
     def choices(self) -> Choices:
         if self.fit.model is None:
-            return Choices.on_grid(self.schema, np.zeros((2, len(self.schema.actions))))
+            amounts = getattr(self.own.rule, "doses", np.zeros(1))[[0, -1], None]
+            return Choices.on_grid(self.schema, amounts.repeat(len(self.schema.actions), axis=1))
         return self.fit.model.world().choices
 
     @cached_property
@@ -106,6 +108,9 @@ class Valuer:
         rewards = net.rewards.copy()
         rewards[trial.last_steps] += completed_returns(net, self.horizon)[0] - net.returns
         agrees, features = self.retraced(policy, trial)
+        features = (
+            Observed(trial.schema).features(trial.observations[trial.row_of_step]) if self.saw_the_trial else features
+        )
         returns = self.own_returns.ravel() if self.ensemble else net.returns
         assert trial.propensities is not None
         return measured(replace(net, rewards=rewards), trial.propensities, agrees, features, returns)

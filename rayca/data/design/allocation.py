@@ -57,7 +57,7 @@ def refuse_left_out(file: StudyFile) -> None:
     raise InputError(
         f"{file.name}, column {quoted(columns[0])}: it predicts the action, and leaving it out could change the answer."
         f"{others}\nIf it was known before the decision: {'; '.join(uses)}; or, if the chances depended on it, "
-        f"{_CHANCES}. If it came afterwards, and is no flag of censoring, "
+        f"{_CHANCES}. If it came afterwards, it may be an --event or what was --received; if neither, "
         f"pass {as_flag('ignore', ','.join(columns))}."
     )
 
@@ -163,8 +163,9 @@ def refuse_unbalanced(file: StudyFile) -> None:
     )
     raise InputError(
         f"{file.name}, column {quoted(column.name)}: it predicts the action, which in a randomised trial nothing known "
-        f"beforehand does.{' It may be what was really received.' * received} If the action changed it, adjusting for "
-        "it would give a wrong effect.\nLeave it out of --obs if it was recorded after the decision. If the chances "
+        "beforehand does. If the action changed it, adjusting for it would give a wrong effect.\n"
+        f"{'If it is what was really taken, name it with --received. ' * received}"
+        "Leave it out of --obs if it was recorded after the decision. If the chances "
         f"depended on it, pass {as_flag('assigned-by', ','.join(each.name for _, each in found))}."
     )
 

@@ -16,7 +16,7 @@ def digests(episodes: Episodes, size: type[np.unsignedinteger] = np.uint32) -> A
     """Return a hash of each episode. Single precision forgives a round trip through text."""
     mixed = (np.arange(len(episodes.actions)) - episodes.first_steps[episodes.episode_of_step]).astype(np.uint64)
     seen = (column[episodes.row_of_step] for column in episodes.observations.T[:16])
-    for values in (*seen, *episodes.actions.T, episodes.rewards):
+    for values in (*seen, *episodes.actions.T, episodes.rewards if episodes.durations is None else episodes.durations):
         with np.errstate(over="ignore"):
             mixed = stirred(mixed, np.nan_to_num(values + 0.0).astype(np.float32).view(np.uint32))
     whole = np.add.reduceat(mixed, episodes.first_steps) if len(episodes) else mixed

@@ -84,7 +84,7 @@ def refuse_weights(file: StudyFile) -> None:
     """Stop at an unused column that is called a weight or a chance, if weighing by it moves the answer."""
     for name in file.unused if file.table.roles.reward else ():
         is_chance = _CHANCE.fullmatch(words(name)) and file.kind != "log" and not file.has_chances
-        if not (is_chance or _WEIGHT.fullmatch(words(name))):
+        if not (is_chance or (_WEIGHT.fullmatch(words(name)) and not file.table.roles.weight)):
             continue
         sample = file.at_every_step
         values, kind = file.variable(name, sample.steps)
@@ -104,9 +104,8 @@ def refuse_weights(file: StudyFile) -> None:
         ):
             raise InputError(
                 f"{file.name}, column {quoted(name)}: it looks like a sampling weight, and weighing by it changes the "
-                "answer. rayca counts every row alike.\nKeep each row with a chance in proportion to its weight, and "
-                f"drop the column. For the answer among these rows as they are, pass {ignoring}; and if it is a "
-                "measurement, name it in --obs."
+                f"answer.\nIf it is how much of the population a row stands for, pass {as_flag('weight', name)}. For "
+                f"the answer among these rows as they are, pass {ignoring}. Name a measurement in --obs."
             )
 
 
@@ -114,7 +113,9 @@ def refuse_censoring(file: StudyFile) -> None:
     """The mean of times that were cut short says how long cases were followed, and not how long they lasted."""
     roles, steps = file.table.roles, file.at_every_step.steps
     times = file.episodes.rewards[steps]
-    if not (file.one_decision and roles.reward) or times.min() < 0 or len(np.unique(times)) < _FEW_VALUES:
+    if roles.event or not (file.one_decision and roles.reward):
+        return
+    if times.min() < 0 or len(np.unique(times)) < _FEW_VALUES:
         return
     timed = _DURATION.fullmatch(words(roles.reward[0]))
     for name in (*file.unused, *(name for name in roles.obs if not file.table.columns.ignores(name))):
@@ -137,8 +138,8 @@ def refuse_censoring(file: StudyFile) -> None:
             raise InputError(
                 f"{file.name}, column {quoted(name)}: it looks like a flag of censoring. If some of the times in "
                 f"{quoted(roles.reward[0])} ended before the event, their mean favours whichever action was followed "
-                "for longer.\nTake as the reward whether the event came within a time for which every case was "
-                f"followed. If the column is no such flag, pass {as_flag('ignore', name)}."
+                f"for longer.\nIf it says whether the time ended in the event, pass {as_flag('event', name)}. "
+                f"If the column is no such flag, pass {as_flag('ignore', name)}."
             )
 
 

@@ -1,1 +1,1 @@
-"""One decision with covariates: regressions choose the policy, and the cross-fitted trial values it."""
+"""One decision with covariates, or a few: regressions choose the policy, and the cross-fitted trial values it."""

@@ -10,10 +10,11 @@ import numpy as np
 
 from rayca.core.types import Array, Episodes, stream
 from rayca.evaluation.splits import units_of
+from rayca.evaluation.status_quo import possible_returns
 from rayca.methods.effects.model.covariates import Covariates
 from rayca.methods.effects.model.regression import Sample
+from rayca.methods.effects.settings import EffectsSettings
 from rayca.policies.terms import Terms
-from rayca.protocols.terms import TermsSettings
 from rayca.tabular.alphabet import Alphabet
 
 BINS = 12
@@ -40,12 +41,37 @@ def in_blocks(function: Callable[[slice], Array], count: int) -> Array:
 @dataclass(frozen=True, eq=False)
 class Cases:
     episodes: Episodes
-    settings: TermsSettings
+    settings: EffectsSettings
     seed: int
-    observational: bool = False  # some unconfounded rows are a log's, and not a trial's
+    declared: Array | None = None  # which unconfounded rows are a log's, and not a trial's
+    doses: Array | None = None  # the amount that each action stands for, where neighbouring ones act alike
 
     def __len__(self) -> int:
         return len(self.episodes)
+
+    @cached_property
+    def observational(self) -> bool:
+        return self.declared is not None and bool(self.declared.any())
+
+    @cached_property
+    def evidence(self) -> str:
+        """What the unconfounded rows are called."""
+        if self.declared is None or not self.observational:
+            return "trial"
+        return "log" if (self.declared | self.episodes.confounded).all() else "data"
+
+    @cached_property
+    def weights(self) -> Array:
+        return np.ones(len(self)) if self.episodes.weights is None else self.episodes.weights
+
+    @cached_property
+    def reference(self) -> int | None:
+        return self.settings.reference_among(self.names)
+
+    def pair(self, one: int, other: int) -> tuple[int, int]:
+        """Return two actions in the direction of every contrast: against the reference, or else the later label."""
+        first, second = sorted([int(one), int(other)])
+        return (second, first) if first == self.reference else (first, second)
 
     @property
     def recorded(self) -> Array:
@@ -75,9 +101,8 @@ class Cases:
 
     @cached_property
     def limits(self) -> tuple[float, float]:
-        """Of the outcome. Nothing but successes does not show that failure is impossible."""
-        low, high = float(self.episodes.rewards.min()), float(self.episodes.rewards.max())
-        return (0.0, 1.0) if low == high and low in (0, 1) else (low, high)
+        """Of the outcome."""
+        return possible_returns(replace(self.episodes, terminated=np.zeros(len(self), dtype=bool)), 1)
 
     @cached_property
     def spread(self) -> float:
@@ -117,22 +142,26 @@ class Cases:
             return positions
         return np.sort(positions[np.argpartition(self._luck[positions], most)[:most]])
 
+    @cached_property
+    def representative(self) -> Array:
+        """A mask of rows that stand for the population with no weights, but for the heaviest twentieth."""
+        return stream(self.seed, "thinning").random(len(self)) * np.quantile(self.weights, 0.95) <= self.weights
+
     def fitted(self, rows: Array) -> Array:
         return self.some(rows, _MOST_FITTED)
 
     def sample(self, rows: Array, of_actions: bool = False, balance: Array | None = None) -> Sample:
         """Rows of one cluster count for less, as far as their outcomes, or `of_actions`, go together.
 
-        Under the weights `balance`, the rows add up to as many equal ones as they are worth.
+        Under their own weights and `balance`, the rows add up to as many equal ones as they are worth.
         """
         at = self.fitted(rows)
         action, outcome, clusters = self.action[at], self.episodes.rewards[at], self.clusters[at]
         weight = _independent_share(1.0 * (action == action[:1]) if of_actions else outcome, clusters)
-        if balance is not None:
-            weight = weight * balance[at] * (balance[at].sum() / (balance[at] @ balance[at]) if len(at) else 1)
-        return Sample(
-            self.features[at], action, outcome, weight, stream(self.seed, "trees").random(len(self))[clusters] < 0.2
-        )
+        further = self.weights[at] * (1 if balance is None else balance[at])
+        weight = weight * further * (further.sum() / (further @ further) if len(at) else 1)
+        held_out = stream(self.seed, "trees").random(len(self))[clusters] < 0.2
+        return Sample(self.features[at], action, outcome, weight, held_out, self.doses)
 
 
 def _independent_share(values: Array, clusters: Array) -> Array:

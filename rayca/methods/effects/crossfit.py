@@ -30,9 +30,12 @@ class CrossFit:
     assignment: Assignment  # of the trial, or of the log where there is no trial
     values: Array
     held_out: Array  # each row's, by a fit that did not see its fold of the trial
+    expected: Array  # (cases,): what that fit says of the action that the row got
+    folds: Array  # (cases,)
+    without: tuple[Potential, ...] = ()  # each fold
 
 
-def cross_fit(cases: Cases, log: Array, trial: Array) -> CrossFit:
+def cross_fit(cases: Cases, log: Array, trial: Array, assignment: Assignment | None = None) -> CrossFit:
     """`log` marks the confounded rows that are used, and `trial` the unconfounded ones."""
     units = len(np.unique(cases.clusters[trial]))
     count = min(units, next((folds for most, folds in _FOLDS_UP_TO.items() if trial.sum() <= most), 2))
@@ -47,7 +50,7 @@ def cross_fit(cases: Cases, log: Array, trial: Array) -> CrossFit:
         plain, choice = parallel_calls(calls)
         base = replace(plain, choice=choice)
         of_log = base, _usual(cases, base, everyone), log
-    assignment = Assignment.of(cases, trial) if trial.any() else Assignment(cases, log, choice)
+    assignment = assignment or (Assignment.of(cases, trial) if trial.any() else Assignment(cases, log, choice))
     jobs = [(trial, everyone)]
     jobs += [(trial & (folds != fold), np.flatnonzero(folds == fold)) for fold in range(count) if count > 1]
     jobs = [(rows if rows.any() else trial, predicted) for rows, predicted in jobs]
@@ -55,7 +58,8 @@ def cross_fit(cases: Cases, log: Array, trial: Array) -> CrossFit:
     held_out = values.copy()
     for (_, rows), (*_, predicted) in zip(jobs[1:], others, strict=True):
         held_out[rows] = predicted
-    return CrossFit(outcomes, usual, assignment, values, held_out)
+    expected, without = held_out[everyone, cases.action], tuple(each for each, *_ in others)
+    return CrossFit(outcomes, usual, assignment, values, held_out, expected, folds, without)
 
 
 def _fit(

@@ -12,6 +12,7 @@ from rayca.evaluation import compatibility
 from rayca.methods.effects.cases import BINS, Cases
 from rayca.methods.effects.model.outcomes import Chances
 from rayca.methods.effects.model.regression import Sample
+from rayca.protocols.findings import Outside
 from rayca.tabular.alphabet import Alphabet
 
 _COMPARED = 10_000  # rows of each file
@@ -30,14 +31,18 @@ class Population:
     def whole(cls, cases: Cases, mismatches: tuple[str, ...] = ()) -> Population:
         return cls(np.zeros(len(cases), dtype=bool), (), np.ones(len(cases)), mismatches)
 
+    def described(self, cases: Cases) -> Outside | None:
+        share = np.average(self.outside, weights=cases.episodes.confounded * cases.weights) if self.who else 0
+        return Outside(share=share, who=self.who) if self.who else None
+
 
 def compare(cases: Cases) -> Population:
     """Other covariates are no mismatch, as long as a fair part of the log is like the trial."""
     log = cases.episodes.confounded
-    if log.all() or not log.any():
+    if not 0 < log[cases.representative].mean() < 1:
         return Population.whole(cases)
     outside, who = _outside(cases, log)
-    inside, trial = cases.some(log & ~outside, _COMPARED), cases.some(~log, _COMPARED)
+    inside, trial = (cases.some(rows & cases.representative, _COMPARED) for rows in (log & ~outside, ~log))
     if len(inside):
         rows = np.concatenate([inside, trial])
         luck = stream(cases.seed, "population").random(len(rows))

@@ -1,4 +1,4 @@
-"""The stored policy of an effects fit."""
+"""The stored policies of an effects fit."""
 
 from __future__ import annotations
 
@@ -35,6 +35,49 @@ class AsRecorded:
 
 
 @dataclass(frozen=True, eq=False)
+class WholeHistory(AsRecorded):
+    """The filter of a few stages. Its memory is each column's last recorded value, and the number of stages gone.
+
+    Then come, for each of those, what was recorded there, the action and the reward.
+    """
+
+    stages: int
+
+    def start(self, observation: Array) -> Array:
+        count, past = len(observation), (self.stages - 1) * (observation.shape[1] + len(self.schema.actions) + 1)
+        return np.hstack([observation, np.zeros((count, 1)), np.full((count, past), np.nan)])
+
+    def update(self, memory: Array, action: Array, observation: Array, reward: Array) -> Array:
+        seen, gone, past = np.split(memory, np.cumsum([observation.shape[1], 1]), axis=1)
+        latest = np.tile(np.column_stack([seen, action, reward]), self.stages - 1)
+        past = np.where(np.arange(self.stages - 1).repeat(past.shape[1] // (self.stages - 1)) == gone, latest, past)
+        return np.hstack([np.where(np.isnan(observation), seen, observation), gone + 1, past])
+
+
+@dataclass(frozen=True, eq=False)
+class DecisionList:
+    """A tree, as clauses of which the first that holds gives its action. No question holds of a missing value."""
+
+    columns: Array  # of each question
+    above: Array  # a question holds above this,
+    up_to: Array  # and up to this
+    clauses: Array  # (clauses, questions): which ones each asks. The last asks none.
+    actions: Array
+
+    def answers(self, rows: Array) -> Array:
+        return (self.above < rows[:, self.columns]) & (rows[:, self.columns] <= self.up_to)
+
+    def __call__(self, rows: Array, allowed: Array) -> Array:
+        holds = 1.0 * ~self.answers(rows) @ self.clauses.T == 0
+        return self.actions[(holds & allowed[:, self.actions]).argmax(axis=1)]
+
+
+def benefits(values: Array, best: Array, reference: int, sign: int) -> Array:
+    """Return how much each case gains from its best action over the reference."""
+    return sign * (values[np.arange(len(best)), best] - values[:, reference])
+
+
+@dataclass(frozen=True, eq=False)
 class BestAction:
     covariates: Covariates
     outcomes: Potential
@@ -44,11 +87,26 @@ class BestAction:
     least_chances: Array  # below these, that data does not show an action
     errors: Array  # the standard error of each action's mean value
     critical: float  # an interval's half-width, in standard errors
+    reference: int | None = None
+    least_benefit: float | None = None  # under a budget, a case that gains no more than this gets the reference
+    tree: DecisionList | None = None
+    misfit: Array | float = 0.0  # for each action, the variance of what the regression's form cannot follow
+    effect_errors: Array | float = 0.0  # the standard error of each action's mean effect against the reference
 
     def choose(self, features: Array, steps_left: int) -> Array:
         encoded = self.covariates(features)
         values = self.outcomes.means(encoded, self.outcomes.usual(encoded)) + self.terms.charges
-        return self.actions[self.terms.best(values, self.terms.allowed(features), self._shown(encoded))]
+        return self.actions[self._chosen(features, values, self.terms.allowed(features), self._shown(encoded))]
+
+    def _chosen(self, features: Array, values: Array, allowed: Array, shown: Array) -> Array:
+        if self.tree:
+            return self.tree(features, allowed)
+        best = self.terms.best(values, allowed, shown)
+        if self.least_benefit is None or self.reference is None:
+            return best
+        return np.where(
+            benefits(values, best, self.reference, self.terms.sign) > self.least_benefit, best, self.reference
+        )
 
     def score(self, features: Array) -> Scores:
         encoded, allowed, outcomes = self.covariates(features), self.terms.allowed(features), self.outcomes
@@ -57,16 +115,40 @@ class BestAction:
         low, high = np.where(shown, means - margins, -np.inf), np.where(shown, means + margins, np.inf)
         values, low, high = (each.clip(outcomes.low, outcomes.high) + self.terms.charges for each in (means, low, high))
         overruled = self.overruled(values, margins, usual, allowed, shown) if self.can_overrule else None
-        chosen = self.terms.best(values, allowed, shown)
-        return Scores(self.actions, chosen, values, low, high, None if overruled is None else overruled ^ np.arange(2))
+        given_intention = None if overruled is None else overruled ^ np.arange(2)
+        return Scores(self.actions, self._chosen(features, values, allowed, shown), values, low, high, given_intention)
+
+    def effects(self, features: Array) -> tuple[int, Array, Array, Array]:
+        """Return the reference, and each action's effect against it on each case, with the ends of its interval."""
+        encoded, outcomes = self.covariates(features), self.outcomes
+        at, usual = len(self.actions) - 1 if self.reference is None else self.reference, outcomes.usual(encoded)
+        means, shown, span = outcomes.means(encoded, usual), self._shown(encoded), outcomes.high - outcomes.low
+        misfit = self.misfit + np.zeros(len(self.actions))
+        variances = np.maximum(outcomes.variances(encoded, usual, at) + misfit + misfit[at], self.effect_errors**2)
+        margins, effects = (
+            np.where(shown & shown[:, [at]], self.critical * np.sqrt(variances), np.inf),
+            means - means[:, [at]],
+        )
+        costs = self.terms.charges - self.terms.charges[at]
+        return (
+            at,
+            effects + costs,
+            (effects - margins).clip(min=-span) + costs,
+            (effects + margins).clip(max=span) + costs,
+        )
 
     def margins(self, encoded: Array, usual: Usual) -> Array:
         """No case's value is known better than the mean over all of them."""
-        return self.critical * np.sqrt(np.maximum(self.outcomes.variances(encoded, usual), self.errors**2))
+        return self.critical * np.sqrt(
+            np.maximum(self.outcomes.variances(encoded, usual) + self.misfit, self.errors**2)
+        )
 
     @property
     def can_overrule(self) -> bool:
-        return len(self.actions) == 2 and self.outcomes.gap is not None and bool(np.isfinite(self.errors).all())
+        free = self.tree is None and self.least_benefit is None
+        return (
+            free and len(self.actions) == 2 and self.outcomes.gap is not None and bool(np.isfinite(self.errors).all())
+        )
 
     def overruled(self, values: Array, margins: Array, usual: Usual, allowed: Array, shown: Array) -> Array:
         """Return, for each intended action, whether to take the other.
@@ -94,3 +176,41 @@ class Leaning:
         worst, best = (terms.sign * each for each in (scores.low, scores.high)[:: terms.sign])
         room = best[:, self.action] > worst[np.arange(len(features)), scores.chosen]
         return scores.actions[np.where(room & terms.allowed(features)[:, self.action], self.action, scores.chosen)]
+
+
+@dataclass(frozen=True, eq=False)
+class ByStage:
+    """Its features are those of `WholeHistory`."""
+
+    rules: tuple[BestAction, ...]
+    width: int  # of an observation
+
+    @property
+    def terms(self) -> Terms:
+        return self.rules[0].terms
+
+    def choose(self, features: Array, steps_left: int) -> Array:
+        stages = features[:, self.width].clip(max=len(self.rules) - 1)
+        actions = np.empty((len(features), self.rules[0].actions.shape[1]))
+        for stage in np.unique(stages):
+            actions[stages == stage] = self.rules[int(stage)].choose(features[stages == stage], 1)
+        return actions
+
+
+@dataclass(frozen=True, eq=False)
+class BestDose:
+    """Takes the best of some finely spaced doses, in the ranges that such a case has had."""
+
+    covariates: Covariates
+    outcomes: Potential
+    sign: int
+    doses: Array
+    ranges: Array  # the one that each dose lies in
+    assignment: Chances  # of the ranges
+    least_chances: Array
+
+    def choose(self, features: Array, steps_left: int) -> Array:
+        encoded = self.covariates(features)
+        values, chances = self.outcomes.means(encoded, self.outcomes.usual(encoded)), self.assignment(encoded)
+        shown = chances >= np.minimum(self.least_chances, chances.max(axis=1, keepdims=True))
+        return self.doses[np.where(shown[:, self.ranges], self.sign * values, -np.inf).argmax(axis=1), None]

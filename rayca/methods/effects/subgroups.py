@@ -30,7 +30,7 @@ class Description:
 
     @cached_property
     def _rows(self) -> Array:
-        return self.valued.cases.some(self.valued.today, _DESCRIBED)
+        return self.valued.cases.some(self.valued.today & self.valued.cases.representative, _DESCRIBED)
 
     @cached_property
     def _data(self) -> FirstDecisions:
@@ -50,14 +50,14 @@ class Description:
         valued = self.valued
         worth = valued.cases.settings.sign * valued.fitted.values[self._rows].mean(axis=0)
         uses = np.bincount(valued.chosen[self._rows], minlength=len(worth))
-        return np.lexsort((-worth, valued.rule.least_chances > 1, -uses))
+        return np.lexsort((-worth, ~valued.usable, -uses))
 
     @cached_property
     def _pair(self) -> tuple[int, int]:
-        """The later label is compared with the earlier, as 1 is with 0, unless it is the cheaper."""
-        one, other = sorted(self._ranked[:2].tolist(), reverse=True) if len(self._ranked) > 1 else (0, 0)
-        costs = -self.valued.cases.settings.sign * self.valued.cases.terms.charges
-        return (other, one) if costs[other] > costs[one] else (one, other)
+        """The policy's commonest action but the reference, and what it is compared with."""
+        ranked, reference = self._ranked.tolist(), self.valued.cases.reference
+        ranked = ranked if reference is None else [reference, *(at for at in ranked if at != reference)]
+        return self.valued.cases.pair(ranked[0], ranked[:2][-1])
 
     @cached_property
     def _tree(self) -> Tree:
@@ -70,8 +70,8 @@ class Description:
         group_of, groups = self._tree.leaves_of(cases.recorded), []
         for at, context in enumerate(self._tree.contexts):
             members = group_of == at
-            share, chosen = members[valued.today].mean(), np.bincount(valued.chosen[members & valued.today])
-            one, other = self._pair if chosen.argmax() in self._pair else (int(chosen.argmax()), self._pair[1])
+            share, chosen = valued.mean(members), np.bincount(valued.chosen, members * valued.shares)
+            one, other = self._pair if chosen.argmax() in self._pair else cases.pair(chosen.argmax(), self._pair[1])
             effect = valued.stated([(one, members / share), (other, -1 * members / share)])
             groups.append(
                 Subgroup(
@@ -124,10 +124,10 @@ class Description:
         part_of = np.searchsorted(np.quantile(predicted[valued.today], np.arange(1, parts) / parts), predicted)
         names, points = valued.cases.names, []
         for part in np.unique(part_of[valued.today]):
-            weight = (part_of == part) / (part_of == part)[valued.today].mean()
+            weight = (part_of == part) / valued.mean(part_of == part)
             seen = valued.estimate([(one, weight), (other, -weight)]).value(valued.cases.settings.level)
             effect = Effect(action=names[one], versus=names[other], **dict(seen))
-            points.append(Benefit(predicted=(weight * predicted)[valued.today].mean(), observed=effect))
+            points.append(Benefit(predicted=valued.mean(weight * predicted), observed=effect))
         return points
 
     def model(self) -> Pomdp:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
@@ -13,13 +15,13 @@ from rayca.core.types import Array
 from rayca.errors import quoted
 from rayca.evaluation.advice import improvement
 from rayca.evaluation.diagnostics import is_flaw
-from rayca.evaluation.estimate import Estimate
+from rayca.evaluation.estimate import Estimate, effective_count
 from rayca.evaluation.one_decision import FEW_ROWS, supported
 from rayca.evaluation.selection import unsettled
 from rayca.evaluation.verdict import drawn_together, verdict
 from rayca.methods.effects.assignment import Assignment
 from rayca.methods.effects.cases import Cases, in_blocks
-from rayca.methods.effects.crossfit import CrossFit
+from rayca.methods.effects.crossfit import CrossFit, cross_fit
 from rayca.methods.effects.population import Population
 from rayca.methods.effects.rule import BestAction
 from rayca.methods.effects.weighting import Aim, Strata, Weighting
@@ -37,6 +39,14 @@ from rayca.protocols.findings import (
 )
 
 
+class Choice(NamedTuple):
+    """A policy's action for each case."""
+
+    chosen: Array
+    held_out: Array  # when it is found again without the case's fold
+    fields: Mapping[str, Any] = {}  # by which the stored rule differs from the one that takes the best action
+
+
 @dataclass(frozen=True, eq=False)
 class Valuation:
     cases: Cases
@@ -45,8 +55,26 @@ class Valuation:
     log: Array  # the confounded rows that are used
     trial: Array  # the unconfounded ones
     today: Array
+    restricted: Choice | None = None  # the policy, where it may not simply take the best action
+
+    @classmethod
+    def of_trial(cls, cases: Cases, rows: Array | None = None) -> Valuation:
+        """Take some rows by themselves, as if nothing unrecorded had chosen their actions."""
+        if rows is not None:
+            declared = None if cases.declared is None else cases.declared[rows]
+            cases = replace(cases, episodes=cases.episodes.select(rows), declared=declared)
+        every = np.ones(len(cases), dtype=bool)
+        return cls(cases, cross_fit(cases, ~every, every), Population.whole(cases), ~every, every, every)
 
     # What the data show
+
+    @cached_property
+    def shares(self) -> Array:
+        """How much of today's cases each row is."""
+        return self.today * self.cases.weights / self.cases.weights[self.today].sum()
+
+    def mean(self, values: Array) -> float:
+        return float(self.shares @ values)
 
     @property
     def _assignment(self) -> Assignment:
@@ -57,17 +85,17 @@ class Valuation:
         return self._assignment.chances >= self._assignment.floors
 
     @cached_property
-    def _least_chances(self) -> Array:
+    def least_chances(self) -> Array:
         """An action with a handful of rows, where others have many, counts as shown nowhere."""
         counts = np.bincount(self.cases.action, self.trial if self.trial.any() else self.log, len(self.cases.names))
         return np.where(counts >= min(FEW_ROWS, counts.max() / 4), self._assignment.floors, 2.0)
 
     @cached_property
-    def _shown(self) -> Array:
-        return self._assignment.by_features >= self._least_chances
+    def shown(self) -> Array:
+        return self._assignment.by_features >= self.least_chances
 
     @cached_property
-    def _allowed(self) -> Array:
+    def allowed(self) -> Array:
         return self.cases.terms.allowed(self.cases.recorded)
 
     @cached_property
@@ -76,11 +104,13 @@ class Valuation:
         taken = np.arange(len(cases)), cases.action
         doubt = cases.spread * ~self._tried
         noise = (cases.episodes.rewards - usual.outcome[taken])[self.log]
-        importance = self.population.weights / self._assignment.of_taken
-        standing = (self.today if self.trial[self.today].all() else self.population.weights)[self.trial]
+        stands_for = cases.weights * self.population.weights
+        importance = stands_for / self._assignment.of_taken
+        standing = (self.shares if self.trial[self.today].all() else stands_for)[self.trial]
         within = self._assignment.within_strata
         strata = Strata(within, standing / standing.sum()) if within else None
-        weighting = Weighting(cases, self.today, self.trial, self.fitted.held_out, importance, doubt, noise, strata)
+        predictions = self.fitted.held_out, self.trial * (cases.net.rewards - self.fitted.expected)
+        weighting = Weighting(cases, self.shares, self.trial, *predictions, importance, doubt, noise, strata)
         if not self.population.outside.any():
             return weighting
         # Beyond the trial, the log's bias may be off by as much as it is found to be within.
@@ -91,33 +121,42 @@ class Valuation:
     # The policy
 
     @cached_property
+    def choice(self) -> Choice:
+        both = self.fitted.values, self.fitted.held_out
+        return self.restricted or Choice(*(self.cases.terms.best(each, self.allowed, self.shown) for each in both))
+
+    @property
     def chosen(self) -> Array:
-        return self.cases.terms.best(self.fitted.values, self._allowed, self._shown)
+        return self.choice.chosen
 
     @cached_property
-    def _held_out_choice(self) -> Array:
-        """What the policy does when it is found again without each row's fold."""
-        return self.cases.terms.best(self.fitted.held_out, self._allowed, self._shown)
+    def unsettled_share(self) -> float:
+        return self.mean(self.choice.held_out != self.chosen)
 
     @cached_property
     def rule(self) -> BestAction:
-        cases, errors = self.cases, np.array([each.error if self.trial.any() else np.inf for each in self._fixed])
+        cases, errors = self.cases, np.array([each.error if self.trial.any() else np.inf for each in self.fixed])
         parts = cases.covariates, self.fitted.outcomes, cases.terms, cases.outline.actions, self._assignment.model
-        return BestAction(*parts, self._least_chances, errors, float(special.ndtri((1 + cases.settings.level) / 2)))
+        critical = float(special.ndtri((1 + cases.settings.level) / 2))
+        return BestAction(*parts, self.least_chances, errors, critical, cases.reference, **self.choice.fields)
 
     # Values
 
     @cached_property
-    def _fixed(self) -> list[Estimate]:
+    def fixed(self) -> list[Estimate]:
         return [self.estimate([(action, 1.0)]) for action in range(len(self.cases.names))]
 
-    def _of_policy(self, *others: tuple[int, float], less_today: float = 0.0) -> Estimate:
-        estimate = self.estimate([(self._held_out_choice, 1.0), *others], less_today)
-        return unsettled(estimate, (self._held_out_choice != self.chosen)[self.today].mean())
+    def of_policy(self, *others: tuple[Array | int, float], less: Array | float = 0.0) -> Estimate:
+        return unsettled(self.estimate([(self.choice.held_out, 1.0), *others], less), self.unsettled_share)
 
     @cached_property
-    def _policy(self) -> Estimate:
-        return self._of_policy()
+    def gain(self) -> Estimate:
+        """The improvement on today's practice, case by case."""
+        return self.of_policy(less=self.cases.net.rewards) * self.cases.settings.sign
+
+    @cached_property
+    def policy(self) -> Estimate:
+        return self.of_policy()
 
     def stated(self, aim: Aim, estimate: Estimate | None = None, less: float = 0.0) -> Value:
         """The interval is the doubly robust one. So is the estimate, unless the model knows more from a log."""
@@ -131,17 +170,18 @@ class Valuation:
         """Return the least and the greatest value that the rewards and the log allow a rule."""
         cases = self.cases
         charges = np.broadcast_to(cases.terms.charges[taken], len(cases))
-        least, most = (limit + charges[self.today].mean() for limit in cases.limits)
+        least, most = (limit + self.mean(charges) for limit in cases.limits)
         if not self.log.any():
             return least, most
         low, high = (
-            np.where(cases.action == taken, cases.net.rewards, limit + charges)[self.log].mean()
+            np.average(
+                np.where(cases.action == taken, cases.net.rewards, limit + charges), weights=self.log * cases.weights
+            )
             for limit in cases.limits
         )
         # Three times the largest standard error that a mean of the log can have.
-        slack = (
-            1.5 * (most - least) / np.sqrt(np.count_nonzero(np.bincount(cases.clusters, self.log))) * self.trial.any()
-        )
+        slack = 1.5 * (most - least) / np.sqrt(effective_count(np.bincount(cases.clusters, self.log * cases.weights)))
+        slack *= self.trial.any()
         return max(least, low - slack), min(most, high + slack)
 
     def _within(self, value: Value, least: float, most: float) -> Value:
@@ -152,25 +192,25 @@ class Valuation:
         ).within(least, most)
 
     @cached_property
-    def _usable(self) -> Array:
-        return self._least_chances < 1
+    def usable(self) -> Array:
+        return self.least_chances < 1
 
     @cached_property
     def estimates(self) -> Estimates:
         names = self.cases.names
         ranges = [self._range(at) for at in range(len(names))]
-        values = [self._within(self.stated([(at, 1.0)], each), *ranges[at]) for at, each in enumerate(self._fixed)]
+        values = [self._within(self.stated([(at, 1.0)], each), *ranges[at]) for at, each in enumerate(self.fixed)]
 
         def effect(one: int, other: int) -> Effect:
-            value = self.stated([(one, 1.0), (other, -1.0)], self._fixed[one] - self._fixed[other])
+            value = self.stated([(one, 1.0), (other, -1.0)], self.fixed[one] - self.fixed[other])
             value = self._within(value, ranges[one][0] - ranges[other][1], ranges[one][1] - ranges[other][0])
             return Effect(action=names[one], versus=names[other], **dict(value))
 
         return Estimates(
-            policy=self._within(self.stated([(self.chosen, 1.0)], self._policy), *self._range(self.chosen)),
+            policy=self._within(self.stated([(self.chosen, 1.0)], self.policy), *self._range(self.chosen)),
             actions=dict(zip(names, values, strict=True)),
             effects=tuple(effect(*pair) for pair in combinations(range(len(names)), 2)),
-        )
+        ).against("" if self.cases.reference is None else names[self.cases.reference])
 
     def findings(self, status_quo: Value) -> Findings:
         cases, policy = self.cases, self.estimates.policy
@@ -178,22 +218,23 @@ class Valuation:
         sign, level = cases.settings.sign, cases.settings.level
         gain = improvement(policy, status_quo, sign)
         if self.trial.any() and not self.population.mismatches:
-            by_case = self.stated([(self.chosen, 1.0)], self._of_policy(less_today=1.0), status_quo.estimate)
+            by_case = self.stated([(self.chosen, 1.0)], self.of_policy(less=cases.net.rewards), status_quo.estimate)
             gain = _signed(by_case, sign)
         return Findings.of(
             self.estimates,
             Advised(status_quo=status_quo, improvement=gain),
-            Advised(trial_value=self._policy.value(level)) if self.trial.any() else None,
+            Advised(trial_value=self.policy.value(level)) if self.trial.any() else None,
             Explained(overruling=self._overruling(status_quo)) if self.trial.any() else None,
-            Checked(checks=self._checks()),
+            Checked(checks=self.checks()),
             self._verdict(),
         )
 
     def _verdict(self) -> Compared:
-        """A fixed action that is not allowed everywhere, or that the data hardly show, need not be beaten."""
-        cases, open_ = self.cases, self._allowed[self.today].all(axis=0) & self._usable
+        """A fixed action need not be beaten unless it is allowed and affordable everywhere, and the data show it."""
+        cases, open_ = self.cases, self.allowed[self.today].all(axis=0) & self.usable
+        open_ &= (np.arange(len(open_)) == cases.reference) | ((cases.settings.budget or 1) == 1)
         others = [at for at in np.flatnonzero(open_).tolist() if (self.chosen[self.today] != at).any()]
-        gains = [self._of_policy((at, -1.0)) * cases.settings.sign for at in others]
+        gains = [self.of_policy((at, -1.0)) * cases.settings.sign for at in others]
         return verdict(drawn_together(gains, cases.seed), cases.net, len(open_))
 
     def _overruling(self, status_quo: Value) -> Overruling | None:
@@ -202,34 +243,33 @@ class Valuation:
             return None
         margins = in_blocks(lambda rows: rule.margins(cases.features[rows], usual.select(rows)), len(cases))
         own, held_out = (
-            rule.overruled(values, margins, usual, self._allowed, self._shown)
+            rule.overruled(values, margins, usual, self.allowed, self.shown)
             for values in (self.fitted.values, self.fitted.held_out)
         )
         aim, again = ([(1 - meant, 1.0 * where[:, meant]) for meant in (0, 1)] for where in (own, held_out))
         gain = Value(estimate=0, low=0, high=0)
         if own[self.today].any():
-            less = (own.sum(axis=1) * cases.net.rewards)[self.today].mean()
-            gain = self.stated(aim, self.estimate(again, held_out.sum(axis=1)), less)
-        shares = {name: (own[:, at] & (cases.action == at))[self.today].mean() for at, name in enumerate(cases.names)}
+            less = self.mean(own.sum(axis=1) * cases.net.rewards)
+            gain = self.stated(aim, self.estimate(again, held_out.sum(axis=1) * cases.net.rewards), less)
+        shares = {name: self.mean(own[:, at] & (cases.action == at)) for at, name in enumerate(cases.names)}
         value = improvement(status_quo, _signed(gain, -1), 1)
         return Overruling(shares=shares, value=value, improvement=_signed(gain, cases.settings.sign))
 
     # Checks
 
-    def _checks(self) -> list[Check]:
+    def checks(self) -> list[Check]:
         cases = self.cases
-        support = supported(
-            cases.names, self.chosen[self.today], cases.action[self.trial & (cases.action == self.chosen)]
-        )
+        agreeing = cases.action[self.trial & (cases.action == self.chosen)]
+        support = supported(cases.names, self.chosen[self.today], agreeing, cases.evidence)
         if not self.trial.any():
             return [support.but(detail="There is no trial to hold the model against.")]
         return [self._agreement(), self._overlap(), support]
 
     def _agreement(self) -> Check:
-        estimate = self._policy
-        said = self.estimate.mean_of(self.fitted.held_out, [(self._held_out_choice, 1.0)])
+        estimate = self.policy
+        said = self.estimate.mean_of(self.fitted.held_out, [(self.choice.held_out, 1.0)])
         detail = (
-            f"Found again without each part of the trial, the policy is worth "
+            f"Found again without each part of the {self.cases.evidence}, the policy is worth "
             f"{said:,.4g} by the model, and {estimate.mean:,.4g} by the rows left out."
         )
         return Check(name="agreement", passed=not is_flaw(estimate - said, self.cases.spread), detail=detail)
@@ -237,21 +277,21 @@ class Valuation:
     def _overlap(self) -> Check:
         """It fails where most cases have nothing to compare, or too many get an action that their like never had."""
         tried = self._tried
-        alone = (tried.sum(axis=1) < min(2, self._usable.sum()))[self.today].mean()
-        untried = ~tried[np.arange(len(tried)), self.chosen][self.today]
-        outside = self.population.outside[self.today].mean()
+        alone = self.mean(tried.sum(axis=1) < min(2, self.usable.sum()))
+        untried = self.shares * ~tried[np.arange(len(tried)), self.chosen]
+        outside = self.mean(self.population.outside)
         if outside > 0.5:
             detail = f"The trial has no overlap with {outside:.0%} of the log's cases."
-        elif untried.mean() > 0.1:
-            action = quoted(self.cases.names[np.bincount(self.chosen[self.today][untried]).argmax()])
-            detail = f"There is no overlap for {untried.mean():.0%} of the cases: their like hardly ever got {action}."
+        elif untried.sum() > 0.1:
+            action = quoted(self.cases.names[np.bincount(self.chosen, untried).argmax()])
+            detail = f"There is no overlap for {untried.sum():.0%} of the cases: their like hardly ever got {action}."
         else:
             detail = (
                 f"For {alone:.0%} of the cases there is no overlap: their like nearly always got one action, "
                 "so the data cannot say what another would do."
             )
             detail = detail if alone >= 0.005 else "Every kind of case was tried with more than one action."
-        return Check(name="overlap", passed=max(alone, outside) <= 0.5 and untried.mean() <= 0.1, detail=detail)
+        return Check(name="overlap", passed=max(alone, outside) <= 0.5 and untried.sum() <= 0.1, detail=detail)
 
 
 def _signed(value: Value, sign: int) -> Value:

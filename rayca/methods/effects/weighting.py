@@ -39,9 +39,10 @@ class Strata:
 @dataclass(frozen=True, eq=False)
 class Weighting:
     cases: Cases
-    today: Array  # the rows that values are averaged over
+    today: Array  # each row's share of the cases that values are averaged over
     trial: Array  # the rows whose actions rest on nothing unrecorded
     predicted: Array  # (cases, actions)
+    residuals: Array  # of the trial's rows, and 0 for the others
     importance: Array  # of each row: one over the chance of its action, times how many of today's cases it stands for
     doubt: Array  # (cases, actions): the size of an error that no row of the trial could show
     noise: Array  # more residuals, which show how the outcome scatters
@@ -50,26 +51,37 @@ class Weighting:
     def mean_of(self, values: Array, aim: Aim) -> float:
         return self._mean(self._each(values, aim))
 
-    def __call__(self, aim: Aim, less_today: Array | float = 0.0) -> Estimate:
-        """`less_today` weighs each case's own reward, which is then taken off."""
+    def __call__(self, aim: Aim, less: Array | float = 0.0) -> Estimate:
+        """`less` is taken off each case's value."""
         cases, terms = self.cases, _net(aim)
-        each = self._each(self.predicted, aim) - less_today * cases.net.rewards
-        parts = [self._weights * weight * (cases.action == taken) for taken, weight in terms]
-        mean, weights = each[self.today].mean(), np.sum(parts, axis=0)
-        of_cases = self.today * (each - mean) / self.today.sum()
+        each = self._each(self.predicted, aim) - less
+        mean = self._mean(each)
+        of_cases = self.today * (each - mean)
         if self.strata:
             rows, standing = self.trial, self.strata.standing
-            aimed = [tuple(np.broadcast_to(part, len(rows))[rows] for part in term) for term in terms]
-            parts[0][rows] += self.strata.calibration(weights[rows], cases.action[rows], aimed)  # type: ignore[arg-type]
-            levels = self._levels * sum(weight for _, weight in aimed)
+            levels = self._levels * sum(np.broadcast_to(weight, len(rows))[rows] for _, weight in terms)
             of_cases[rows] += standing * (levels - standing @ levels)
         by_model = Estimate(mean, {STUDY: Influence(np.bincount(cases.clusters, of_cases))})
         least = [self._mean(weight**2 / self._sizes[taken]) for taken, weight in terms]
         unseen = self.mean_of(self.doubt, [(taken, np.abs(weight)) for taken, weight in terms])
-        return by_model + self._held_out.weighted(parts, least) + Estimate.allowance(unseen)
+        return by_model + self._held_out.weighted(self.weights(terms), least) + Estimate.allowance(unseen)
+
+    def weights(self, terms: Aim) -> list[Array]:
+        """Return, for each term, the weights of the trial's residuals."""
+        action, rows = self.cases.action, self.trial
+        parts = [self._weights * weight * (action == taken) for taken, weight in terms]
+        if self.strata:
+            aimed = [tuple(np.broadcast_to(part, len(rows))[rows] for part in term) for term in terms]
+            parts[0][rows] += self.strata.calibration(np.sum(parts, axis=0)[rows], action[rows], aimed)  # type: ignore[arg-type]
+        return parts
+
+    @cached_property
+    def corrections(self) -> Array:
+        """What each row adds to the value of the action that it got."""
+        return self._weights * self.residuals
 
     def _mean(self, values: Array | float) -> float:
-        return float((values * self.today).sum() / self.today.sum())
+        return float((values * self.today).sum())
 
     def _each(self, values: Array, aim: Aim) -> Array:
         rows = np.arange(len(values))
@@ -86,15 +98,11 @@ class Weighting:
         return np.maximum(np.bincount(self.cases.action, self.trial, len(self.cases.names)), 0.5)
 
     @cached_property
-    def _residuals(self) -> Array:
-        return self.trial * (self.cases.net.rewards - self._each(self.predicted, [(self.cases.action, 1.0)]))
-
-    @cached_property
     def _levels(self) -> Array:
         """The part of the trial's residuals that goes by stratum, and not by action."""
         assert self.strata
         projection, actions = self.strata.projection, self.cases.action[self.trial]
-        totals = projection.totals(self._residuals[self.trial])
+        totals = projection.totals(self.residuals[self.trial])
         return projection.with_totals(totals) - projection.coefficients(totals)[actions - actions.max() - 1]
 
     @cached_property
@@ -102,7 +110,7 @@ class Weighting:
         """About each action's own mean, with Bessel's correction for its number of clusters."""
         action, count = self.cases.action, len(self.cases.names)
         units = np.bincount(np.unique((self.cases.clusters * count + action)[self.trial]) % count, minlength=count)
-        centred = self._residuals - np.bincount(action, self._weights * self._residuals)[action]
+        centred = self.residuals - np.bincount(action, self._weights * self.residuals)[action]
         if self.strata:
             rows, rank = self.trial.sum(), self.strata.projection.rank
             centred[self.trial] = self.strata.projection.residuals(centred[self.trial])
@@ -117,7 +125,7 @@ class Weighting:
             scatter = scatter._replace(variance=max(own @ own / max(len(own), 1), scatter.variance))
         else:
             scatter = Scatter(self.cases.spread**2)
-        return Residuals(self._residuals, self._centred, clusters, clusters.max() + 1, scatter)
+        return Residuals(self.residuals, self._centred, clusters, clusters.max() + 1, scatter)
 
 
 def _net(aim: Aim) -> Aim:

@@ -83,11 +83,7 @@ class Sequence(Method):
         return notes + alphabet.caveats(episodes)
 
     def prepared(self, episodes: Episodes, settings: SequenceSettings) -> tuple[Episodes, Array]:
-        if settings.cost:
-            alphabet = Alphabet.of(episodes, _BINS)
-            charges = settings.charges(alphabet.action_names)[alphabet.action_indices(episodes.actions)]
-            episodes = replace(episodes, rewards=episodes.rewards + charges)
-        return episodes, np.arange(len(episodes))
+        return settings.charged(episodes), np.arange(len(episodes))
 
     def fit(self, episodes: Episodes, settings: SequenceSettings, context: Context) -> Solution:
         everything = self.prepared(context.all_episodes, settings)[0] if context.all_episodes else episodes

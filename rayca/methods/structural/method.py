@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from rayca.core.registry import KEYS_OF_A_PLANT
 from rayca.core.types import Array, Episodes, Report, Rng, concatenate, stream
 from rayca.core.workers import parallel_calls
 from rayca.errors import InputError
@@ -33,7 +34,6 @@ Fitting = Callable[..., Fitted]
 """From a generator to a model."""
 
 _BRIEF_STEPS = 150_000
-_KEYS_OF_A_PLANT = {"reward_formula", "terminate_when", "action_range", "lags", "stride"}
 
 
 class Structural(Method):
@@ -48,7 +48,7 @@ class Structural(Method):
     def suits(self, episodes: Episodes, given: Collection[str]) -> bool:
         """Whether the data is unconfounded, sequential and continuous, or the user speaks of a plant."""
         columns = episodes.schema.observations
-        if not _KEYS_OF_A_PLANT.isdisjoint(given):
+        if not KEYS_OF_A_PLANT.isdisjoint(given):
             return True
         if episodes.confounded.any() or not columns or any(column.labels is not None for column in columns):
             return False

@@ -31,6 +31,8 @@ class Chances:
     @classmethod
     def of(cls, sample: Sample, actions: int) -> Chances:
         counts = np.bincount(sample.action, minlength=actions)
+        if sample.doses is not None:  # any one of many doses is rare for everyone
+            return cls(counts / counts.sum(), ())
 
         def against_the_rest(action: int) -> Surface | None:
             if min(counts[action], counts.sum() - counts[action]) < _FEW_TAKERS or not sample.features.shape[1]:
@@ -47,6 +49,21 @@ class Chances:
         if len(self.shares) == 2:
             chances[:, 0] = 1 - chances[:, 1]
         return chances / chances.sum(axis=1, keepdims=True)
+
+
+@dataclass(frozen=True, eq=False)
+class DoseChances(Chances):
+    """The chance of each range of doses: a case gets its usual dose, give or take as much as any case does."""
+
+    cuts: Array  # between the ranges
+    deviations: Array  # evenly spaced quantiles
+
+    def __call__(self, features: Array) -> Array:
+        assert self.surfaces[0]
+        below = np.interp(
+            self.cuts - self.surfaces[0](features), self.deviations, np.linspace(0, 1, len(self.deviations))
+        )
+        return np.diff(below, prepend=0, append=1).clip(min=1e-6)
 
 
 class Usual(NamedTuple):
@@ -122,8 +139,10 @@ class Potential:
         elsewhere = (usual.outcome + self.gap.surface(features, self.gap.extras(usual))).clip(self.low, self.high)
         return usual.outcome + usual.others * (elsewhere - usual.outcome)
 
-    def variances(self, features: Array, usual: Usual) -> Array:
-        variances = self.surface.variance(features, usual.outcome)
+    def variances(self, features: Array, usual: Usual, versus: int | None = None) -> Array:
+        """Return the posterior variance of each action's mean or, `versus` one of them, of its effect."""
+        variances = self.surface.variance(features, self.surface.link.slopes(usual.outcome), (), versus)
         if self.gap:
-            variances += usual.others**2 * self.gap.surface.variance(features, usual.outcome, self.gap.extras(usual))
+            slopes = usual.others * self.gap.surface.link.stretch
+            variances += self.gap.surface.variance(features, slopes, self.gap.extras(usual), versus)
         return variances

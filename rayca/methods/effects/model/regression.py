@@ -13,7 +13,7 @@ from rayca.methods.effects.model.forest import FEWEST_ROWS, boost
 from rayca.methods.effects.model.shrinkage import NORMAL, Horseshoe
 from rayca.methods.effects.model.surface import Link, Surface, terms_of
 
-_MOST_SLOPES = 300
+_MOST_SLOPES, _CURVES = 300, 8
 _ROUNDS, _ROWS_AT_ONCE = 12, 8192
 _STEP = 0.5  # the typical size of a difference between actions, in standard deviations of the outcome
 _CORRECTION = 1 / 3  # the typical size of a correction, beside what it corrects
@@ -28,6 +28,7 @@ class Sample:
     target: Array
     weight: Array  # below 1 where rows move together
     held_out: Array  # these validate the trees
+    doses: Array | None = None  # the amount that each action stands for, if any
 
 
 class Extra(NamedTuple):
@@ -92,9 +93,12 @@ def _coefficients(
     slopes = np.concatenate([1 + np.arange(width), 1 + width + bending])
     differences = np.eye(actions) - 1 / actions
     codes = np.column_stack([np.ones(actions), differences[:, : actions - (actions <= 2)]])
-    kept = _strongest(sample, target, slopes, codes)
-    terms = np.concatenate([np.zeros(codes.shape[1], dtype=int), slopes[kept // codes.shape[1]]])
-    code = np.concatenate([np.arange(codes.shape[1]), kept % codes.shape[1]])
+    varying = codes.shape[1]
+    if sample.doses is not None and actions > 1:  # the columns move a curve's level and tilt, and so its peak
+        codes, varying = _curves(sample.doses, sample.action), 2
+    kept = _strongest(sample, target, slopes, codes[:, :varying])
+    terms = np.concatenate([np.zeros(codes.shape[1], dtype=int), slopes[kept // varying]])
+    code = np.concatenate([np.arange(codes.shape[1]), kept % varying])
     groups = 2 * ((terms > 0).astype(int) + (terms > width)) + (code > 0)
     # About one slope of each group is expected to be as large as a step. A logistic variable spreads twice as far.
     typical = _STEP / np.where(terms > 0, np.bincount(groups)[groups], 1) * (1 + (link.kind == "logit"))
@@ -105,6 +109,15 @@ def _coefficients(
     further = [NORMAL if extra.mean is not None else groups.max() + 2 + at for at, extra in enumerate(extras)]
     sizes = np.append(typical, [extra.typical for extra in extras])
     return terms, codes[:, code], Horseshoe(sizes, np.array([*groups, *further]))
+
+
+def _curves(doses: Array, taken: Array) -> Array:
+    """Return a constant, a line, a parabola, and then ever finer waves, which are orthonormal over the rows."""
+    place, shares = (doses - doses[0]) / np.ptp(doses), (np.bincount(taken, minlength=len(doses)) + 1.0)[:, None]
+    waves = np.cos(np.pi * np.outer(np.linspace(0, 1, len(doses)), np.arange(3, _CURVES)))
+    root = np.sqrt(shares / shares.sum())
+    curves = np.linalg.qr(root * np.column_stack([place**0, place, place**2, waves]))[0] / root
+    return curves * np.sign(curves[0, 0]) / np.maximum(np.arange(curves.shape[1]) - 1, 1)
 
 
 def _strongest(sample: Sample, target: Array, slopes: Array, codes: Array) -> Array:
@@ -131,7 +144,7 @@ def _with_trees(line: Surface, sample: Sample, target: Array, index: Array, expo
         return (target / exposure - fitted) / slope, sample.weight * slope * exposure**2
 
     shared = boost(sample.features, *working(index), sample.held_out)
-    if len(line.coding) == 1:
+    if len(line.coding) == 1 or sample.doses is not None:
         return replace(line, shared=shared)
     residual, weight = working(index + shared(sample.features) if shared else index)
     taken = (sample.action == action for action in range(len(line.coding)))

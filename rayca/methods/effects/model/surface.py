@@ -45,6 +45,11 @@ class Link:
             return mean, mean
         return index, np.ones_like(index)
 
+    def slopes(self, means: Array) -> Array:
+        """Return how fast some means move with the index."""
+        unit = (means - self.shift) / self.stretch
+        return self.stretch * {"logit": unit * (1 - unit), "log": unit, "identity": np.ones_like(unit)}[self.kind]
+
 
 def terms_of(features: Array, terms: Array) -> Array:
     """Term 0 is a constant. Then come the features, and then their distances from the middle, which let a line bend."""
@@ -85,20 +90,19 @@ class Surface:
             index[:, action] += forest(features) if forest else 0
         return index
 
-    def variance(self, features: Array, means: Array, extras: Sequence[Array] = ()) -> Array:
-        """Return the posterior variance of the means. The trees have no posterior, and add nothing."""
-        distinct, positions = np.unique(self.terms, return_inverse=True)
-        terms, variances = terms_of(features, distinct), []
-        for action, coding in enumerate(self.coding):
-            merge = np.zeros((len(distinct) + len(extras), len(self.mean)))
-            merge[[*positions, *range(len(distinct), len(merge))], np.arange(len(self.mean))] = [
-                *coding,
-                *[1] * len(extras),
-            ]
-            design = np.column_stack([terms, *(extra[:, action].astype(np.float32) for extra in extras)])
-            variances.append(
-                np.einsum("nt,nt->n", design @ (merge @ self.covariance @ merge.T).astype(np.float32), design)
-            )
-        unit = (means - self.link.shift) / self.link.stretch
-        slope = {"logit": unit * (1 - unit), "log": unit, "identity": np.ones(1)}[self.link.kind]
-        return np.column_stack(variances).clip(min=0) * (self.link.stretch * slope) ** 2
+    def variance(self, features: Array, slopes: Array, extras: Sequence[Array], versus: int | None) -> Array:
+        """Return the posterior variance of the indices times `slopes`, less that of any action `versus`.
+
+        The trees have no posterior, and add nothing.
+        """
+        terms, covariance = terms_of(features, self.terms), self.covariance.astype(np.float32)
+
+        def gradient(action: int) -> Array:
+            design = [terms * self.coding[action], *(extra[:, action] for extra in extras)]
+            return (np.column_stack(design) * slopes[:, [action]]).astype(np.float32)
+
+        less = 0 if versus is None else gradient(versus)
+        gradients = (gradient(action) - less for action in range(len(self.coding)))
+        return np.column_stack([np.einsum("nt,nt->n", each @ covariance, each) for each in gradients]).clip(
+            min=0
+        ) * np.ones(1)
