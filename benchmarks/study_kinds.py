@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-
 Array = np.ndarray
 Figure = tuple[str, dict[str, Any], float]  # its name, what was stated, and the truth
 _FRESH = 20_000
@@ -79,7 +78,10 @@ def censored(seed: int, gain: float) -> Study:
     x, action = world.cases(800), world.coin(0.5, 800)
     life = world.rng.exponential(10 * np.exp(0.6 * (world.usual(x) + action * world.effect(x))))
     followed = world.rng.exponential(np.where(action, 15 * np.exp(-0.4 * x @ world.slopes), 40))
-    trial, means = _frame(x, action=action, reward=np.minimum(life, followed), died=life <= followed), 10 * np.exp(0.6 * world.values)
+    trial, means = (
+        _frame(x, action=action, reward=np.minimum(life, followed), died=life <= followed),
+        10 * np.exp(0.6 * world.values),
+    )
     return Study({"trial": trial, "event": "died", "follow_up": 12}, world.truths(means * -np.expm1(-12 / means)))
 
 
@@ -166,7 +168,9 @@ def _stages(seed: int, gain: float, count: int, with_log: bool) -> Study:
         rows, total = _frame(x), world.usual(x) - frail
         for stage in range(count):
             if stage:
-                rows[f"r{stage}"] = response = 0.5 * x[:, 3] + gain * 0.5 * action - 0.3 * frail + rng.normal(0, 0.7, size)
+                rows[f"r{stage}"] = response = (
+                    0.5 * x[:, 3] + gain * 0.5 * action - 0.3 * frail + rng.normal(0, 0.7, size)
+                )
             earlier, action = action, act(x, response, frail)
             total = total + action * (gain * (0.3 * earlier - 0.7 * response) if stage else world.effect(x))
             rows[f"a{stage}"] = action
@@ -182,7 +186,9 @@ def _stages(seed: int, gain: float, count: int, with_log: bool) -> Study:
         actor = fitted.policy.actor()
 
         def by_policy(x: Array, response: Array, frail: Array) -> Array:
-            seen = np.column_stack([x, *(response if at == actor.steps_taken else x[:, 0] * np.nan for at in range(1, count))])
+            seen = np.column_stack(
+                [x, *(response if at == actor.steps_taken else x[:, 0] * np.nan for at in range(1, count))]
+            )
             return actor.act(seen, np.zeros(len(x)))[:, 0]
 
         value, today, always = (
@@ -212,5 +218,3 @@ KINDS: dict[str, Callable[[int, float], Study]] = {
     "three stages": lambda seed, gain: _stages(seed, gain, 3, with_log=False),
     "two stages, with a log": lambda seed, gain: _stages(seed, gain, 2, with_log=True),
 }
-
-

@@ -49,7 +49,7 @@ def test_a_confounded_log_and_a_trial_give_nearly_the_best_policy(fitted):
 def test_subgroups_share_out_the_log_and_are_sorted_by_their_effect(fitted):
     groups, points = fitted.findings.subgroups, fitted.findings.by_benefit
     assert (sum(each.cases for each in groups), sum(each.trial_cases for each in groups)) == (6000, 300)
-    assert (groups[0].action, groups[-1].action) == ("none", "drug")
+    assert (groups[0].action, groups[-1].action) == ("drug", "none")
     assert groups[0].effect.low > 0 > groups[-1].effect.high
     assert points[0].observed.high < 0 < points[-1].observed.low
 

@@ -154,11 +154,11 @@ def test_an_unclear_kind_of_action_names_the_flag():
     assert rayca.read(heater.drop(columns="t")).warnings == ()
 
 
-def test_a_two_stage_trial_in_one_row_is_sent_to_the_recipe():
+def test_a_two_stage_trial_in_one_row_is_sent_to_its_flag():
     wide = pd.DataFrame({"a1": ["talk", "pill"], "a2": ["NA", "add"], "reward": [52, 46]})
-    with pytest.raises(rayca.InputError, match="A trial with two stages"):
+    with pytest.raises(rayca.InputError, match="--stage"):
         rayca.read(wide, action="a1,a2", drop_incomplete=True)
-    assert "A trial with two stages" in warned(rayca.read(wide.assign(a2="add"), action="a1,a2"))
+    assert "--stage" in warned(rayca.read(wide.assign(a2="add"), action="a1,a2"))
 
 
 # Times

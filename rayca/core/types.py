@@ -21,6 +21,9 @@ Rng = np.random.Generator
 UNSEEN = -1.0
 """The code of a label that a column does not have. NaN, by contrast, means not recorded."""
 
+MAX_STAGES = 3
+"""Up to so many decisions are stages, each of which may have its own columns, actions and chances."""
+
 FLAG_PAIRS = (("false", "true"), ("no", "yes"), ("n", "y"), ("f", "t"), ("0", "1"))
 """The ways in which files say no and yes."""
 
@@ -159,6 +162,11 @@ class Episodes:
     def times(self) -> Array:
         """How many steps of its episode came before each."""
         return np.arange(len(self.actions)) - self.first_steps[self.episode_of_step]
+
+    @property
+    def stages(self) -> Array:
+        """The stage of each step, or 0 throughout where the episodes are too long to have stages."""
+        return self.times * (self.lengths.max() <= MAX_STAGES)
 
     @cached_property
     def ended(self) -> Array:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from rayca.core.types import Array, Column, Dropout, Episodes, Objection, Schema, concatenate, ragged_range
+from rayca.core.types import MAX_STAGES, Array, Column, Dropout, Episodes, Objection, Schema, concatenate, ragged_range
 from rayca.data import assignment
 from rayca.data.actions import action, taken_together
 from rayca.data.cells import FILL_OR_DROP, Cells, cells_of
@@ -18,7 +18,7 @@ from rayca.data.incomplete import Arms, without_incomplete
 from rayca.data.labels import encode_labels
 from rayca.data.oddities import kept_as_codes, refuse_codes, refuse_totals, stray_text
 from rayca.data.parquet import Piece
-from rayca.data.stages import MAX_STAGES, by_stage
+from rayca.data.stages import by_stage
 from rayca.data.table import Source, Table, load_table
 from rayca.data.timeline import Timeline, find_timeline, require_key
 from rayca.data.unused import unused_note

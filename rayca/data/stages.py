@@ -8,14 +8,12 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from rayca.core.types import Array
+from rayca.core.types import MAX_STAGES, Array
 from rayca.data.cells import Cells
 from rayca.data.columns import plain
 from rayca.data.table import Table
 from rayca.data.writer import unused_name
 from rayca.errors import InputError, quoted
-
-MAX_STAGES = 3
 
 
 def by_stage(table: Table) -> Table:

@@ -66,7 +66,7 @@ def with_labels_of(episodes: Episodes, schema: Schema) -> Episodes:
 
 def read_like(schema: Schema, source: Sources, columns: Mapping[str, Any]) -> Reading:
     """Read a table whose observations and actions are, unless the caller says otherwise, a model's."""
-    fitted = columns_of(schema).model_dump(include={"obs", "action"})
+    fitted = columns_of(schema).model_dump(include=set() if columns.get("stage") else {"obs", "action"})
     optional = {"reward": schema.reward, "domain": schema.domain.name if schema.domain else None}
     defaults = {role: name for role, name in optional.items() if name not in (None, role)}
     return read(None, source, validated(Columns, {**fitted, **defaults, **columns}, "the columns"))

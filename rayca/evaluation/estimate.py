@@ -38,7 +38,7 @@ class Estimate:
     ) -> Estimate:
         """Return a mean with Student's interval. `units` numbers each value's cluster, out of `count` in the source."""
         units = np.arange(len(values)) if units is None else units
-        mean, freedom = float(np.average(values, weights=weights)), np.count_nonzero(np.bincount(units)) - 1.0
+        mean, freedom = float(np.average(values, weights=weights)), float(np.count_nonzero(np.bincount(units)) - 1)
         shares = 1 / len(values) if weights is None else weights / weights.sum()
         if weights is not None:
             freedom = max(effective_count(np.bincount(units, weights)) - 1, min(freedom, 1))

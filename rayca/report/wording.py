@@ -40,13 +40,13 @@ def advice(found: Findings) -> list[str]:
         return ["Keep what you do, or test first: this fit values no policy.", today, *failed]
     change = f"The policy should give {stated(found.policy)}, an improvement of {stated(gain)}."
     if found.advice == "adopt":
-        hidden = found.sensitivity and f"It holds unless {_hidden(found.sensitivity.flips_at)}."
+        hidden = [f"It holds unless {_hidden(found.sensitivity.flips_at)}."] if found.sensitivity else []
         return [
             "Adopt the policy.",
             today,
             change,
             "That is clear of zero, and every check passed.",
-            *filter(None, [hidden]),
+            *hidden,
         ]
     if found.advice == "keep":
         return ["Keep what you do: the policy would be worse.", today, change, *_failures(failed)]

@@ -186,12 +186,12 @@ def _by_trial(valuer: Valuer, policy: Policy, trial: Episodes, notes: list[str])
     chances = np.full(len(trial.actions), np.nan) if trial.propensities is None else trial.propensities.copy()
     if (unknown := np.isnan(chances)).any():
         files = np.zeros(len(trial)) if trial.files is None else trial.files
-        strata = np.column_stack([files, trial.domains])[trial.episode_of_step]
+        strata = np.column_stack([np.column_stack([files, trial.domains])[trial.episode_of_step], trial.stages])
         with_it, in_all = (_alike(each[unknown]) for each in (np.hstack([strata, trial.actions]), strata))
         chances[unknown] = with_it / in_all
         notes.append(
             f"{unknown.sum():,} of the trial's steps have no propensity. Nothing recorded predicts their actions, so "
-            "each action's share of its file and site stands for its chance."
+            "each action's share of its file, site and any stage stands for its chance."
         )
     measurement = valuer.by_trial(policy, replace(trial, propensities=chances))
     overlap, value = measurement.check(), measurement.estimate.value(valuer.config.settings.level)

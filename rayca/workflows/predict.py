@@ -71,7 +71,7 @@ def _scored(policy: Policy, rows: Array) -> pd.DataFrame:
         }
     if isinstance(policy.rule, Contrasting):
         reference, *parts = policy.rule.effects(rows)
-        for at in np.flatnonzero(np.arange(len(names)) != reference):
+        for at in np.flatnonzero(np.arange(len(names)) != reference).tolist():
             for title, part in zip(("effect", "effect_low", "effect_high"), parts, strict=True):
                 table[f"{title}_{names[at]}_vs_{names[reference]}"] = part[:, at]
     if scores.given_intention is not None:

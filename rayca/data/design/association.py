@@ -14,7 +14,7 @@ import pandas as pd
 from scipy import special, stats
 
 from rayca.core.projection import Projection, flags_of
-from rayca.core.types import Array, Column, Episodes, stream
+from rayca.core.types import MAX_STAGES, Array, Column, Episodes, stream
 
 ALPHA = 0.001  # of each family of tests, so that all together stop under one clean study in a hundred
 MATERIAL = 0.5  # standard errors: a smaller bias takes under five points off the coverage of a 90% interval
@@ -72,6 +72,7 @@ class Adjusted:
         if not self.first_only and "past" not in self.without:
             known += past(data, steps)
         sites = data.domains[data.episode_of_step[steps]] * ("site" not in self.without)
+        sites = sites if self.first_only else sites * MAX_STAGES + data.stages[steps]
         knots = min(_MOST_KNOTS, len(steps) // (_ROWS_PER_TERM * max(1, len(known))))
         knots = min(knots, _MOST_CELLS // (len(steps) * max(1, len(known))))
         numbers = [term for column, values in known if column.labels is None for term in _bends(values, knots)]

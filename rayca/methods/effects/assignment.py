@@ -18,6 +18,7 @@ from rayca.methods.effects.model.outcomes import Chances
 _RARE_CHANCE = 0.02
 _RAKINGS = 5
 _ROWS_PER_TERM, _ROWS_PER_PRODUCT, _MOST_PRODUCTS = 3, 20, 10**7
+_KNOTS = (0.2, 0.5, 0.8)
 _BY_CHANCE, _MOST_TESTED = 0.05, 16
 
 
@@ -80,15 +81,18 @@ class Assignment:
 
     @cached_property
     def _numbers(self) -> Array:
-        """The rows' features that are not labels, and their products, as far as there are rows for least squares."""
+        """The rows' features that are not labels, their bends and their products, if there are enough rows."""
         columns, count = self.cases.episodes.schema.observations, self.rows.sum()
         numeric = np.flatnonzero([columns[at].labels is None for at in self.cases.covariates.columns])
         numbers = self.cases.features[
             np.ix_(self.rows, numeric[: len(numeric) * (len(numeric) * _ROWS_PER_TERM < count)])
         ]
+        room, bending = min(count / _ROWS_PER_PRODUCT, _MOST_PRODUCTS / count), numbers[:, _have_many_values(numbers)]
         one, other = np.triu_indices(numbers.shape[1])
-        few = len(one) <= min(count / _ROWS_PER_PRODUCT, _MOST_PRODUCTS / count)
-        return np.hstack([numbers, numbers[:, one] * numbers[:, other]]) if few else numbers
+        parts = [numbers]
+        if len(_KNOTS) * bending.shape[1] <= room:
+            parts += [np.maximum(bending - knot, 0) for knot in np.quantile(bending, _KNOTS, axis=0).astype(np.float32)]
+        return np.hstack([*parts, numbers[:, one] * numbers[:, other]] if len(one) <= room else parts)
 
     @cached_property
     def _rests_on_columns(self) -> bool:
@@ -147,6 +151,10 @@ class Assignment:
         if not (self.strata or (self._is_estimated and self._rests_on_columns)):
             return None
         return Projection(self._numbers, [codes[self.rows] for codes in (*self.strata, self.cases.action)])
+
+
+def _have_many_values(numbers: Array) -> Array:
+    return (np.diff(np.sort(numbers[:1000], axis=0), axis=0) > 0).sum(axis=0) > 2 * len(_KNOTS)
 
 
 def _explains(projection: Projection, targets: Array, level: float) -> bool:

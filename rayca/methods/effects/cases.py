@@ -70,7 +70,7 @@ class Cases:
 
     def pair(self, one: int, other: int) -> tuple[int, int]:
         """Return two actions in the direction of every contrast: against the reference, or else the later label."""
-        first, second = sorted([int(one), int(other)])
+        first, second = sorted([one, other])
         return (second, first) if first == self.reference else (first, second)
 
     @property

@@ -21,7 +21,8 @@ from rayca.methods.effects.valuation import Valuation
 from rayca.protocols.findings import Studied, Survival
 
 _TIMES, _MOST_FITTED, _ROUNDS = 256, 50_000, 6
-_STILL_FOLLOWED = 0.2, 0.05  # the least chance of it in any arm: for the default follow-up, and for any
+_HEAVIEST = 50  # beyond this weight, the hazard of the event speaks for those who were lost
+_STILL_FOLLOWED = 0.2, 0.01  # the least chance of it in any arm: for the default follow-up, and for any
 
 
 def completed(episodes: Episodes, follow_up: float | None) -> Episodes:
@@ -140,7 +141,7 @@ def _scores(features: Array, times: Array, events: Array, follow_up: float) -> A
         ahead = np.full((len(own), count + 1), follow_up)  # the mean time of those who outlast each
         for at in reversed(range(count - 1)):
             ahead[:, at] = ahead[:, at + 1] + hazard[:, at + 1] * (when[at + 1] - ahead[:, at + 1])
-        weights = 1 / np.cumprod(1 - of_loss(features[rows]), axis=1).clip(min=_STILL_FOLLOWED[1] / 2)
+        weights = 1 / np.cumprod(1 - of_loss(features[rows]), axis=1).clip(min=1 / _HEAVIEST)
         gained = np.diff(weights, prepend=1) * (np.arange(count) < own[:, None])
         known = np.where(lost[rows], ahead[np.arange(len(own)), own], times[rows])
         return known + (gained * (known[:, None] - ahead[:, :-1])).sum(axis=1)

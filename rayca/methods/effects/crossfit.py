@@ -33,6 +33,7 @@ class CrossFit:
     expected: Array  # (cases,): what that fit says of the action that the row got
     folds: Array  # (cases,)
     without: tuple[Potential, ...] = ()  # each fold
+    doses: tuple[Array, Array] | None = None  # where an action is a range: each row's, and those of `held_out`
 
 
 def cross_fit(cases: Cases, log: Array, trial: Array, assignment: Assignment | None = None) -> CrossFit:
@@ -72,7 +73,9 @@ def _fit(
         usual = _usual(cases, outcomes, rows)
     else:
         outcomes, usual, log = of_log
-        gap = Gap.of(sample, usual.select(cases.fitted(trial)), usual.select(log), cases.spread or 1.0)
+        gap = Gap.of(
+            sample, usual.select(cases.fitted(trial)), usual.select(log), cases.spread or 1.0, outcomes.surface.link
+        )
         outcomes, usual = replace(outcomes, gap=gap), usual.select(rows)
     means = in_blocks(lambda block: outcomes.means(cases.features[rows[block]], usual.select(block)), len(rows))
     return outcomes, usual, means + cases.terms.charges

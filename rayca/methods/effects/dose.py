@@ -26,7 +26,7 @@ from rayca.methods.effects.model.outcomes import DoseChances, Usual
 from rayca.methods.effects.model.regression import regress
 from rayca.methods.effects.model.surface import Link
 from rayca.methods.effects.rule import AsRecorded, BestDose
-from rayca.methods.effects.valuation import Valuation
+from rayca.methods.effects.valuation import Choice, Valuation
 from rayca.policies.policy import Policy, familiar_range
 from rayca.protocols.findings import Advised, AtDose, Checked, Estimates, Explained, Findings, Studied
 from rayca.protocols.method import Context, Solution
@@ -41,28 +41,30 @@ def solved(given: Cases, context: Context) -> Solution:
     levels = find_levels(column, amounts, _DOSES)
     doses, taken = levels.values, levels.nearest(amounts)
     # Their number grows as the fifth root of the rows, as that of a kernel's widths does.
-    count = int(np.clip(round(1.5 * trial.sum() ** 0.2), 2, len(doses)))
+    count = int(np.clip(round(2 * trial.sum() ** 0.2), 2, len(doses)))
     ranges = np.arange(len(doses)) * count // len(doses)
     cuts = levels.cuts[np.flatnonzero(np.diff(ranges))]
     names = [f"{low:.6g} to {high:.6g}" for low, high in pairwise([doses[0], *cuts, doses[-1]])]
     cases, fine = _as_arms(given, ranges[taken], names), replace(_as_arms(given, taken, doses.tolist()), doses=doses)
     compared, practice = population.compare(cases), context.practice(episodes)
-    reasons, assignment = compared.mismatches, Assignment(cases, trial, _chances(cases, trial, amounts, cuts))
-    fitted = cross_fit(fine, ~trial & (not reasons), trial, assignment)
+    reasons, chances = compared.mismatches, _chances(cases, trial, amounts, cuts)
+    fitted = cross_fit(fine, ~trial & (not reasons), trial, Assignment(cases, trial, chances))
+    rule = BestDose(fine.covariates, fitted.outcomes, settings.sign, doses, chances)
+    chosen, again = (rule.best(each, cases.features) for each in (fitted.values, fitted.held_out))
 
-    def best_in_ranges(values: Array) -> Array:
-        return settings.sign * np.maximum.reduceat(
-            settings.sign * values, np.searchsorted(ranges, range(count)), axis=1
-        )
+    def for_every_range(values: Array) -> Array:
+        return np.broadcast_to(values[:, None], (len(values), count))
 
-    values, held_out = best_in_ranges(fitted.values), best_in_ranges(fitted.held_out)
-    by_range = replace(fitted, values=values, held_out=held_out, usual=Usual(values, np.ones_like(values)))
-    valued = Valuation(cases, by_range, compared, trial & False, trial, trial if reasons else practice)
-    middles = [
-        int(np.median(taken[rows], overwrite_input=True)) for rows in (ranges[taken] == at for at in range(count))
-    ]
-    at_middles = replace(valued.estimate, predicted=fitted.held_out[:, middles])
-    curve = {doses[middles[at]]: at_middles([(at, 1.0)]) for at in np.flatnonzero(valued.usable)}
+    rows = np.arange(len(cases))
+    values, held_out = map(for_every_range, (fitted.values[rows, chosen], fitted.held_out[rows, again]))
+    usual, aimed = Usual(values, np.ones_like(values)), (doses[taken], for_every_range(doses[again]))
+    by_range = replace(fitted, values=values, held_out=held_out, usual=usual, doses=aimed)
+    choice = Choice(ranges[chosen], ranges[again])
+    valued = Valuation(cases, by_range, compared, trial & False, trial, trial if reasons else practice, choice)
+    middles = [int(np.median(taken[ranges[taken] == at])) for at in range(count)]
+    at_doses = doses[taken], np.broadcast_to(doses[middles], values.shape)
+    at_middles = replace(valued.estimate, predicted=fitted.held_out[:, middles], doses=at_doses)
+    curve = {doses[middles[at]]: at_middles([(at, 1.0)]) for at in np.flatnonzero(valued.usable).tolist()}
     today, possible = todays_value(cases, practice), possible_returns(cases.episodes, 1)
     stated = estimates(valued.policy, {}, settings.level, possible).policy
     assert stated
@@ -80,8 +82,7 @@ def solved(given: Cases, context: Context) -> Solution:
         Studied(response_curve=points),
         sensitivity.findings(valued) if cases.observational else None,
     )
-    parts = fitted.outcomes, settings.sign, doses, ranges, assignment.model, valued.least_chances
-    policy = Policy(AsRecorded(episodes.schema, *familiar_range(episodes)), BestDose(fine.covariates, *parts), 1)
+    policy = Policy(AsRecorded(episodes.schema, *familiar_range(episodes)), rule, 1)
     return Solution(None, policy, found, {"mismatch": int(bool(reasons))})
 
 

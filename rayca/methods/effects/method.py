@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 
 from rayca.core.registry import KEYS_OF_A_PLANT
-from rayca.core.types import Array, Episodes
+from rayca.core.types import MAX_STAGES, Array, Episodes
 from rayca.data.design.allocation import refuse_pooling
-from rayca.data.stages import MAX_STAGES
 from rayca.errors import InputError, quoted
 from rayca.evaluation import compatibility, two_regimes
 from rayca.evaluation.one_decision import trial_warnings
@@ -41,7 +40,11 @@ class Effects(Method):
 
     def suits(self, episodes: Episodes, given: Collection[str]) -> bool:
         staged = episodes.lengths.max() > 1
-        if KEYS_OF_A_PLANT.union(["preset"]).intersection(given) or _unsuited(episodes) or (staged and "horizon" in given):
+        if (
+            KEYS_OF_A_PLANT.union(["preset"]).intersection(given)
+            or _unsuited(episodes)
+            or (staged and "horizon" in given)
+        ):
             return False
         return not staged or stages.beats_tables(episodes)
 

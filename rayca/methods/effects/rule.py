@@ -8,7 +8,7 @@ import numpy as np
 
 from rayca.core.types import Array, Schema
 from rayca.methods.effects.model.covariates import Covariates
-from rayca.methods.effects.model.outcomes import Chances, Potential, Usual
+from rayca.methods.effects.model.outcomes import Chances, DoseChances, Potential, Usual
 from rayca.policies.policy import Scores
 from rayca.policies.terms import Terms
 
@@ -199,18 +199,18 @@ class ByStage:
 
 @dataclass(frozen=True, eq=False)
 class BestDose:
-    """Takes the best of some finely spaced doses, in the ranges that such a case has had."""
+    """Takes the best of some finely spaced doses, among those that like cases have had."""
 
     covariates: Covariates
     outcomes: Potential
     sign: int
     doses: Array
-    ranges: Array  # the one that each dose lies in
-    assignment: Chances  # of the ranges
-    least_chances: Array
+    assignment: DoseChances
 
     def choose(self, features: Array, steps_left: int) -> Array:
         encoded = self.covariates(features)
-        values, chances = self.outcomes.means(encoded, self.outcomes.usual(encoded)), self.assignment(encoded)
-        shown = chances >= np.minimum(self.least_chances, chances.max(axis=1, keepdims=True))
-        return self.doses[np.where(shown[:, self.ranges], self.sign * values, -np.inf).argmax(axis=1), None]
+        return self.doses[self.best(self.outcomes.means(encoded, self.outcomes.usual(encoded)), encoded), None]
+
+    def best(self, values: Array, encoded: Array) -> Array:
+        rarity = self.assignment.rarity(encoded, self.doses)
+        return np.where(rarity <= rarity.min(axis=1, keepdims=True), self.sign * values, -np.inf).argmax(axis=1)

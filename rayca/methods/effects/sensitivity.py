@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -34,10 +35,10 @@ def findings(valued: Valuation) -> Studied:
     bounds = []
     for odds in _ODDS:
         least, most = bias.bound(odds, -1), bias.bound(odds, 1)
-        ends = {"low": least.value(level).low, "high": most.value(level).high}
+        ends: dict[str, Any] = {"low": least.value(level).low, "high": most.value(level).high}
         bounds.append(AtOdds(odds=odds, estimate=valued.gain.mean, least=least.mean, most=most.mean, **ends))
     found = Sensitivity(flips_at=round(low, 2), if_nothing_is_hidden=advice, bounds=bounds, columns=_strengths(valued))
-    used = np.flatnonzero(valued.usable)
+    used = np.flatnonzero(valued.usable).tolist()
     weights = {at: valued.estimate.weights([(at, 1.0)])[0] for at in used}
     return Studied(sensitivity=found, balance=_balance(valued, weights), overlap=_overlap(valued, weights))
 

@@ -148,7 +148,10 @@ def _checks(stages: list[Valuation]) -> list[Check]:
 
 def _described(valued: Valuation) -> Stage:
     cases, told, level = valued.cases, Description(valued, None), valued.cases.settings.level
-    both = {pair: valued.shown[:, pair].all(axis=1) for pair in combinations(np.flatnonzero(valued.usable).tolist(), 2)}
+    both = {
+        pair: valued.shown[:, pair[0]] & valued.shown[:, pair[1]]
+        for pair in combinations(np.flatnonzero(valued.usable).tolist(), 2)
+    }
     effects = []
     for (one, other), open_ in ((cases.pair(*pair), rows) for pair, rows in both.items() if valued.mean(rows) > 0.1):
         weight = open_ / valued.mean(open_)

@@ -71,7 +71,9 @@ class Description:
         for at, context in enumerate(self._tree.contexts):
             members = group_of == at
             share, chosen = valued.mean(members), np.bincount(valued.chosen, members * valued.shares)
-            one, other = self._pair if chosen.argmax() in self._pair else cases.pair(chosen.argmax(), self._pair[1])
+            one, other = (
+                self._pair if chosen.argmax() in self._pair else cases.pair(int(chosen.argmax()), self._pair[1])
+            )
             effect = valued.stated([(one, members / share), (other, -1 * members / share)])
             groups.append(
                 Subgroup(

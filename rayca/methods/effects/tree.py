@@ -10,7 +10,6 @@ from functools import cached_property
 import numpy as np
 
 from rayca.core.types import Array, Column
-from rayca.evaluation.estimate import Estimate
 from rayca.methods.effects.budget import within
 from rayca.methods.effects.rule import DecisionList
 from rayca.methods.effects.valuation import Choice, Valuation
@@ -19,39 +18,21 @@ from rayca.protocols.findings import Explained, Findings, Studied, TableRow
 _SEARCHED = 5000  # of today's cases, and of the trial's
 _MOST_QUESTIONS, _MOST_CUTS = 400, 32
 _NEGLIGIBLE = 0.002  # standard deviations of the outcome: a question that gains less is not asked
-_BY_LUCK, _HALVINGS = 0.1, 8
+_HALVINGS = 8
 
 Clauses = list[tuple[list[int], int]]
 
 
 def best_tree(free: Valuation) -> Choice:
-    """Search the model's values, which are steady, and the doubly robust scores, which need no model to be right.
-
-    The scores' tree is taken where it does clearly better on held-out rows. Each fold makes that choice again too.
-    """
     cases, fitted, search = free.cases, free.fitted, _Search(free)
-    folds, every = range(len(fitted.without)), np.ones(len(cases), dtype=bool)
-    final = search.by_model(fitted.values[search.rows])
-    if not folds:
-        chosen = final(cases.recorded, free.allowed)
-        return Choice(chosen, chosen, {"tree": final})
-    features, usual, again = (
-        cases.features[search.rows],
-        fitted.usual.select(search.rows),
-        np.zeros((2, len(cases)), int),
-    )
+    final = search.best(fitted.values[search.rows], np.ones(len(cases), dtype=bool))
+    chosen = final(cases.recorded, free.allowed)
+    features, usual, again = cases.features[search.rows], fitted.usual.select(search.rows), chosen.copy()
     for fold, outcomes in enumerate(fitted.without):
         values = outcomes.means(features, usual if outcomes.gap else outcomes.usual(features)) + cases.terms.charges
-        trees, rows = (search.by_model(values), search.by_scores(fitted.folds != fold)), fitted.folds == fold
-        again[:, rows] = [each(cases.recorded[rows], free.allowed[rows]) for each in trees]
-
-    def scores_win(rows: Array) -> bool:
-        lead: Estimate = free.estimate([(again[1], 1.0 * rows), (again[0], -1.0 * rows)]) * cases.settings.sign
-        return lead.clearly_positive(_BY_LUCK)
-
-    final = search.by_scores(every) if scores_win(every) else final
-    kinds = np.array([scores_win(fitted.folds != fold) for fold in folds])
-    return Choice(final(cases.recorded, free.allowed), np.where(kinds[fitted.folds], *again[::-1]), {"tree": final})
+        rows = fitted.folds == fold
+        again[rows] = search.best(values, ~rows)(cases.recorded[rows], free.allowed[rows])
+    return Choice(chosen, again, {"tree": final})
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,15 +72,25 @@ class _Search:
         open_ = [at for at, condition in enumerate(cases.terms.conditions) if condition is None]
         return cases.reference if cases.reference in open_ else open_[0]
 
-    def by_model(self, values: Array) -> DecisionList:
-        return self._affordable(self._shares[:, None] * values)
+    def best(self, values: Array, used: Array) -> DecisionList:
+        """Search the model's values, which are steady, and the doubly robust scores, which need no right model.
 
-    def by_scores(self, used: Array) -> DecisionList:
-        free, rows = self.free, self.rows
-        scores, tried = self._shares[:, None] * free.fitted.held_out[rows], np.isin(rows, self._samples[1])
-        times = free.trial.sum() / tried.sum()
-        scores[np.arange(len(rows)), free.cases.action[rows]] += times * tried * free.estimate.corrections[rows]
-        return self._affordable(scores * used[rows, None])
+        The scores' tree is taken only if it leads by more than the best of so many trees would by luck.
+        """
+        free, cases, rows = self.free, self.free.cases, self.rows
+        scores = self._shares[:, None] * values
+        by_model, tried = self._affordable(scores), used[rows] & np.isin(rows, self._samples[1])
+        if not (tried.any() and self._answers.size):
+            return by_model
+        taken = np.arange(len(rows)), cases.action[rows]
+        weights = tried * free.estimate.importance[rows]
+        weights = weights / np.bincount(taken[1], weights).clip(min=1e-300)[taken[1]]
+        scores[taken] += weights * (cases.net.rewards[rows] - values[taken])
+        by_scores = self._affordable(scores)
+        one, other = (scores[taken[0], it(cases.recorded[rows], free.allowed[rows])] for it in (by_scores, by_model))
+        lead = np.bincount(cases.clusters[rows], cases.settings.sign * (one - other))
+        by_luck = np.sqrt(2 * len(by_scores.columns) * np.log(self._answers.shape[1] + 1) * (lead @ lead))
+        return by_scores if by_scores.columns.size and lead.sum() > by_luck else by_model
 
     def _affordable(self, scores: Array) -> DecisionList:
         """Under a budget, put the lowest price on treating at which the tree keeps to it."""

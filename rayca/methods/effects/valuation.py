@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import combinations
 from typing import Any, NamedTuple
 
@@ -110,7 +110,9 @@ class Valuation:
         within = self._assignment.within_strata
         strata = Strata(within, standing / standing.sum()) if within else None
         predictions = self.fitted.held_out, self.trial * (cases.net.rewards - self.fitted.expected)
-        weighting = Weighting(cases, self.shares, self.trial, *predictions, importance, doubt, noise, strata)
+        weighting = Weighting(
+            cases, self.shares, self.trial, *predictions, importance, doubt, noise, strata, self.fitted.doses
+        )
         if not self.population.outside.any():
             return weighting
         # Beyond the trial, the log's bias may be off by as much as it is found to be within.
@@ -122,8 +124,8 @@ class Valuation:
 
     @cached_property
     def choice(self) -> Choice:
-        both = self.fitted.values, self.fitted.held_out
-        return self.restricted or Choice(*(self.cases.terms.best(each, self.allowed, self.shown) for each in both))
+        best = partial(self.cases.terms.best, allowed=self.allowed, shown=self.shown)
+        return self.restricted or Choice(best(self.fitted.values), best(self.fitted.held_out))
 
     @property
     def chosen(self) -> Array:

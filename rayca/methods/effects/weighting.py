@@ -47,6 +47,7 @@ class Weighting:
     doubt: Array  # (cases, actions): the size of an error that no row of the trial could show
     noise: Array  # more residuals, which show how the outcome scatters
     strata: Strata | None
+    doses: tuple[Array, Array] | None = None  # where an action is a range: each row's, and those of `predicted`
 
     def mean_of(self, values: Array, aim: Aim) -> float:
         return self._mean(self._each(values, aim))
@@ -70,15 +71,22 @@ class Weighting:
         """Return, for each term, the weights of the trial's residuals."""
         action, rows = self.cases.action, self.trial
         parts = [self._weights * weight * (action == taken) for taken, weight in terms]
+        if self.doses:
+            parts = [part + self._to_the_doses(part, *term) for part, term in zip(parts, terms, strict=True)]
         if self.strata:
             aimed = [tuple(np.broadcast_to(part, len(rows))[rows] for part in term) for term in terms]
             parts[0][rows] += self.strata.calibration(np.sum(parts, axis=0)[rows], action[rows], aimed)  # type: ignore[arg-type]
         return parts
 
-    @cached_property
-    def corrections(self) -> Array:
-        """What each row adds to the value of the action that it got."""
-        return self._weights * self.residuals
+    def _to_the_doses(self, weights: Array, taken: Array | int, weight: Array | float) -> Array:
+        """Return the least change by which each range's weights have the mean dose that is aimed at."""
+        assert self.doses
+        (given, aimed), action, count = self.doses, self.cases.action, len(self.cases.names)
+        taken = np.broadcast_to(taken, len(action))
+        centres = np.bincount(action, self.trial * given, count) / self._sizes
+        apart, wanted = self.trial * (given - centres[action]), aimed[np.arange(len(taken)), taken] - centres[taken]
+        lacking = np.bincount(taken, self.today * weight * wanted, count) - np.bincount(action, weights * apart, count)
+        return apart * (lacking / np.bincount(action, apart**2, count).clip(min=1e-12 * given.var()))[action]
 
     def _mean(self, values: Array | float) -> float:
         return float((values * self.today).sum())

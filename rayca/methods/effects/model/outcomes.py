@@ -18,7 +18,7 @@ from rayca.methods.effects.model.regression import Extra, Sample, regress
 from rayca.methods.effects.model.surface import Link, Surface
 
 _FEW_TAKERS = 10
-_LEAST_OTHERS = 0.01
+_LEAST_OTHERS, _LEAST_SCALE, _RARE = 0.01, 0.05, 0.02
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +56,7 @@ class DoseChances(Chances):
     """The chance of each range of doses: a case gets its usual dose, give or take as much as any case does."""
 
     cuts: Array  # between the ranges
-    deviations: Array  # evenly spaced quantiles
+    deviations: Array  # evenly spaced quantiles; beyond the second from each end they are rare
 
     def __call__(self, features: Array) -> Array:
         assert self.surfaces[0]
@@ -64,6 +64,13 @@ class DoseChances(Chances):
             self.cuts - self.surfaces[0](features), self.deviations, np.linspace(0, 1, len(self.deviations))
         )
         return np.diff(below, prepend=0, append=1).clip(min=1e-6)
+
+    def rarity(self, features: Array, doses: Array) -> Array:
+        """Return how far each dose lies beyond those that like cases get, or 0. A rare range is far off."""
+        assert self.surfaces[0]
+        apart, (least, *_, most) = doses - self.surfaces[0](features), self.deviations[1:-1]
+        cells = np.searchsorted(self.cuts, doses)
+        return np.maximum(least - apart, apart - most).clip(min=0) + np.ptp(doses) * (self(features)[:, cells] < _RARE)
 
 
 class Usual(NamedTuple):
@@ -96,28 +103,33 @@ class Gap:
     surface: Surface
     if_inert: Array  # the mean of `Usual.gap_if_inert`
     overall: float  # the mean of `Usual.overall`
+    link: Link | None = None  # that of the outcome. Where it bends, a gap grows with the usual outcome, as a ratio does
 
     @classmethod
-    def of(cls, trial: Sample, usual: Usual, log: Usual, spread: float) -> Gap:
+    def of(cls, trial: Sample, usual: Usual, log: Usual, spread: float, link: Link) -> Gap:
         """`usual` is of the trial's cases, and `log` of the log's. `spread` is the outcome's standard deviation."""
         if_inert, overall = (log.overall - log.outcome).mean(axis=0) / log.others.mean(axis=0), log.overall.mean()
-        taken = np.arange(len(trial.action)), trial.action
-        level, shape, risk = (each[taken] for each in _extras(usual, if_inert, overall, spread))
+        none, taken = np.zeros(0), (np.arange(len(trial.action)), trial.action)
+        if link.kind != "identity":  # a rare outcome's gap is of the size of its rate, and not of its scatter
+            spread = min(spread, float(link.slopes(np.array(overall))) * (1 + (link.kind == "logit"))) or spread
+        blank = Surface(Link("identity", 0, spread, -1e300, 1e300), none, none, none, none)
+        gap = cls(blank, if_inert, float(overall), None if link.kind == "identity" else link)
+        scale, level, shape, risk = (each[taken] for each in (gap.scale(usual), *gap.extras(usual)))
         # Before the trial, any share of the log's mean difference may be bias: these are the moments of a uniform one.
         extras = [Extra(level, 12**-0.5, mean=0.5), Extra(shape, 0.25), Extra(risk, 0.25)]
-        left, link = (
-            replace(trial, target=trial.target - usual.outcome[taken]),
-            Link("identity", 0, spread, -1e300, 1e300),
-        )
-        return cls(regress(left, len(if_inert), link, extras, usual.others[taken]), if_inert, float(overall))
+        left = replace(trial, target=trial.target - usual.outcome[taken], weight=trial.weight / scale)
+        return replace(gap, surface=regress(left, len(if_inert), blank.link, extras, usual.others[taken] * scale))
+
+    def scale(self, usual: Usual) -> Array:
+        if self.link is None:
+            return np.ones_like(usual.outcome)
+        typical = self.link.slopes(np.array(self.overall)).clip(min=1e-12)
+        return np.maximum(self.link.slopes(usual.outcome) / typical, _LEAST_SCALE)
 
     def extras(self, usual: Usual) -> list[Array]:
-        return _extras(usual, self.if_inert, self.overall, self.surface.link.stretch)
-
-
-def _extras(usual: Usual, if_inert: Array, overall: float, spread: float) -> list[Array]:
-    parts = if_inert, usual.gap_if_inert - if_inert, usual.overall - overall
-    return [np.broadcast_to(part / spread, usual.outcome.shape) for part in parts]
+        shape, risk = (usual.gap_if_inert - self.if_inert) / self.scale(usual), usual.overall - self.overall
+        parts = self.if_inert, shape, risk * (self.link is None)
+        return [np.broadcast_to(part / self.surface.link.stretch, usual.outcome.shape) for part in parts]
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,13 +148,14 @@ class Potential:
         """Return the expected outcomes, shape (N, actions)."""
         if self.gap is None:
             return usual.outcome
-        elsewhere = (usual.outcome + self.gap.surface(features, self.gap.extras(usual))).clip(self.low, self.high)
+        gap = self.gap.scale(usual) * self.gap.surface(features, self.gap.extras(usual))
+        elsewhere = (usual.outcome + gap).clip(self.low, self.high)
         return usual.outcome + usual.others * (elsewhere - usual.outcome)
 
     def variances(self, features: Array, usual: Usual, versus: int | None = None) -> Array:
         """Return the posterior variance of each action's mean or, `versus` one of them, of its effect."""
         variances = self.surface.variance(features, self.surface.link.slopes(usual.outcome), (), versus)
         if self.gap:
-            slopes = usual.others * self.gap.surface.link.stretch
+            slopes = usual.others * self.gap.scale(usual) * self.gap.surface.link.stretch
             variances += self.gap.surface.variance(features, slopes, self.gap.extras(usual), versus)
         return variances
