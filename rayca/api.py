@@ -355,16 +355,23 @@ def solve(file: Location, *, beliefs: int = 400, seed: int = 0) -> dict[str, Any
     return pomdp_files.solve(file, beliefs, seed)
 
 
-def export(fitted: Fit | Location, out: Location, *, discount: float = 0.95) -> None:
-    """Write a latent model as a `.pomdp` file, for other solvers."""
+def export(fitted: Fit | Policy | Location, out: Location, *, discount: float = 0.95) -> None:
+    """Write the policy as an `.onnx` file or, under any other name, a latent model as a `.pomdp` file."""
     from rayca.core import store
-    from rayca.core.outputs import check_apart
-    from rayca.methods.latent import pomdp_files
+    from rayca.core.outputs import check_apart, write_output
     from rayca.workflows.fitted import minimised, model_and_policy
 
     if isinstance(fitted, str | os.PathLike):
         check_apart(out, fitted, [store.join(fitted, name) for name in _FILES_OF_A_FIT])
-    pomdp_files.export(model_and_policy(fitted)[0], out, discount, minimised(fitted))
+    model, policy = model_and_policy(fitted)
+    if store.name_of(out).lower().endswith(".onnx"):
+        from rayca.onnx_export.onnx_file import as_onnx
+
+        write_output(out, as_onnx(policy))
+    else:
+        from rayca.methods.latent import pomdp_files
+
+        pomdp_files.export(model, out, discount, minimised(fitted))
 
 
 def make_env(source: Any, *, num_envs: int | None = None, domain: str | None = None, horizon: int | None = None) -> Any:

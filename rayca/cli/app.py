@@ -338,11 +338,11 @@ def solve(
 
 @app.command()
 def export(
-    folder: Annotated[str, Argument(metavar="DIR", help="The --out folder of a latent or effects fit.")],
-    out: Annotated[str, Option(metavar="FILE.pomdp", help="The file to write.")],
-    discount: Annotated[float, Option(help="The discount that the file states.")] = 0.95,
+    folder: Annotated[str, Argument(metavar="DIR", help="The --out folder of a fit.")],
+    out: Annotated[str, Option(metavar="FILE", help="policy.onnx for the policy, or model.pomdp for a latent model.")],
+    discount: Annotated[float, Option(help="The discount that a .pomdp file states.")] = 0.95,
 ) -> None:
-    """Write a latent model as a .pomdp file."""
+    """Write a policy as ONNX, or a latent model as a .pomdp file."""
     from rayca.cli import printing
 
     api.export(folder, out, discount=discount)

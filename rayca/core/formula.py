@@ -144,7 +144,7 @@ class Formula:
         if any(isinstance(each, str) for each in numbers):
             example = f'{column.name} == "{column.labels[0]}"'
             self._refuse(f"{quoted(column.name)} holds labels", f"Compare it with one, as in {printable(example)}.")
-        return lambda rows: np.array(numbers, dtype=float)[np.nan_to_num(rows[:, at]).astype(int)]
+        return lambda rows: sum((rows[:, at] == code) * float(number) for code, number in enumerate(numbers))
 
     def _among(self, at: int, nodes: Sequence[ast.expr], wanted: bool) -> _Compiled:
         column, labels = self.columns[at], [ast.literal_eval(node) for node in nodes]

@@ -12,7 +12,7 @@ from rayca.policies.policy import Policy, familiar_range, memories_along
 from rayca.policies.terms import Terms
 
 # Running means of past actions and rewards stand in for whatever hidden state carries their effects, quick or slow.
-_KEPT = np.array([0.0, 0.6, 0.9])
+KEPT = np.array([0.0, 0.6, 0.9])
 _LOOKAHEAD, _MOST_COEFFICIENTS, _MOST_STEPS, _FARTHEST = 32, 240, 50_000, 6.0
 _FIRST_ROUNDS, _LATER_ROUNDS = 30, 4
 
@@ -28,13 +28,13 @@ class RecentPast:
     charges: Array | None = None  # added to each action's reward, where the rule was fitted net of costs
 
     def start(self, observation: Array) -> Array:
-        return np.hstack([observation, np.zeros((len(observation), len(_KEPT) * (len(self.actions) + 1)))])
+        return np.hstack([observation, np.zeros((len(observation), len(KEPT) * (len(self.actions) + 1)))])
 
     def update(self, memory: Array, action: Array, observation: Array, reward: Array) -> Array:
         width, taken = observation.shape[1], (action[:, None] == self.actions).all(axis=2)
         paid = reward - self.usual_reward + (0 if self.charges is None else taken @ self.charges)
         latest = np.column_stack([taken, np.nan_to_num(paid)])
-        means = memory[:, width:] * _KEPT.repeat(latest.shape[1]) + np.kron(1 - _KEPT, latest)
+        means = memory[:, width:] * KEPT.repeat(latest.shape[1]) + np.kron(1 - KEPT, latest)
         return np.hstack([np.where(np.isnan(observation), memory[:, :width], observation), means])
 
     def features(self, memory: Array) -> Array:

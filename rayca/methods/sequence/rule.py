@@ -17,6 +17,11 @@ USUAL = 0.15  # of the chance of the likeliest action
 LOOKAHEAD = 32
 
 
+def clock(steps_left: Array) -> Array:
+    """The last few steps differ most from each other."""
+    return np.column_stack([1 / steps_left, 2 * steps_left / LOOKAHEAD]).astype(np.float32)
+
+
 @dataclass(frozen=True, eq=False)
 class BestOpen:
     """Takes the allowed action of the highest value. Its features are the memory of `Beliefs`."""
@@ -27,6 +32,7 @@ class BestOpen:
     habit: int  # whose: the log's decision maker's at one of its hidden values or, after those, the trial's
     held: bool  # to the usual actions
     values: Network | None  # None takes the most usual action
+    USUAL, CLOCKS = USUAL, clock(1 + np.arange(LOOKAHEAD))
 
     @cached_property
     def _recorded(self) -> int:
@@ -47,11 +53,6 @@ class BestOpen:
         if self.values is None:
             scores = self.chances(inputs)
         else:
-            left = clock(np.full(len(inputs), min(steps_left, LOOKAHEAD)))
+            left = self.CLOCKS[np.full(len(inputs), min(steps_left, LOOKAHEAD) - 1)]
             scores = self.values(np.hstack([inputs, features[:, self._recorded :], left]))[0, :, 1:]
         return self.encoding.alphabet.actions[np.where(self.open(features, inputs), scores, -np.inf).argmax(axis=1)]
-
-
-def clock(steps_left: Array) -> Array:
-    """The last few steps differ most from each other."""
-    return np.column_stack([1 / steps_left, 2 * steps_left / LOOKAHEAD]).astype(np.float32)

@@ -18,7 +18,7 @@ from rayca.methods.effects.model.regression import Extra, Sample, regress
 from rayca.methods.effects.model.surface import Link, Surface
 
 _FEW_TAKERS = 10
-_LEAST_OTHERS, _LEAST_SCALE, _RARE = 0.01, 0.05, 0.02
+_LEAST_OTHERS, _LEAST_SCALE = 0.01, 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +57,7 @@ class DoseChances(Chances):
 
     cuts: Array  # between the ranges
     deviations: Array  # evenly spaced quantiles; beyond the second from each end they are rare
+    RARE = 0.02  # and so is a range with less than this chance
 
     def __call__(self, features: Array) -> Array:
         assert self.surfaces[0]
@@ -70,7 +71,7 @@ class DoseChances(Chances):
         assert self.surfaces[0]
         apart, (least, *_, most) = doses - self.surfaces[0](features), self.deviations[1:-1]
         cells = np.searchsorted(self.cuts, doses)
-        return np.maximum(least - apart, apart - most).clip(min=0) + np.ptp(doses) * (self(features)[:, cells] < _RARE)
+        return np.maximum(least - apart, apart - most).clip(min=0) + np.ptp(doses) * (self(features)[:, cells] < self.RARE)
 
 
 class Usual(NamedTuple):

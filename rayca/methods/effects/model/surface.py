@@ -74,15 +74,17 @@ class Surface:
         means = self.link.shift + self.link.stretch * self.link.inverse(self.index(features, extras))[0]
         return means.clip(self.link.low, self.link.high)
 
-    def index(self, features: Array, extras: Sequence[Array] = ()) -> Array:
-        count, width = len(self.terms), features.shape[1]
+    def weights(self, width: int) -> Array:
+        """Return, for each action, those of a constant, of so many features, and of their absolute values."""
         weights = np.zeros((1 + 2 * width, len(self.coding)), dtype=np.float32)
-        np.add.at(weights, self.terms, (self.coding * self.mean[:count]).T)
-        lines, bends = weights[1 : 1 + width], weights[1 + width :]
-        index = (
-            features @ lines + np.abs(features) @ bends + weights[0] - _MEAN_DISTANCE * bends.sum(axis=0)
-        ) * np.ones(1)
-        for extra, weight in zip(extras, self.mean[count:], strict=True):
+        np.add.at(weights, self.terms, (self.coding * self.mean[: len(self.terms)]).T)
+        weights[0] -= _MEAN_DISTANCE * weights[1 + width :].sum(axis=0)
+        return weights
+
+    def index(self, features: Array, extras: Sequence[Array] = ()) -> Array:
+        level, lines, bends = np.split(self.weights(features.shape[1]), [1, 1 + features.shape[1]])
+        index = (features @ lines + np.abs(features) @ bends + level).astype(float)
+        for extra, weight in zip(extras, self.mean[len(self.terms) :], strict=True):
             index += weight * extra
         if self.shared:
             index += self.shared(features)[:, None]

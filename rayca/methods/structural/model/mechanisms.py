@@ -80,6 +80,7 @@ class Adversarial:
     generator: Network  # from (inputs, noise)
     encoder: Network | None  # from (inputs, embedding, outcome)
     error: Array  # (effects,): the spread of the data about the generator's mean
+    QUARTER_MEANS = (-1.271, -0.325, 0.325, 1.271)  # of a standard Gaussian: a small rule for averaging over the noise
 
     def draw_noise(self, count: int, rng: Rng) -> Array:
         return rng.standard_normal((count, len(self.error)))
@@ -94,11 +95,8 @@ class Adversarial:
 
     def moments(self, inputs: Array, embedding: Array) -> tuple[Array, Array]:
         shape = len(inputs), len(self.error)
-        heads = [self.generator(_beside(inputs, np.full(shape, noise))) for noise in _QUARTER_MEANS]
+        heads = [self.generator(_beside(inputs, np.full(shape, noise))) for noise in self.QUARTER_MEANS]
         return np.mean(heads, axis=0), np.broadcast_to(self.error, shape)
-
-
-_QUARTER_MEANS = (-1.271, -0.325, 0.325, 1.271)  # of a standard Gaussian: a small rule for averaging over the noise
 
 
 def _beside(shared: Array, own: Array) -> Array:

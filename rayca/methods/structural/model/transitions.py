@@ -119,14 +119,14 @@ class Inputs:
         return cls(schema, np.nanmean(raw, axis=0), standard_deviations(raw), history)
 
     @cached_property
-    def _tables(self) -> list[Array | None]:
+    def tables(self) -> list[Array | None]:
         return action_tables(self.schema)
 
     @cached_property
     def columns(self) -> Array:
         """The observation or action column that each input comes from."""
         seen = len(self.schema.observations)
-        widths = [1] * seen + [1 if table is None else table.shape[1] for table in self._tables]
+        widths = [1] * seen + [1 if table is None else table.shape[1] for table in self.tables]
         step = np.repeat(np.arange(len(widths)), widths)
         return np.concatenate([step[:seen], np.tile(step, self.history.lags - 1 if self.history else 0), step[seen:]])
 
@@ -145,7 +145,7 @@ class Inputs:
         return self.history.after(state, action, observation) if self.history else observation
 
     def __call__(self, state: Array, action: Array) -> Array:
-        return (np.hstack([state, encoded_actions(self._tables, action)]) - self.centre) / self.scale
+        return (np.hstack([state, encoded_actions(self.tables, action)]) - self.centre) / self.scale
 
 
 def least_squares(inputs: Array, targets: Array, mask: Array, target_of: Array | None = None) -> Array:
