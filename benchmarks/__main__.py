@@ -39,6 +39,7 @@ OTHERS = (
         "decisions.speed",
     ),
     *("studies.simulated", "public_studies.estimates", "public_studies.policies", "public_studies.with_a_log"),
+    *("roll_outs.errors", "roll_outs.gains", "roll_outs.acting"),
     *("refusals.audit", "refusals.public"),
     *("plants.dmsd", "plants.mujoco", "plants.peers"),
     *("sequences.fitted_q", "sequences.cql", "sequences.growth"),

@@ -55,18 +55,20 @@ def collect(
     """Return a trial (random actions) or, with `expert`, a log, and write it to `out` if that is given.
 
     With `policy`, that acts in the trial, and the column `propensity` holds the chance of each action.
+    In a roll-out, `expert` is today's practice.
     An `out` that ends in a slash becomes a folder of Parquet files, and the result is then the list of those.
     """
     from rayca.core import store
     from rayca.core.settings import check_ranges
     from rayca.data import writer
+    from rayca.policies.roll_out import RollOut
     from rayca.tasks import make_task
     from rayca.workflows import collect as collecting
     from rayca.workflows.collect_files import collect_files
     from rayca.workflows.fitted import model_and_policy
 
     acting = None if policy is None else model_and_policy(policy)[1]
-    if policy is not None and (expert or acting is None):
+    if policy is not None and (acting is None or (expert and not isinstance(acting, RollOut))):
         raise InputError("it is not clear who acts.\nGive either --expert, or a --policy that names a fit or a plan.")
     if (episodes is None) == (steps is None):
         raise InputError("the size of the data is not clear.\nGive either --episodes or --steps.")
@@ -85,9 +87,12 @@ def collect(
         "policy": acting,
     }
     with _workers(workers, address, wait, "collect"):
-        if folder:
+        if isinstance(acting, RollOut):
+            frame = collecting.rolled_out(system, None if folder else episodes, acting, wanted)
+        elif folder:
             return collect_files(system, str(out), **wanted)
-        frame = writer.to_frame(collecting.collect(system, steps=steps, **wanted))
+        else:
+            frame = writer.to_frame(collecting.collect(system, steps=steps, **wanted))
     if out is not None:
         writer.write_table(frame, out)
     return frame
@@ -171,31 +176,59 @@ def assess(
     log: Source | Episodes | None = None,
     follow_up: float | None = None,
     seed: int = 0,
+    out: Location | None = None,
     **columns: Any,
 ) -> dict[str, Any]:
     """Value a policy, and compare it with today's practice: by the fit's models or, with no model, by a new `trial`.
 
     `policy` is the fit's own, another fit, a function, a rule such as `"drug: age > 60; none"`, or a column's name.
-    `log` replaces the fit's record of today's practice.
+    `log` replaces the fit's record of today's practice. With the plan of a roll-out, `trial` is its file so far, and
+    `out` names a page to draw it on.
     """
+    from rayca.core import outputs, store
+    from rayca.policies.roll_out import RollOut
     from rayca.workflows import assess as assessing
+    from rayca.workflows import rolling_out
 
     valuer = _valuer(fitted, seed)
     if follow_up not in (None, valuer.found.follow_up):
         raise InputError("--follow-up: a policy is assessed for the follow-up of its fit.\nLeave it out, or fit again.")
-    return assessing.assess(valuer, policy, trial, log, columns)
+    if not (isinstance(valuer.fit.policy, RollOut) and trial is not None and policy is None and log is None):
+        if out is not None:
+            raise InputError("--out: only a roll-out has a page.\nName the folder of its plan, and its --trial.")
+        return assessing.assess(valuer, policy, trial, log, columns)
+    if out is not None:
+        outputs.check_apart(out, trial)
+        outputs.check_ours([out])
+    result = rolling_out.Look.at(valuer, trial, columns).result(with_history=out is not None)
+    if out is not None:
+        from rayca.report.pages import roll_out_page
+
+        store.write_atomically(out, roll_out_page(result))
+    return result
 
 
-def plan(fitted: Fit | Location, *, episodes: int | None = None, seed: int = 0, out: Location | None = None) -> Fit:
-    """Return the fit with the policy of its next trial, and with `episodes` and `power` in its summary."""
+def plan(
+    fitted: Fit | Location,
+    *,
+    roll_out: bool = False,
+    episodes: int | None = None,
+    seed: int = 0,
+    out: Location | None = None,
+) -> Fit:
+    """Return the fit with the policy of its next trial, and with `episodes` and `power` in its summary.
+
+    In a `roll_out`, a coin gives each episode to the policy or to today's practice.
+    """
     from rayca.core.settings import check_ranges
     from rayca.workflows import plan as planning
+    from rayca.workflows import rolling_out
 
     check_ranges(episodes=episodes)
     _check_out(out, _FILES_OF_A_FIT, fitted)
     valuer = _valuer(fitted, seed)
     with _ray_for([valuer.config]), _workers(None, None, None, "plan"):
-        return _saved(planning.plan(valuer, episodes), out)
+        return _saved((rolling_out.plan if roll_out else planning.plan)(valuer, episodes), out)
 
 
 def discover(

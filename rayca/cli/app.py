@@ -202,13 +202,16 @@ def assess(
     ] = None,
     log: Annotated[str | None, Option(metavar="FILE", help="Today's practice, if not the fit's own log.")] = None,
     follow_up: FollowUp = None,
+    out: Annotated[str | None, Option(metavar="FILE.html", help="Where to draw the page of a roll-out.")] = None,
     seed: Seed = 0,
     json: Json = False,
 ) -> None:
     """Value a policy, and say whether it beats today's practice."""
     from rayca.cli import printing
 
-    result = _aside(api.assess)(folder, policy=policy, trial=trial, log=log, follow_up=follow_up, seed=seed, **columns)
+    result = _aside(api.assess)(
+        folder, policy=policy, trial=trial, log=log, follow_up=follow_up, seed=seed, out=out, **columns
+    )
     (printing.print_json if json else printing.print_assessment)(result)
 
 
@@ -216,6 +219,9 @@ def assess(
 def plan(
     folder: Annotated[str, Argument(metavar="DIR", help="The --out folder of a fit.")],
     out: Annotated[str, Option(metavar="DIR", help="Where the trial's policy goes.")],
+    roll_out: Annotated[
+        bool, Option("--roll-out", help="Give each episode to the policy or to today's practice, and look at any time.")
+    ] = False,
     episodes: Annotated[int | None, Option(help="The trial's size, if not what would settle the advice.")] = None,
     seed: Seed = 0,
     json: Json = False,
@@ -223,7 +229,7 @@ def plan(
     """Design the next trial."""
     from rayca.cli import printing
 
-    planned = _aside(api.plan)(folder, episodes=episodes, seed=seed, out=out)
+    planned = _aside(api.plan)(folder, roll_out=roll_out, episodes=episodes, seed=seed, out=out)
     if json:
         printing.print_json(planned.summary)
     else:

@@ -112,7 +112,8 @@ def print_assessment(result: dict[str, Any]) -> None:
 def print_plan(planned: Fit, out: str) -> None:
     for line in wording.next_trial(planned.summary):
         say(line)
-    say(f"The trial's policy is in {out}. Record each action's propensity, and give the file to rayca assess --trial.")
+    what = "each episode's arm" if planned.summary.get("roll_out") else "each action's propensity"
+    say(f"The trial's policy is in {out}. Record {what}, and give the file to rayca assess {shlex.quote(out)} --trial.")
 
 
 def _print_estimates(found: Findings) -> None:

@@ -6,14 +6,24 @@ import hashlib
 import io
 import json
 import os
+import re
 import zipfile
 from collections.abc import Iterable
+from typing import Any
 
 from rayca.core import store
 from rayca.errors import InputError, printable
 
 SIGNED = "# Written by rayca"  # begins a file whose format has comments
 _PAGE_STYLE = b"body { font: 16px/1.55 system-ui, sans-serif; color: #1c2430;"  # every release's pages begin with it
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_SIGNED_NUMBER = re.compile(r"[+-]([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][+-]?[0-9]+)?")
+
+
+def as_plain_text(cell: Any) -> Any:
+    """Put a space before text that a spreadsheet would run as a formula. The reader drops it again."""
+    runs = isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) and not _SIGNED_NUMBER.fullmatch(cell)
+    return " " + cell if runs else cell
 
 
 def check_apart(out: store.Location, *inputs: object) -> None:

@@ -146,6 +146,7 @@ _STORED_BY_MODULE = {
     "policies.model_free": "LinearValues RecentPast",
     "policies.steering": "Steering",
     "policies.trial": "TrialPolicy",
+    "policies.roll_out": "RollOut",
     "policies.terms": "Terms",
     "tabular.alphabet": "Alphabet Levels",
     "tabular.pomdp": "Pomdp",

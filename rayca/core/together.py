@@ -24,7 +24,7 @@ def write_together(folder: store.Location, files: Mapping[str, bytes | None]) ->
         raise InputError(f"{printable(store.join(folder, folders[0]))}: this is a folder.\nChoose another --out.")
     try:
         store.make_folder(folder)
-        with _locked(folder):
+        with locked(folder):
             _undo(folder, files)
             try:
                 _replace(folder, files)
@@ -37,7 +37,7 @@ def write_together(folder: store.Location, files: Mapping[str, bytes | None]) ->
 @contextmanager
 def read_together(folder: store.Location) -> Iterator[Callable[[str], str]]:
     """Yield what finds each file of the last whole save, by its name."""
-    with _locked(folder, shared=True):
+    with locked(folder, shared=True):
         unfinished = _journal(folder)
 
         def find(name: str) -> str:
@@ -95,8 +95,8 @@ def _aside(folder: store.Location, name: str, kind: str) -> str:
 
 
 @contextmanager
-def _locked(folder: store.Location, shared: bool = False) -> Iterator[None]:
-    """Keep other processes' saves out, where the system locks folders. Elsewhere `load` still refuses a mixture."""
+def locked(folder: store.Location, shared: bool = False) -> Iterator[None]:
+    """Keep other processes out of a folder or a file, where the system can. Elsewhere `load` refuses a mixture."""
     with ExitStack() as stack:
         if sys.platform != "win32" and not store.is_uri(folder):
             import fcntl

@@ -24,6 +24,9 @@ UNSEEN = -1.0
 MAX_STAGES = 3
 """Up to so many decisions are stages, each of which may have its own columns, actions and chances."""
 
+ARMS = ("today", "policy")
+"""Those of a roll-out."""
+
 FLAG_PAIRS = (("false", "true"), ("no", "yes"), ("n", "y"), ("f", "t"), ("0", "1"))
 """The ways in which files say no and yes."""
 
@@ -51,6 +54,10 @@ def label_key(cell: object) -> str:
     """Return the text by which two spellings of one label are recognised as the same."""
     text = str(as_label(cell))
     return text.lower() if text.lower() in ("true", "false") else text
+
+
+def unused_name(name: str, taken: set[str]) -> str:
+    return unused_name(name + "_", taken) if name in taken else name
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from rayca.data.incomplete import Arms, without_incomplete
 from rayca.data.labels import encode_labels
 from rayca.data.oddities import kept_as_codes, refuse_codes, refuse_totals, stray_text
 from rayca.data.parquet import Piece
+from rayca.data.records import by_arm, finished_steps
 from rayca.data.stages import by_stage
 from rayca.data.table import Source, Table, load_table
 from rayca.data.timeline import Timeline, find_timeline, require_key
@@ -25,7 +26,7 @@ from rayca.data.unused import unused_note
 from rayca.data.writer import columns_for, to_frame
 from rayca.errors import InputError, quoted
 
-Sources = Source | Episodes | list[Source | Episodes] | tuple[Source | Episodes, ...]
+Sources = Source | Episodes | Table | list[Source | Episodes] | tuple[Source | Episodes, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,9 +67,10 @@ def read(log: Source | Episodes | None, trial: Sources | None, columns: Columns,
     if not given:
         raise InputError("there is no data.\nPass --log, --trial or both.")
     columns = OneOfTwo.model_validate(dict(columns), extra="ignore") if given[1:] else columns
-    parts = [_load(source, columns, name, name == "log" and not unconfounded) for source, name in given]
+    loaded = [_load(source, columns, name, unconfounded) for source, name in given]
+    parts = [part for own in loaded for part in own]
     notes = [note for source, _ in given if isinstance(source, Episodes) for note in source.warnings]
-    if not all(isinstance(source, Episodes | Piece) for source, _ in given):
+    if not all(isinstance(source, Episodes | Piece | Table) for source, _ in given):
         present = (name for part in parts for name in (*part.table.header, *part.table.other_sheets))
         check_named(columns, list(dict.fromkeys(present)), parts[0].table.file)
     of_files = [note for part in parts for note in (*part.table.notes, *part.timeline.notes)] + _unused(parts)
@@ -105,7 +107,7 @@ def read(log: Source | Episodes | None, trial: Sources | None, columns: Columns,
         warnings=tuple(dict.fromkeys(notes)),
         files=np.repeat(np.arange(len(parts)), [len(each) for each in episodes]) if _pools_files(parts) else None,
         dropouts=tuple(
-            Dropout(part.confounded, log is None or not at, arms)
+            Dropout(part.confounded, part.confounded or log is None or not at, arms)
             for at, part in enumerate(parts)
             for arms in part.dropouts
         ),
@@ -116,16 +118,27 @@ def read(log: Source | Episodes | None, trial: Sources | None, columns: Columns,
         tuple(part.timeline for part in parts),
         one_series=not columns.one_step and any(table.roles.time and not table.roles.episode for table in tables),
         log_episodes=0 if log is None else len(episodes[0]),
-        objections=tuple(source.objections if isinstance(source, Episodes) else () for source, _ in given),
+        objections=tuple(
+            source.objections if isinstance(source, Episodes) else ()
+            for (source, _), own in zip(given, loaded, strict=True)
+            for _ in own
+        ),
     )
 
 
-def _load(source: Source | Episodes, columns: Columns, name: str, confounded: bool) -> _Part:
+def _load(source: Source | Episodes | Table, columns: Columns, name: str, unconfounded: bool) -> list[_Part]:
+    """Today's arm of a roll-out is a log, however the file was given."""
     dropouts: tuple[Arms, ...] = ()
     if isinstance(source, Episodes):
         dropouts, said = tuple(each.arms for each in source.dropouts), {"assigned_by": columns.assigned_by}
         source, columns = to_frame(source), columns_for(source).model_copy(update=said | {"ignore": columns.ignore})
-    table = load_table(source, columns, f"the {name}")
+    parts = by_arm(finished_steps(load_table(source, columns, f"the {name}")))
+    logs = [is_today or (name == "log" and len(parts) == 1) for _, is_today in parts]
+    return [_part(table, is_log and not unconfounded, dropouts) for (table, _), is_log in zip(parts, logs, strict=True)]
+
+
+def _part(table: Table, confounded: bool, dropouts: tuple[Arms, ...]) -> _Part:
+    columns = table.columns
     refuse_totals(table)
     table = assignment.counted_out(table) if table.roles.count else table
     table = by_stage(table) if columns.stage else table

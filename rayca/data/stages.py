@@ -8,11 +8,10 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from rayca.core.types import MAX_STAGES, Array
+from rayca.core.types import MAX_STAGES, Array, unused_name
 from rayca.data.cells import Cells
 from rayca.data.columns import plain
 from rayca.data.table import Table
-from rayca.data.writer import unused_name
 from rayca.errors import InputError, quoted
 
 

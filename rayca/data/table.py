@@ -90,8 +90,10 @@ class Table:
         return f"{self.file}, row {self.frame.index[position]}, column {quoted(column)}"
 
 
-def load_table(source: Source, columns: Columns, name: str = "the DataFrame") -> Table:
+def load_table(source: Source | Table, columns: Columns, name: str = "the DataFrame") -> Table:
     """Load a file, a folder, arrays or a Minari dataset. `name` stands for what has no path."""
+    if isinstance(source, Table):
+        return source
     if isinstance(source, Named):
         source, name = source.frame, source.name
     if isinstance(source, pd.DataFrame):

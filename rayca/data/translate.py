@@ -10,6 +10,7 @@ from rayca.core.settings import validated
 from rayca.core.types import UNSEEN, Array, Column, Episodes, Schema, as_label
 from rayca.data.columns import Columns
 from rayca.data.reader import Reading, Sources, read
+from rayca.data.table import Table
 from rayca.data.writer import columns_of
 from rayca.errors import InputError, choices, quoted
 
@@ -64,12 +65,16 @@ def with_labels_of(episodes: Episodes, schema: Schema) -> Episodes:
     return replace(translate(episodes, schema, "the data"), schema=schema, domains=domains)
 
 
-def read_like(schema: Schema, source: Sources, columns: Mapping[str, Any]) -> Reading:
-    """Read a table whose observations and actions are, unless the caller says otherwise, a model's."""
+def columns_like(schema: Schema, columns: Mapping[str, Any]) -> Columns:
+    """The observations and actions are, unless the caller says otherwise, a model's."""
     fitted = columns_of(schema).model_dump(include=set() if columns.get("stage") else {"obs", "action"})
     optional = {"reward": schema.reward, "domain": schema.domain.name if schema.domain else None}
     defaults = {role: name for role, name in optional.items() if name not in (None, role)}
-    return read(None, source, validated(Columns, {**fitted, **defaults, **columns}, "the columns"))
+    return validated(Columns, {**fitted, **defaults, **columns}, "the columns")
+
+
+def read_like(schema: Schema, source: Sources, columns: Mapping[str, Any]) -> Reading:
+    return read(None, source, source.columns if isinstance(source, Table) else columns_like(schema, columns))
 
 
 def with_actions_of(schema: Schema, reading: Reading) -> Episodes:

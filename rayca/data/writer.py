@@ -1,20 +1,16 @@
 """`Episodes` back to a table that the reader accepts."""
 
-import re
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from rayca.core.outputs import check_apart, check_ours, write_output
+from rayca.core.outputs import as_plain_text, check_apart, check_ours, write_output
 from rayca.core.store import Location, name_of
-from rayca.core.types import Array, Column, Episodes, Schema
+from rayca.core.types import Array, Column, Episodes, Schema, unused_name
 from rayca.data.columns import Columns
 from rayca.errors import InputError, printable
-
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
-_SIGNED_NUMBER = re.compile(r"[+-]([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][+-]?[0-9]+)?")
 
 
 def columns_of(schema: Schema) -> Columns:
@@ -49,10 +45,6 @@ def columns_for(episodes: Episodes) -> Columns:
     known = {"propensity": episodes.propensities, "cluster": episodes.clusters, "weight": episodes.weights}
     known |= {"event": episodes.events, "received": episodes.received}
     return names.model_copy(update={role: unused_name(role, taken) for role in known if known[role] is not None})
-
-
-def unused_name(name: str, taken: set[str]) -> str:
-    return unused_name(name + "_", taken) if name in taken else name
 
 
 def to_frame(episodes: Episodes) -> pd.DataFrame:
@@ -115,13 +107,6 @@ def write_table(frame: pd.DataFrame, path: Location) -> None:
 
 
 def without_formulas(frame: pd.DataFrame) -> pd.DataFrame:
-    """Put a space before text that a spreadsheet would run as a formula. The reader drops it again."""
-
-    def plain(cell: Any) -> Any:
-        runs = isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) and not _SIGNED_NUMBER.fullmatch(cell)
-        return " " + cell if runs else cell
-
     texts = [name for name in frame if not pd.api.types.is_numeric_dtype(frame[name])]
-    return frame.assign(**{str(name): frame[name].astype("category").map(plain) for name in texts}).rename(
-        columns=plain
-    )
+    plain = {str(name): frame[name].astype("category").map(as_plain_text) for name in texts}
+    return frame.assign(**plain).rename(columns=as_plain_text)

@@ -12,10 +12,10 @@ from rayca.core.settings import MethodSettings
 from rayca.core.types import Episodes
 from rayca.evaluation.estimate import Estimate
 from rayca.evaluation.limits import limits_of
-from rayca.evaluation.status_quo import possible_returns, status_quo
+from rayca.evaluation.status_quo import completed_returns, possible_returns, status_quo
 from rayca.evaluation.two_regimes import ALONE
 from rayca.policies.policy import Policy
-from rayca.protocols.findings import Advice, Advised, Check, Checked, Compared, Estimates, Findings, Value
+from rayca.protocols.findings import Advice, Advised, Bounds, Check, Checked, Compared, Estimates, Findings, Value
 
 # An interval misses on its low side once in twenty, and a wrong `adopt` must be rarer than that.
 _TIMES_SURER = 5
@@ -57,7 +57,8 @@ def advised(
         Checked(checks=checks, warnings=failed),
         Compared.model_validate(dict.fromkeys(() if sound else recommended, "undecided")),
     )
-    found = limits.findings(found)
+    returns = completed_returns(episodes, horizon)[0] if horizon > 1 else np.array([limits.least, limits.most])
+    found = Findings.of(limits.findings(found), Advised(returns_seen=Bounds(low=returns.min(), high=returns.max())))
     return Findings.of(found, Advised(advice=advice_on(found.improvement, checks)))
 
 

@@ -10,7 +10,7 @@ from rayca.evaluation.off_policy import FEWEST_EFFECTIVE, Measurement
 from rayca.protocols.findings import Value
 
 WANTED_POWER = 0.8
-_SIZES = np.array([size * 10**digits for digits in range(4) for size in (20, 30, 40, 50, 60, 80, 100, 150)])
+SIZES = np.array([size * 10**digits for digits in range(4) for size in (20, 30, 40, 50, 60, 80, 100, 150)])
 _NEARLY_ALL = 0.95  # of the power that the largest trial would have
 
 
@@ -33,5 +33,5 @@ def power(rehearsal: Measurement, gain: Value, today: Value, level: float, episo
 
 def episodes_needed(rehearsal: Measurement, gain: Value, today: Value, level: float) -> int:
     """Where the log itself is too small for the wanted power, stop once more episodes would add little."""
-    powers = power(rehearsal, gain, today, level, _SIZES)
-    return int(_SIZES[(powers >= min(WANTED_POWER, _NEARLY_ALL * powers[-1])).argmax()])
+    powers = power(rehearsal, gain, today, level, SIZES)
+    return int(SIZES[(powers >= min(WANTED_POWER, _NEARLY_ALL * powers[-1])).argmax()])

@@ -14,7 +14,7 @@ from rayca.policies.model_free import KEPT
 
 
 def traced(stored: Any) -> AsRecorded:
-    kinds = {each.__name__: each for each in (AsRecorded, *AsRecorded.__subclasses__())}
+    kinds = {"AsRecorded": AsRecorded} | {each.__name__: each for each in AsRecorded.__subclasses__()}
     return kinds[built_in_name(stored, kinds)](stored)
 
 
@@ -60,7 +60,10 @@ class RecentPast(AsRecorded):
         stored, width = self.stored, len(observation)
         taken = position_of(action, stored.actions)
         paid = reward - stored.usual_reward + (0 if stored.charges is None else taken.pick(stored.charges))
-        latest, kept = joined(taken.pick(np.eye(len(stored.actions))), paid.or_else(0)), KEPT.repeat(len(stored.actions) + 1)
+        latest, kept = (
+            joined(taken.pick(np.eye(len(stored.actions))), paid.or_else(0)),
+            KEPT.repeat(len(stored.actions) + 1),
+        )
         means = memory[width:] * kept + joined(*[latest] * len(KEPT)) * (1 - kept)
         return joined(observation.or_else(memory[:width]), means)
 
@@ -103,7 +106,9 @@ class Pomdp(AsRecorded):
             return belief
         labelled = np.array([*(each.labels is not None for each in alphabet.schema.observations), False])[:count]
         values = known(values, labelled)
-        rows = values.isnan().where(alphabet.missing, nearest(alphabet.channels[:count], values) + alphabet.offsets[:count])
+        rows = values.isnan().where(
+            alphabet.missing, nearest(alphabet.channels[:count], values) + alphabet.offsets[:count]
+        )
         joint = belief * survival * rows.pick(np.vstack([self.stored.emission, np.ones(len(belief))])).reduce("Prod")
         return (joint / joint.sum()).or_else(belief)
 
@@ -111,11 +116,17 @@ class Pomdp(AsRecorded):
 def sequence_inputs(encoding: Any, recorded: Node) -> Node:
     """Follows `Encoding.inputs`."""
     width, discrete = len(encoding.centre), encoding.discrete
-    amounts = _standard(encoding, recorded[:width])[np.flatnonzero(encoding.numeric)].clip(-6, 6) if encoding.numeric.any() else []
+    amounts = (
+        _standard(encoding, recorded[:width])[np.flatnonzero(encoding.numeric)].clip(-6, 6)
+        if encoding.numeric.any()
+        else []
+    )
     values, sizes = recorded[discrete], [*encoding.sizes(discrete), len(encoding.alphabet.actions)]
     levels = values.isnan().where(-1, nearest([encoding.alphabet.observations[at] for at in discrete], values))
     codes = joined(levels, recorded[[-1]])[np.repeat(np.arange(len(sizes)), sizes)]
-    return joined(amounts, recorded[width + np.flatnonzero(encoding.gaps)], codes == np.concatenate([*map(np.arange, sizes)]))
+    return joined(
+        amounts, recorded[width + np.flatnonzero(encoding.gaps)], codes == np.concatenate([*map(np.arange, sizes)])
+    )
 
 
 def _standard(encoding: Any, values: Node) -> Node:
@@ -145,7 +156,9 @@ class Beliefs(AsRecorded):
     def _belief(self, recorded: Node, belief: Node, taken: Node, seen: Node, reward: Node) -> Node:
         encoding, weights = self.stored.encoding, self.stored.weights
         states, count, rewards = weights.states, len(weights.groups), encoding.alphabet.reward
-        hidden = affine(sequence_inputs(encoding, recorded), weights.first, weights.sites[-1]) + taken.pick(weights.actions[0])
+        hidden = affine(sequence_inputs(encoding, recorded), weights.first, weights.sites[-1]) + taken.pick(
+            weights.actions[0]
+        )
         hidden = (affine(hidden.apply("Relu"), weights.second) + taken.pick(weights.actions[1])).apply("Relu")
         outputs = affine(hidden, weights.heads.reshape(len(weights.heads), -1)).reshape(states, -1)
         odds = outputs.take(slice(count), 1).clip(-30, 30).exp()
@@ -159,7 +172,10 @@ class Beliefs(AsRecorded):
         logs = picked.apply("Log") @ np.append(0, np.ones(len(drawn)))
         if len(at):
             moved = _standard(encoding, seen) - _standard(encoding, recorded[: len(seen)]) * encoding.carried
-            means, scales = outputs.take(count + np.arange(len(at)), 1), outputs.take(slice(-len(at), None), 1).clip(-2.5, 2.5)
+            means, scales = (
+                outputs.take(count + np.arange(len(at)), 1),
+                outputs.take(slice(-len(at), None), 1).clip(-2.5, 2.5),
+            )
             noise = ((moved[at] / encoding.surprise[at]).clip(-60, 60) - means) / scales.exp()
             logs = logs - seen[at].isnan().where(0, noise * noise * 0.5 + scales).sum(1)
         onward = (belief * picked.take(0, 1)) @ chances.take(slice(states), 1)
@@ -182,7 +198,9 @@ class DomainFilter(AsRecorded):
         taken = joined(*(action[at] if table is None else action[at].pick(table) for at, table in pairs))
         if size:
             trend, heads, deviation = self._moments(state, taken, mean)
-            surprise = ((observation - trend) / np.where(dynamics.scale > 0, dynamics.scale, 1) - heads @ joined([1], mean)) / deviation
+            surprise = (
+                (observation - trend) / np.where(dynamics.scale > 0, dynamics.scale, 1) - heads @ joined([1], mean)
+            ) / deviation
             slopes = heads.take(slice(1, None), 1) * (~surprise.isnan() / deviation).reshape(count, 1)
             flat = flat + (slopes.reshape(count, size, 1) * slopes.reshape(count, 1, size)).sum().reshape(-1)
             mean = mean + _solved(flat.reshape(size, size), surprise.or_else(0) @ slopes)
@@ -197,10 +215,18 @@ class DomainFilter(AsRecorded):
 
     def _moments(self, state: Node, taken: Node, embedding: Node) -> tuple[Node, Node, Any]:
         """Return the linear trend, the mechanism's heads, shape (effects, 1 + coordinates), and its noise's spread."""
-        dynamics, mechanism, count = self.stored.dynamics, self.stored.dynamics.mechanism, len(self.stored.dynamics.scale)
+        dynamics, mechanism, count = (
+            self.stored.dynamics,
+            self.stored.dynamics.mechanism,
+            len(self.stored.dynamics.scale),
+        )
         inputs = (joined(state, taken) - dynamics.inputs.centre) / dynamics.inputs.scale
         trend = affine(inputs, dynamics.linear)
-        inputs = inputs if dynamics.within is None else inputs.apply("Max", dynamics.within[0]).apply("Min", dynamics.within[1])
+        inputs = (
+            inputs
+            if dynamics.within is None
+            else inputs.apply("Max", dynamics.within[0]).apply("Min", dynamics.within[1])
+        )
         if hasattr(mechanism, "generator"):
             rows = joined(*(joined(inputs, [noise]) for noise in mechanism.QUARTER_MEANS)).reshape(1, 4, -1)
             return trend, network(mechanism.generator, rows).astype(float).reduce("Mean", 1), mechanism.error

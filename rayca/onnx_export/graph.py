@@ -13,12 +13,32 @@ from onnx import helper, numpy_helper
 from rayca.core.types import Array
 
 _IN_NUMPY: dict[str, Callable[..., Any]] = {
-    **{"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": np.divide, "Pow": np.power, "MatMul": np.matmul},
-    **{"Max": np.maximum, "Min": np.minimum, "Clip": np.clip, "Abs": np.abs, "Floor": np.floor, "Sign": np.sign},
-    **{"Exp": np.exp, "Log": np.log, "Sqrt": np.sqrt, "Tanh": np.tanh, "Sin": np.sin, "Atan": np.arctan},
+    "Add": np.add,
+    "Sub": np.subtract,
+    "Mul": np.multiply,
+    "Div": np.divide,
+    "Pow": np.power,
+    "MatMul": np.matmul,
+    "Max": np.maximum,
+    "Min": np.minimum,
+    "Clip": np.clip,
+    "Abs": np.abs,
+    "Floor": np.floor,
+    "Sign": np.sign,
+    "Exp": np.exp,
+    "Log": np.log,
+    "Sqrt": np.sqrt,
+    "Tanh": np.tanh,
+    "Sin": np.sin,
+    "Atan": np.arctan,
     **dict.fromkeys(("Relu", "Sigmoid", "HardSwish", "Softmax", "LogSoftmax", "Identity"), np.copy),
-    **{"Less": np.less, "LessOrEqual": np.less_equal, "Equal": np.equal, "IsNaN": np.isnan},
-    **{"And": np.logical_and, "Or": np.logical_or, "Not": np.logical_not},
+    "Less": np.less,
+    "LessOrEqual": np.less_equal,
+    "Equal": np.equal,
+    "IsNaN": np.isnan,
+    "And": np.logical_and,
+    "Or": np.logical_or,
+    "Not": np.logical_not,
 }
 
 
@@ -91,7 +111,7 @@ class Node:
     __matmul__, __rmatmul__ = partialmethod(apply, "MatMul"), partialmethod(apply, "MatMul", swapped=True)
     __lt__, __gt__ = partialmethod(apply, "Less"), partialmethod(apply, "Less", swapped=True)
     __le__, __ge__ = partialmethod(apply, "LessOrEqual"), partialmethod(apply, "LessOrEqual", swapped=True)
-    __eq__ = partialmethod(apply, "Equal")  # type: ignore[assignment]
+    __eq__ = partialmethod(apply, "Equal")
     __and__, __or__, __invert__ = partialmethod(apply, "And"), partialmethod(apply, "Or"), partialmethod(apply, "Not")
     clip, isnan, exp = partialmethod(apply, "Clip"), partialmethod(apply, "IsNaN"), partialmethod(apply, "Exp")
 

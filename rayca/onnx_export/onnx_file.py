@@ -27,13 +27,19 @@ def as_onnx(policy: Policy | None) -> bytes:
     schema, graph, history = policy.schema, Graph(), traced(policy.filter)
     width, acts = len(schema.observations), len(schema.actions)
     size = 1 + acts + policy.filter.start(np.zeros((1, width))).shape[1]
-    inputs = [Node(graph, name, np.zeros(count)) for name, count in (("observation", width), ("reward", 1), ("memory", size))]
+    inputs = [
+        Node(graph, name, np.zeros(count)) for name, count in (("observation", width), ("reward", 1), ("memory", size))
+    ]
     observation, reward, memory = inputs
     steps = memory[0]
-    kept = history.start(observation) if policy.horizon == 1 else graph.either(
-        steps < 0.5,
-        lambda: history.start(observation),
-        lambda: history.update(memory[1 + acts :], memory[1 : 1 + acts], observation, reward),
+    kept = (
+        history.start(observation)
+        if policy.horizon == 1
+        else graph.either(
+            steps < 0.5,
+            lambda: history.start(observation),
+            lambda: history.update(memory[1 + acts :], memory[1 : 1 + acts], observation, reward),
+        )
     )
     left = (steps < policy.horizon).where(policy.horizon - steps, policy.horizon)
     action = chosen(policy.rule, history.features(kept), left)
@@ -41,7 +47,7 @@ def as_onnx(policy: Policy | None) -> bytes:
     outputs = [graph.node("Identity", [node], node.sample, name) for name, node in results.items()]
     described = ([each.described() for each in nodes] for nodes in (inputs, outputs))
     model = helper.make_model(
-        helper.make_graph(graph.nodes, "policy", *described, initializer=list(graph.constants.values())),  # type: ignore[misc]
+        helper.make_graph(graph.nodes, "policy", *described, initializer=list(graph.constants.values())),
         opset_imports=[helper.make_opsetid("", _OPSET)],
         ir_version=_IR_VERSION,
         producer_name="rayca",

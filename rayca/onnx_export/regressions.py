@@ -43,7 +43,9 @@ def _terms(covariates: Any, recorded: Node) -> Node:
     if (flags := labels != covariates.NUMBER).any():
         asked = values.or_else(covariates.MISSING) == labels
         values = recorded.graph.constant(flags).where(asked.astype(float), values)
-    features = ((values - covariates.centre) / covariates.scale).or_else(0).clip(-covariates.FARTHEST, covariates.FARTHEST)
+    features = (
+        ((values - covariates.centre) / covariates.scale).or_else(0).clip(-covariates.FARTHEST, covariates.FARTHEST)
+    )
     features = features.astype(np.float32)
     return joined([1], features, features.apply("Abs"))
 
@@ -52,12 +54,18 @@ def _surface(surface: Any, terms: Node, extras: tuple[Any, ...] = ()) -> Node:
     index, link, actions = terms @ surface.weights((len(terms) - 1) // 2), surface.link, len(surface.coding)
     for extra, weight in zip(extras, surface.mean[len(surface.terms) :], strict=True):
         index = index + extra * weight
-    forests = [(it, to) for it, to in zip((surface.shared, *surface.own), (np.ones(actions), *np.eye(actions)), strict=False) if it]
+    forests = [
+        (it, to)
+        for it, to in zip((surface.shared, *surface.own), (np.ones(actions), *np.eye(actions)), strict=False)
+        if it
+    ]
     if forests:
         asked, cuts = (np.hstack([getattr(it, name) for it, _ in forests]) for name in ("features", "thresholds"))
         leaves = np.vstack([it.values for it, _ in forests]).astype(float)
         answers = 2.0 ** np.arange(len(asked)) @ (terms[1 + asked] > cuts) + np.arange(len(leaves)) * leaves.shape[1]
-        index = index + answers.pick(leaves.ravel()) @ np.vstack([np.tile(to, (len(it.values), 1)) for it, to in forests])
+        index = index + answers.pick(leaves.ravel()) @ np.vstack(
+            [np.tile(to, (len(it.values), 1)) for it, to in forests]
+        )
     if link.kind == "logit":
         index = index.clip(-12, 12).apply("Sigmoid")
     elif link.kind == "log":
@@ -70,7 +78,9 @@ def _chances(model: Any, terms: Node) -> Node:
         return terms.like(model.shares)
     if len(model.shares) == 2:
         return _surface(model.surfaces[0], terms) * [-1, 1] + [1, 0]
-    chances = joined(*(_surface(it, terms) if it else [share] for it, share in zip(model.surfaces, model.shares, strict=True)))
+    chances = joined(
+        *(_surface(it, terms) if it else [share] for it, share in zip(model.surfaces, model.shares, strict=True))
+    )
     return chances / chances.sum()
 
 

@@ -10,7 +10,8 @@ import numpy as np
 
 from rayca.core.types import UNSEEN, Array, Schema
 from rayca.errors import InputError, choices, quoted
-from rayca.policies.policy import Policy, encode, in_column_order
+from rayca.policies.policy import Policy
+from rayca.policies.session import encode, in_column_order
 from rayca.simulation.world import Observed
 
 

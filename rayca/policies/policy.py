@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import math
-import warnings
-from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
-from rayca.core.types import Array, Column, Episodes, Filter, Label, Rng, Schema, Simulator, stream
-from rayca.errors import InputError, quoted
+from rayca.core.types import Array, Episodes, Filter, Rng, Schema, Simulator, stream
+from rayca.policies.session import Session
 from rayca.simulation.rollout import rollout
 
-_REWARD = Column("reward")
+if TYPE_CHECKING:
+    from rayca.core.store import Location
 
 
 class Rule(Protocol):
@@ -59,9 +57,9 @@ class Policy:
     def schema(self) -> Schema:
         return self.filter.schema
 
-    def session(self) -> Session:
-        """Begin one episode."""
-        return Session(self, self.actor())
+    def session(self, *, episode: object = None, record: Location | None = None) -> Session:
+        """Begin one episode. With a `record`, its steps are added to that file, and an `episode` in it is taken up."""
+        return Session(self, self.actor(), episode, record)
 
     @property
     def plain(self) -> Policy:
@@ -93,6 +91,11 @@ class Actor:
         action = self.policy.rule.choose(self.features, steps_left)
         self._last, self.steps_left, self.steps_taken = (memory, action), self.steps_left - 1, self.steps_taken + 1
         return action
+
+    @property
+    def last_action(self) -> Array:
+        assert self._last
+        return self._last[1]
 
     def took(self, action: Array) -> None:
         """Say that these actions were taken in place of the last ones."""
@@ -129,73 +132,6 @@ def choices_along(policy: Policy, memory: Array, times: Array) -> Array:
         left = policy.horizon - int(times[rows[0]])
         chosen[rows] = policy.rule.choose(features[rows], left if left > 0 else policy.horizon)
     return chosen
-
-
-class Session:
-    """One episode of a policy, in the user's own labels."""
-
-    def __init__(self, policy: Policy, actor: Actor) -> None:
-        self._policy, self._actor = policy, actor
-        self._warned = False
-
-    @property
-    def propensity(self) -> float:
-        """The chance of the last action. It is 1 unless the policy is that of a planned trial."""
-        return float(self._actor.propensity[0])
-
-    def act(self, observation: Any = None, reward: float | None = None) -> Label | dict[str, Label]:
-        """Return the next action, given what is seen now and the reward of the previous action.
-
-        `observation` is a mapping from column name to value, a sequence in the columns' order or, with
-        one column, the value itself. None means not recorded. With several action columns the result
-        is a dict by column name.
-        """
-        schema = self._policy.schema
-        cells = in_column_order(observation, schema.observations, "observation")
-        encoded = np.array([[encode(*pair) for pair in zip(schema.observations, cells, strict=True)]], dtype=float)
-        self._warn_once(cells, encoded)
-        action = self._actor.act(encoded, np.array([encode(_REWARD, reward)]))[0]
-        labels = {
-            column.name: column.decode(value) for column, value in zip(schema.actions, action.tolist(), strict=True)
-        }
-        return labels if len(labels) > 1 else labels[schema.actions[0].name]
-
-    def _warn_once(self, cells: Sequence[Any], encoded: Array) -> None:
-        if not self._warned and True in (unfamiliar := self._policy.filter.unfamiliar(encoded)[0].tolist()):
-            self._warned, first = True, unfamiliar.index(True)
-            name = self._policy.schema.observations[first].name
-            seen = f"{quoted(cells[first])} in {quoted(name)}"
-            warnings.warn(
-                f"{seen} was never seen in fitting, nor anything near it: the action is a guess.", stacklevel=3
-            )
-
-
-def in_column_order(given: Any, columns: Sequence[Column], what: str) -> list[Any]:
-    """Return the cells of a mapping, a sequence or a lone value."""
-    names = [column.name for column in columns]
-    if given is None:
-        return [None] * len(names)
-    if hasattr(given, "keys"):  # a pandas row is no Mapping
-        if not (absent := [name for name in names if name not in given]):
-            return [given[name] for name in names]
-        fault = f"no {quoted(absent[0])}"
-    elif len(cells := list(given) if np.ndim(given) else [given]) == len(names):
-        return cells
-    else:
-        fault = f"{len(cells)} values, not {len(names)}"
-    raise InputError(f"the {what} has {fault}.\nIts columns are: {', '.join(map(quoted, names)) or 'none'}.")
-
-
-def encode(column: Column, cell: Any) -> float:
-    if cell is None or str(cell) in ("", "nan", "<NA>"):
-        return np.nan
-    try:
-        value = column.encode(cell)
-    except (TypeError, ValueError):
-        value = np.inf
-    if math.isinf(value):
-        raise InputError(f"{quoted(column.name)}: {quoted(cell)} is not a finite number.\nPass one, or None.")
-    return value
 
 
 def imagined_return(model: Simulator, policy: Policy, seed: int) -> float:

@@ -6,9 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from rayca.core.store import Location
 from rayca.core.types import Array, Rng
 from rayca.policies.greedy import random_picks
-from rayca.policies.policy import Actor, Policy, Session
+from rayca.policies.policy import Actor, Policy
+from rayca.policies.session import Session
 from rayca.policies.terms import Terms
 from rayca.simulation.world import Choices
 
@@ -34,9 +36,9 @@ class TrialPolicy(Policy):
     def actor(self, horizon: int | None = None, rng: Rng | None = None) -> TrialActor:
         return TrialActor(self, horizon, rng or np.random.default_rng())
 
-    def session(self, seed: int | None = None) -> Session:
+    def session(self, seed: int | None = None, *, episode: object = None, record: Location | None = None) -> Session:
         """Begin one episode. After each `act`, record the session's `propensity` beside the action."""
-        return Session(self, self.actor(rng=np.random.default_rng(seed)))
+        return Session(self, self.actor(rng=np.random.default_rng(seed)), episode, record)
 
 
 def spans(policy: Policy, choices: Choices) -> Array:
@@ -68,9 +70,13 @@ class TrialActor(Actor):
             (chances[:, :-1] * same).sum(axis=1) + chances[:, -1] * spread * self._is_choice(action)
         ).clip(max=1)
         self.staying, self.left = self.staying * chances[:, 0], self.left | ~same[:, 0]
-        for each in (self, *self.others):
-            each.took(action)
+        self.took(action)
         return action
+
+    def took(self, action: Array) -> None:
+        super().took(action)
+        for each in self.others:
+            each.took(action)
 
     def _chances(self, options: Array) -> Array:
         """Return the chance of the candidate's action, of each alternative's, and of a blind one."""

@@ -242,6 +242,7 @@ class Advised(Part):
     improvement: Value | None = None
     trial_value: Value | None = None  # the policy's doubly robust estimate, where a trial gives one
     possible: Bounds | None = None  # the least and the greatest return that the data's rewards allow
+    returns_seen: Bounds | None = None  # the least and the greatest that an episode had
 
 
 class Checked(Part):

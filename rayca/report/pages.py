@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import base64
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from rayca.protocols.findings import Findings
+from rayca.protocols.findings import Findings, Value
 from rayca.protocols.graph import Graph
 from rayca.report import audit, heatmaps, tables, wording
 from rayca.report.benefit_figure import benefit_figure
@@ -21,7 +21,7 @@ from rayca.report.loop_figure import loop_figure
 from rayca.report.reproduction_figure import reproduction_figure
 from rayca.report.sections import sections
 from rayca.report.study import Study, cell_name, plain
-from rayca.report.study_figures import study_figures
+from rayca.report.study_figures import band_figure, study_figures
 from rayca.report.training_curves import fit_curves, sweep_curves
 from rayca.workflows.fitted import Fit
 
@@ -87,6 +87,13 @@ def fit_page(fitted: Fit) -> bytes:
     graph = getattr(fitted.model, "graph", None)
     figure = graph_figure(graph) if isinstance(graph, Graph) else None
     return _page(fitted.findings, figure, wording.next_trial(fitted.summary))
+
+
+def roll_out_page(result: Mapping[str, Any]) -> bytes:
+    looks, what = result["history"], f"improvement in {result['reward']}"[:60]
+    values = [Value.model_validate(each, extra="ignore") for each in looks]
+    figure = band_figure([each["episodes"] for each in looks], values, "episodes", what, zero=True)
+    return render("roll_out.html", result=result, figure=figure, lines=wording.assessment(result))
 
 
 def graph_files(graph: Graph, found: Findings) -> dict[str, bytes]:

@@ -70,10 +70,34 @@ def assessment(result: Mapping[str, Any]) -> list[str]:
     found = Findings.from_json(result).but(data=unread)
     if result["rests_on"] == "the model":
         return [*advice(found), "These figures rest on the fit's models, and are not measurements."]
+    if result["rests_on"] == "the roll-out":
+        return _roll_out(found, result)
     measured = [each.detail for each in found.checks or () if each.name == "overlap" and each.passed]
     return [
         *advice(found),
         *(f"{line} The figures rest on the trial's randomisation, and on no model." for line in measured),
+    ]
+
+
+def _roll_out(found: Findings, result: Mapping[str, Any]) -> list[str]:
+    failed = [check.detail for check in found.checks or () if not check.passed]
+    heads = {
+        "adopt": "Adopt the policy.",
+        "keep": "Stop, and keep what you do: the policy is worse.",
+        "test": "Go on: it is not settled yet.",
+    }
+    running = f", of which {result['unfinished']:,} have not finished" * bool(result["unfinished"])
+    left = [f"About {result['episodes_left']:,} more episodes should settle it."] * (
+        found.advice == "test" and not failed
+    )
+    return [
+        "Mend the roll-out before you rely on it." if failed else heads[result["advice"]],
+        *failed,
+        f"After {result['episodes']:,} episodes{running}, the improvement is {stated(found.improvement)} "
+        f"({_unit(found)}; {'lower' if found.minimise else 'higher'} is taken as better). That holds at every look.",
+        f"The policy has given {stated(found.policy)}, and today's practice {stated(found.status_quo)}.",
+        f"In all, using the policy has so far gained {stated(Value(**result['gain_so_far']))}.",
+        *left,
     ]
 
 
@@ -89,7 +113,9 @@ def next_trial(summary: Mapping[str, Any]) -> list[str]:
     return [
         f"A trial of {summary['episodes']:,} {what} has a chance of about {summary['power']:.0%} to settle the advice, "
         "as adopt or as keep.",
-        f"About {summary['following']:.0%} of them follow the policy throughout. "
+        "A coin gives each to the policy or to today's practice. Look whenever you like, and stop once it is settled."
+        if summary.get("roll_out")
+        else f"About {summary['following']:.0%} of them follow the policy throughout. "
         "The others try what the fits disagree about.",
         f"Against today's practice, the whole trial should {outcome} in {summary['data']['reward']}. "
         "These figures rest on the fit's models.",

@@ -73,12 +73,7 @@ def assess(
         "advice": advice_on(gain, checks),
         "checks": [each.model_dump() for each in checks],
         **more,
-        "horizon": valuer.horizon,
-        "minimise": settings.minimise,
-        "level": settings.level,
-        "warnings": notes,
-        "reward": valuer.schema.reward,
-        **({"follow_up": found.follow_up} if found.follow_up else {}),
+        **valuer.about(more["rests_on"], notes),
     }
 
 
@@ -110,6 +105,11 @@ def _read(valuer: Valuer, policy: Policy, source: Sources, columns: Mapping[str,
     episodes = replace(
         with_actions_of(schema, reading), observations=seen, schema=replace(schema, reward=episodes.schema.reward)
     )
+    if episodes.confounded.any():
+        raise InputError(
+            f"{reading.tables[0].file}: this is the file of a roll-out.\n"
+            "Assess it with the folder of its plan, and no --policy or --log."
+        )
     if isinstance(policy.rule, InColumn):
         _check_column(policy, episodes, reading)
     if valuer.found.follow_up is None and episodes.events is not None:

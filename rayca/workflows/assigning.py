@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from rayca.core.types import Array, label_key
 from rayca.data.cells import Cells
@@ -36,23 +37,29 @@ class OwnLuck:
         return (self.random(size) * highs).astype(np.int64)
 
 
-def keys_of(table: Table, observations: list[Array], plan: TrialPolicy) -> tuple[Array, list[str]]:
-    """Return a key for each row, and any warning. With no id, a row is known by itself and all the rows above it."""
+def ids_of(table: Table, needed: bool) -> list[str]:
+    """Return each row's id, or nothing if the table has none and none is `needed`."""
     if table.roles.cluster:
         raise InputError("a plan assigns each case by itself.\nLeave --cluster out, or give each cluster one row.")
-    salt = hashlib.blake2b(f"{plan.seed} {plan.rate:.6g}".encode(), digest_size=8)
-    names = table.roles.episode or [name for name in table.header if NAMES_A_PERSON.fullmatch(words(name))]
-    if names:
+    if names := table.roles.episode or [name for name in table.header if NAMES_A_PERSON.fullmatch(words(name))]:
         require_key(cells := Cells(table, names[0]))
-        codes, ids = cells.factorised[0], np.array([label_key(each) for each in cells.labels()], dtype=object)
-        first = np.isin(np.arange(len(codes)), np.unique(ids[codes], return_index=True)[1])
-        cells.require(~first, "{} is on an earlier row too", "Give each case one row, and name its id with --episode.")
-        return _as_keys(_hashed(salt.copy(), each.encode()) for each in ids)[codes], []
-    if len(table.frame) < _FEWEST_WITHOUT_IDS:
+        ids = pd.Series(np.array([label_key(each) for each in cells.labels()], dtype=object)[cells.factorised[0]])
+        cure = "Give each case one row, and name its id with --episode."
+        cells.require(ids.duplicated().to_numpy(), "{} is on an earlier row too", cure)
+        return ids.tolist()
+    if needed:
         raise InputError(
             f"{table.file}: nothing says who these cases are, so a new case cannot be told from one that was assigned "
             f"before.\nAdd a column {quoted('id')}, or name the one that identifies each case with --episode."
         )
+    return []
+
+
+def keys_of(table: Table, observations: list[Array], plan: TrialPolicy) -> tuple[Array, list[str]]:
+    """Return a key for each row, and any warning. With no id, a row is known by itself and all the rows above it."""
+    salt = hashlib.blake2b(f"{plan.seed} {plan.rate:.6g}".encode(), digest_size=8)
+    if ids := ids_of(table, needed=len(table.frame) < _FEWEST_WITHOUT_IDS):
+        return _as_keys(_hashed(salt.copy(), each.encode()) for each in ids), []
     rows = np.column_stack([np.zeros(len(table.frame)), *observations]).astype(np.float32)
     note = (
         f"{table.file}: with no id, a case keeps its assignment only while the rows down to its own stay as they are. "

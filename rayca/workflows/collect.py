@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from rayca.core import store
 from rayca.core.settings import MAX_STEPS
-from rayca.core.types import Column, Episodes, Schema, concatenate, cut_off, stream
+from rayca.core.types import ARMS, Column, Episodes, Schema, concatenate, cut_off, stream, unused_name
 from rayca.core.workers import parallel_map
+from rayca.data.writer import columns_for, to_frame
 from rayca.errors import InputError
 from rayca.metrics.returns import played_with_chances
 from rayca.policies.policy import Policy
+from rayca.policies.roll_out import RollOut
 from rayca.simulation.rollout import rollout
 from rayca.tasks import make_task
 from rayca.tasks.task import Task
@@ -42,6 +46,20 @@ def collect(
         part = _in_steps(source, share) if steps else _in_episodes(source, share)
         parts.append(replace(part, schema=schema, domains=np.full(len(part), position)))
     return concatenate(parts).marked(confounded=expert is not None)
+
+
+def rolled_out(task: Task, episodes: int | None, plan: RollOut, wanted: Mapping[str, Any]) -> pd.DataFrame:
+    """Return the file of a roll-out. Today's practice is the expert or, with none, chance."""
+    if not episodes:
+        raise InputError("a roll-out is one file of whole episodes.\nGive --episodes, and name a file with --out.")
+    rng = stream(wanted["seed"], "arms" + plan.salt)
+    seed, arms = int(rng.integers(2**32)), rng.integers(2, size=episodes)  # no episode repeats one of the fit's
+    ways: list[dict[str, Any]] = [{**wanted, other: None, "seed": seed} for other in ("policy", "expert")]
+    parts = [collect(task, **way) for way in ways]
+    frame = to_frame(concatenate(parts).select(arms * episodes + stream(seed, "order").permutation(episodes)))
+    names = columns_for(parts[1])
+    frame.insert(2, unused_name("arm", {*frame}), np.array(ARMS)[arms[frame[names.episode]]])
+    return frame
 
 
 def allot(

@@ -17,7 +17,8 @@ from rayca.core.together import read_together, write_together
 from rayca.core.types import Array, Simulator, stream
 from rayca.errors import InputError, printable
 from rayca.policies.greedy import random_picks
-from rayca.policies.policy import Policy, Session
+from rayca.policies.policy import Policy
+from rayca.policies.session import Session
 from rayca.protocols.findings import Findings
 from rayca.protocols.method import Solution
 from rayca.protocols.model import HoldsRows, Model
@@ -58,11 +59,11 @@ class Fit:
     def solution(self) -> Solution:
         return Solution(self.model, self.policy, self.findings, ensemble=self.ensemble, seen=self.seen)
 
-    def session(self) -> Session:
-        """Begin one episode of the policy."""
+    def session(self, **options: Any) -> Session:
+        """Begin one episode of the policy. `options` are its `episode` and its `record`."""
         if self.policy is None:
             raise InputError("this fit has no policy.\nFit again with a --reward, and a learner.")
-        return self.policy.session()
+        return self.policy.session(**options)
 
     def predict(self, source: Source, **columns: Any) -> pd.DataFrame:
         """Return a table of single decisions, with `recommended` and each action's value."""
@@ -131,9 +132,10 @@ def _try_out(content: Any) -> None:
         raise ValueError("this is neither a model nor a policy")
     with np.errstate(all="ignore"):
         if isinstance(content, Policy):
-            session = content.session()
-            session.act(None)
-            session.act(None)
+            actor, nothing = content.actor(), np.full((1, len(content.schema.observations)), np.nan)
+            for _ in range(2):
+                content.filter.unfamiliar(nothing)
+                content.schema.action_name(actor.act(nothing, np.full(1, np.nan))[0])
         else:
             rng, world = np.random.default_rng(0), content.world()
             Batch(world, 2, rng).step(world.choices.actions(random_picks(world.choices, 2, rng)))

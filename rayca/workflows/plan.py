@@ -25,7 +25,7 @@ _WATCHED_STEPS = 20_000
 def trial_policy(valuer: Valuer) -> TrialPolicy:
     own, method, config = valuer.own, valuer.config.method, valuer.config
     if not valuer.ensemble:
-        raise InputError("this fit has no model to plan a trial in.\nUse a method that has one.")
+        raise InputError("this fit has no model to plan a trial in.\nPass --roll-out, which needs none.")
     context = Context(valuer.seed, config.learner)
     solution = replace(valuer.fit.solution, policy=own)
     others = method.alternatives(solution, config.settings, context) if isinstance(method, Doubting) else []
@@ -70,7 +70,7 @@ def plan(valuer: Valuer, episodes: int | None) -> Fit:
         "following": float((rehearsal.weights > 0).mean()),
         **({"enrol": _whom(found)} if valuer.horizon == 1 else {}),
     }
-    return replace(valuer.fit, policy=policy, summary=valuer.fit.summary | summary)
+    return replace(valuer.fit, policy=policy, summary=found.to_json() | summary)
 
 
 def _whom(found: Findings) -> list[str]:

@@ -16,8 +16,9 @@ from rayca.data.table import Source, Table, load_table
 from rayca.data.writer import decoded
 from rayca.errors import InputError, quoted
 from rayca.policies.policy import Actor, Contrasting, Policy, Scores, Scoring
+from rayca.policies.roll_out import RollOut
 from rayca.policies.trial import TrialPolicy
-from rayca.workflows.assigning import OwnLuck, keys_of
+from rayca.workflows.assigning import OwnLuck, ids_of, keys_of
 
 _ROWS_AT_ONCE = 2**13
 
@@ -40,6 +41,11 @@ def predict(policy: Policy | None, source: Source, columns: Mapping[str, Any]) -
         blocks.append(_assigned(policy, rows, own) if isinstance(policy, TrialPolicy) else _scored(policy, rows))
         unfamiliar.append(policy.filter.unfamiliar(rows))
     added = pd.concat(blocks, ignore_index=True)
+    if isinstance(policy, RollOut):
+        arms = np.array([*map(policy.arm_of, ids_of(table, needed=True))])
+        added = (
+            added.filter(like="recommended").astype(object).mask(pd.Series(arms == "today"), axis=0).assign(arm=arms)
+        )
     if taken := [name for name in added if name in table.header]:
         raise InputError(f"{table.file}: it already has a column {quoted(taken[0])}.\nRename or remove it.")
     scored = pd.concat([table.frame.reset_index(drop=True), added], axis=1)

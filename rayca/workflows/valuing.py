@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -77,6 +78,16 @@ class Valuer:
             getattr(self.own.rule, "terms", None)
             if isinstance(settings, TermsSettings) and (settings.cost or settings.allow)
             else None
+        )
+
+    def about(self, rests_on: str, warnings: list[str]) -> dict[str, Any]:
+        """Return the keys that every assessment has."""
+        settings, follow_up = self.config.settings, self.found.follow_up
+        found = {"rests_on": rests_on, "horizon": self.horizon, "minimise": settings.minimise, "level": settings.level}
+        return (
+            found
+            | {"warnings": warnings, "reward": self.schema.reward}
+            | ({"follow_up": follow_up} if follow_up else {})
         )
 
     def net(self, episodes: Episodes) -> Episodes:

@@ -9,11 +9,11 @@ import pandas as pd
 
 from rayca.core.settings import MAX_STEPS
 from rayca.core.store import Location
-from rayca.core.types import Episodes, stream
+from rayca.core.types import Episodes, stream, unused_name
 from rayca.data import minari_datasets
 from rayca.data.reader import Reading
 from rayca.data.translate import for_model
-from rayca.data.writer import columns_of, to_frame, unused_name, write_table
+from rayca.data.writer import columns_of, to_frame, write_table
 from rayca.errors import InputError, quoted
 from rayca.methods.structural.model.counterfactuals import augmentation
 from rayca.methods.structural.model.model import StructuralModel

@@ -71,7 +71,9 @@ class DoseChances(Chances):
         assert self.surfaces[0]
         apart, (least, *_, most) = doses - self.surfaces[0](features), self.deviations[1:-1]
         cells = np.searchsorted(self.cuts, doses)
-        return np.maximum(least - apart, apart - most).clip(min=0) + np.ptp(doses) * (self(features)[:, cells] < self.RARE)
+        return np.maximum(least - apart, apart - most).clip(min=0) + np.ptp(doses) * (
+            self(features)[:, cells] < self.RARE
+        )
 
 
 class Usual(NamedTuple):
