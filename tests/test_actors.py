@@ -1,7 +1,9 @@
 """Work on Ray's actors gives what one process gives. All tests share one Ray, with two logical GPUs."""
 
+import json
 import os
 import time
+import urllib.request
 from dataclasses import replace
 from functools import partial
 
@@ -19,7 +21,9 @@ from rayca.policies.learning import LearningProblem
 from rayca.tasks import make_task
 from rayca.testing import check_learner
 from rayca.workflows.worlds import task_world
+from tests.local_cluster import free_port
 from tests.test_effects import patients
+from tests.test_formats import V1
 from tests.test_sweep import DOOR, rows
 
 pytestmark = pytest.mark.ray
@@ -267,3 +271,25 @@ def test_a_worker_that_is_slow_to_start_gets_its_share_of_short_trials(tmp_path)
 
     run_trials(Short, [{"CPU": 1}], {"trial": tune.grid_search(range(80))})
     assert len(list(tmp_path.glob("*.worker"))) >= 2
+
+
+def test_ray_serve_answers_with_an_exported_policys_actions_on_loopback(tmp_path):
+    from ray import serve
+
+    from examples.serve.policy_server import application
+
+    def post(step):
+        request = urllib.request.Request(f"http://127.0.0.1:{port}/", json.dumps(step).encode())
+        return json.load(urllib.request.urlopen(request, timeout=60))
+
+    rayca.export(V1 / "latent", tmp_path / "policy.onnx")
+    serve.start(http_options={"host": "127.0.0.1", "port": (port := free_port())})
+    try:
+        serve.run(application({"path": tmp_path / "policy.onnx"}))
+        first = post({"observation": {"obs": "roar_left"}})
+        second = post({"observation": {"obs": "roar_left"}, "reward": -1, "memory": first["memory"]})
+        assert [first["action"], second["action"]] == [{"action": "listen"}, {"action": "open_right"}]
+        with pytest.raises(urllib.error.HTTPError, match="400"):
+            post({"observation": {}})
+    finally:
+        serve.shutdown()
