@@ -203,9 +203,13 @@ def policies() -> Figures:
 
 
 def _beside_the_trial(pairs: Iterable[tuple[pd.DataFrame, pd.DataFrame]], truth: float, **columns: Any) -> Figures:
-    rows = []
+    rows, refused = [], 0
     for log, trial in pairs:
-        said = rayca.fit(log, trial, **columns).summary
+        try:
+            said = rayca.fit(log, trial, **columns).summary
+        except rayca.InputError:
+            refused += 1
+            continue
         rows.append([_three(each["effects"][0]) for each in (said, said["baselines"]["no-obs"])])
     estimate, low, high = np.transpose(rows)
     return {
@@ -213,6 +217,7 @@ def _beside_the_trial(pairs: Iterable[tuple[pd.DataFrame, pd.DataFrame]], truth:
         "rmse": np.sqrt(((estimate - truth) ** 2).mean(axis=1)).tolist(),
         "width": (high - low).mean(axis=1).tolist(),
         "narrower": np.less(*(high - low)).mean(),
+        "refused": refused,
     }
 
 
