@@ -265,3 +265,10 @@ def test_a_recorded_confounder_is_balanced_and_has_its_own_strength():
     said = rayca.fit(log, unconfounded=True).summary
     assert said["sensitivity"]["columns"] == pytest.approx({"obs_severe": 3, "obs_other": 1}, rel=0.12)
     assert (said["balance"][0]["before"], said["balance"][0]["after"]) == pytest.approx((1, 0), abs=0.06)
+
+
+@pytest.mark.parametrize(("expert", "advice"), [("perfect_bad", "adopt"), ("perfect_good", "keep")])
+def test_a_log_whose_outcome_never_varies_leaves_the_values_to_the_trial(expert, advice):
+    log, trial = rayca.collect("door", episodes=500, expert=expert), rayca.collect("door", episodes=400, seed=1)
+    said = rayca.fit(log, trial).summary
+    assert (said["advice"], said["policy"]["estimate"]) == (advice, pytest.approx(0.6, abs=0.08))

@@ -18,7 +18,7 @@ from rayca.methods.effects.model.regression import Extra, Sample, regress
 from rayca.methods.effects.model.surface import Link, Surface
 
 _FEW_TAKERS = 10
-_LEAST_OTHERS, _LEAST_SCALE = 0.01, 0.05
+_LEAST_OTHERS, _LEAST_SCALE, _FARTHEST_RATIO = 0.01, 0.05, 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,10 +113,13 @@ class Gap:
         """`usual` is of the trial's cases, and `log` of the log's. `spread` is the outcome's standard deviation."""
         if_inert, overall = (log.overall - log.outcome).mean(axis=0) / log.others.mean(axis=0), log.overall.mean()
         none, taken = np.zeros(0), (np.arange(len(trial.action)), trial.action)
-        if link.kind != "identity":  # a rare outcome's gap is of the size of its rate, and not of its scatter
-            spread = min(spread, float(link.slopes(np.array(overall))) * (1 + (link.kind == "logit"))) or spread
+        in_log, in_trial = link.slopes(np.array([overall, trial.target.mean()]))
+        # A ratio of what hardly happens in the log cannot reach what the trial shows.
+        as_ratio = link.kind != "identity" and _FARTHEST_RATIO * in_log > in_trial
+        if as_ratio:  # a rare outcome's gap is of the size of its rate, and not of its scatter
+            spread = min(spread, float(in_log) * (1 + (link.kind == "logit"))) or spread
         blank = Surface(Link("identity", 0, spread, -1e300, 1e300), none, none, none, none)
-        gap = cls(blank, if_inert, float(overall), None if link.kind == "identity" else link)
+        gap = cls(blank, if_inert, float(overall), link if as_ratio else None)
         scale, level, shape, risk = (each[taken] for each in (gap.scale(usual), *gap.extras(usual)))
         # Before the trial, any share of the log's mean difference may be bias: these are the moments of a uniform one.
         extras = [Extra(level, 12**-0.5, mean=0.5), Extra(shape, 0.25), Extra(risk, 0.25)]
