@@ -22,8 +22,10 @@ class _Scripted:
             return self.network(torch.tensor(features).float()).double().numpy().reshape(len(features), -1)
 
 
-def returns_by_update(name: str, data: Episodes, task: str, seconds: float, seed: int, tests: int) -> dict[int, float]:
-    """Return what each of five checkpoints truly earns."""
+def returns_by_update(
+    name: str, data: Episodes, task: str, seconds: float, seed: int, tests: int, checkpoints: int = 5
+) -> dict[int, float]:
+    """Return what each checkpoint truly earns."""
     seen, last = Observed(data.schema), np.isin(np.arange(len(data.actions)), data.first_steps + data.lengths - 1)
     ended = last & data.terminated[data.episode_of_step]
     with tempfile.TemporaryDirectory() as folder:
@@ -36,7 +38,7 @@ def returns_by_update(name: str, data: Episodes, task: str, seconds: float, seed
             timeouts=last & ~ended,
         )
         script = Path(__file__).with_name("d3rlpy_training.py")
-        command = os.environ["D3RLPY_PYTHON"], script, folder, name, str(seconds), str(seed)
+        command = os.environ["D3RLPY_PYTHON"], script, folder, name, str(seconds), str(seed), str(checkpoints)
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
         rules = {int(file.stem): _Scripted(torch.jit.load(file)) for file in Path(folder).glob("*.pt")}
     policies = {update: Policy(seen, rules[update], int(data.lengths.max())) for update in sorted(rules)}

@@ -1,6 +1,10 @@
-"""The default fit on other people's plants: NeoRL-2's public log of DMSD, and two of MuJoCo's under random actions."""
+"""The default fit on plants, beside d3rlpy's offline learners. `RAYCA_NEORL` names a folder of NeoRL-2's logs."""
 
+import os
 import time
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,54 +14,118 @@ from benchmarks.decisions import DATA, FIRST_SEED
 from benchmarks.measuring import Figures
 from benchmarks.offline_peers import returns_by_update
 
-_DMSD = DATA / "neorl2" / "DMSD-high-100000-train.npz"
-_RANDOM_RETURN, _BEST_RETURN = 30.60, 849.51  # what NeoRL-2 scores as 0 and 100
+_NEORL, _PUBLIC = Path(os.environ.get("RAYCA_NEORL", DATA / "neorl2")), "benchmarks.public_plants"
 
 
-def _row(task: str, episodes: int, seed: int, **data: object) -> dict[str, float]:
+class Plant(NamedTuple):
+    task: str
+    log: int | str  # so many steps of the task's expert, or a file
+    tests: int
+    scale: tuple[float, float] | None = None  # a random policy's return and the best known, where the task has no best
+    expert: str | None = "steady"
+
+
+PLANTS = {
+    "DMSD": Plant("dmsd", "DMSD-high-100000-train.npz", 1000, (30.6, 849.51)),
+    "Simglucose": Plant(f"{_PUBLIC}:pump", "Simglucose-high-100000-train.npz", 30, (9.75, 475)),
+    "RocketRecovery": Plant(f"{_PUBLIC}:rocket", "RocketRecovery-high-20000-val.npz", 150, (-176, 208)),
+    "Pendulum, random log": Plant("pendulum", 10_000, 1000, (-1237, -142), None),
+    "Pendulum, narrow log": Plant("pendulum", 10_000, 1000, (-1237, -142)),
+    "random plant": Plant("random-plant(seed=SEED)", 4000, 1000),
+    "random process": Plant("random-process(seed=SEED)", 10_000, 1000),
+    # These played no part in the design. The best returns are Gymnasium's reward thresholds, or the most possible.
+    "LunarLander, windy": Plant(f"{_PUBLIC}:lander", 20_000, 150, (-240, 280)),
+    "MountainCar": Plant(f"{_PUBLIC}:car", 10_000, 100, (-10, 95)),
+    "InvertedPendulum": Plant(f"{_PUBLIC}:pole", 10_000, 100, (5, 200)),
+    "Reacher": Plant(f"{_PUBLIC}:reacher", 10_000, 300, (-43, -3.75)),
+}
+
+
+def log_of(plant: Plant, seed: int) -> tuple[str, Any]:
+    task = plant.task.replace("SEED", str(seed))
+    if isinstance(plant.log, str):
+        return task, _NEORL / plant.log
+    return task, rayca.collect(task, steps=plant.log, expert=plant.expert, seed=seed)
+
+
+def _scale(plant: Plant, task: str) -> tuple[float, float]:
+    if plant.scale:
+        return plant.scale
+    from rayca.simulation.rollout import rollout
+    from rayca.tasks import make_task
+
+    made = make_task(task)
+    low, high = (
+        rollout(made.simulator, each, 1000, np.random.default_rng(0)).returns.mean()
+        for each in (made.random, made.best)
+    )
+    return low, high
+
+
+def row(name: str, seed: int) -> dict[str, Any]:
+    task, log = log_of(plant := PLANTS[name], seed)
     started = time.process_time()
-    fitted = rayca.fit(seed=seed, **data)
+    fitted = rayca.fit(log, unconfounded=True, seed=seed)
     seconds, said = time.process_time() - started, fitted.findings
-    truth = rayca.evaluate(fitted.policy, task, episodes=episodes, horizon=said.horizon, seed=seed)["return"]
+    truth = rayca.evaluate(fitted, task, episodes=plant.tests, horizon=said.horizon, seed=seed)["return"]
+    today = said.status_quo.estimate
+    if plant.expert and not isinstance(plant.log, str):
+        today = rayca.read(rayca.collect(task, episodes=plant.tests, expert=plant.expert, seed=seed + 1)).returns.mean()
+    low, high = _scale(plant, task)
+    returns = {
+        "log": today,
+        "rayca": truth,
+        "stated": said.policy.estimate,
+        "low": said.policy.low,
+        "high": said.policy.high,
+    }
     return {
+        "plant": name,
+        "seed": seed,
+        **{key: 100 * (value - low) / (high - low) for key, value in returns.items()},
         "return": truth,
-        "today": said.status_quo.estimate,
-        "covered": said.policy.low <= truth <= said.policy.high,
-        "adopted": said.advice == "adopt",
-        "wrongly adopted": said.advice == "adopt" and truth <= said.status_quo.estimate,
+        "covered": bool(said.policy.low <= truth <= said.policy.high),
+        "gain covered": bool(said.improvement.low <= truth - today <= said.improvement.high),
+        "distance": said.chosen.get("distance", 1.0),
+        "advice": said.advice,
+        "failed": [each.name for each in said.checks if not each.passed],
         "cpu_seconds": seconds,
     }
 
 
-def _summary(rows: list[dict[str, float]]) -> Figures:
+def summary(rows: list[dict[str, Any]]) -> Figures:
     table = pd.DataFrame(rows)
-    return table.mean().to_dict() | {"seeds": len(rows), "worst": table["return"].min()}
+    table["gain"], table["width"] = table["rayca"] - table["log"], table["high"] - table["low"]
+    by_plant = table.groupby("plant").mean(numeric_only=True)
+    needed = 2 * 1.645 * np.sqrt(((table["rayca"] - table["stated"]) ** 2).groupby(table["plant"]).mean())
+    return {
+        "mean gain": by_plant["gain"].mean(),
+        "worst gain": table["gain"].min(),
+        **table[["covered", "gain covered"]].mean(),
+        "width over what the errors need": (by_plant["width"] / needed).median(),
+        "wrong adopts": int(((table["advice"] == "adopt") & (table["gain"] <= 0)).sum()),
+        "rows": rows,
+    }
 
 
-def dmsd() -> Figures:
-    found = _summary([_row("dmsd", 2000, FIRST_SEED + at, log=_DMSD, unconfounded=True) for at in range(10)])
-    scores = np.interp([found["return"], found["worst"]], [_RANDOM_RETURN, _BEST_RETURN], [0, 100])
-    return found | {"score": scores[0], "worst score": scores[1]}
+def ours(seeds: Iterable[int] = range(FIRST_SEED, FIRST_SEED + 2)) -> Figures:
+    """Scores are 0 for a random policy, and 100 for the best known."""
+    return summary([row(name, seed) for seed in seeds for name in PLANTS])
 
 
-def mujoco() -> Figures:
-    """It needs `gymnasium[mujoco]`."""
-    found = {}
-    for task, horizon in (("InvertedPendulum-v5", 200), ("Reacher-v5", 50)):
-        rows = []
-        for seed in range(FIRST_SEED, FIRST_SEED + 3):
-            trial = rayca.collect(task, steps=10_000, horizon=horizon, seed=seed)
-            rows.append(_row(task, 100, seed, trial=trial, horizon=horizon))
-        found[task] = _summary(rows)
-    return found
+def peer_scores(name: str, seconds: float) -> Figures:
+    task, log = log_of(plant := PLANTS[name], FIRST_SEED)
+    data, (low, high) = rayca.read(log), _scale(plant, task)
+    returns = {
+        peer: returns_by_update(peer, data, task, seconds, FIRST_SEED, min(plant.tests, 200), 1)
+        for peer in ("BC", "TD3+BC", "IQL")
+    }
+    return {
+        peer: {"updates": max(each), "score": 100 * (each[max(each)] - low) / (high - low)}
+        for peer, each in returns.items()
+    }
 
 
-def peers() -> Figures:
-    """Each peer gets three times our CPU time, and its best checkpoint is picked in the true task."""
-    found = {}
-    for task, source in (("dmsd", _DMSD), ("pendulum", rayca.collect("pendulum", steps=10_000, seed=FIRST_SEED))):
-        ours, data = _row(task, 300, FIRST_SEED, trial=source), rayca.read(source)
-        found[task] = {"rayca": {key: ours[key] for key in ("return", "cpu_seconds")}}
-        for name in ("TD3+BC", "IQL"):
-            found[task][name] = returns_by_update(name, data, task, 3 * ours["cpu_seconds"], FIRST_SEED, 300)
-    return found
+def peers(seconds: float = 30) -> Figures:
+    """Each peer gets so many CPU seconds on the first seed's log."""
+    return {name: peer_scores(name, seconds) for name in PLANTS}

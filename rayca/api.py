@@ -253,6 +253,7 @@ def discover(
     from rayca.data.columns import ToDiscover
     from rayca.methods.structural import method as structural
     from rayca.methods.structural.findings import graph_findings
+    from rayca.methods.structural.sensors import measured
     from rayca.methods.structural.settings import DiscoverySettings
     from rayca.workflows.config import unused_warnings
 
@@ -261,8 +262,9 @@ def discover(
     _check_out(out, ("graph.png", "graph.html", "graph.json"), source)
     episodes = reader.read(None, source, ToDiscover.model_validate(dict(columns))).episodes
     settings = config.of(DiscoverySettings)
+    episodes = episodes if settings.as_recorded or (stride or 1) > 1 else measured(episodes)
     graph = structural.discover(episodes, settings, seed, lags=lags, stride=stride, forbid=forbid, require=require)
-    unused = unused_warnings(dict(config.changed), ("lasso_strength", "device"), "discover")
+    unused = unused_warnings(dict(config.changed), ("lasso_strength", "device", "as_recorded"), "discover")
     graph = replace(graph, warnings=(*episodes.warnings, *graph.warnings, *unused))
     if out is not None:
         from rayca.core.together import write_together

@@ -136,6 +136,9 @@ def fit(
         list[str] | None,
         Option(metavar="COLUMN=LOW:HIGH", help="An actuator's limits; it makes the action continuous."),
     ] = None,
+    keep_within: Annotated[
+        list[str] | None, Option(metavar="COLUMN=LOW:HIGH", help="A range that the policy must keep a measurement in.")
+    ] = None,
     lags: Annotated[int | None, Option(help="How many past steps the model sees, if the data are not to say.")] = None,
     stride: Annotated[int | None, Option(help="How many rows make one step.")] = None,
     settings: Settings = None,
@@ -151,7 +154,7 @@ def fit(
     flags = {"method": method, "minimise": minimise or None, "level": level, "cost": cost, "allow": allow}
     flags |= {"reward_formula": reward_formula, "terminate_when": terminate_when, "action_range": action_range}
     flags |= {"lags": lags, "stride": stride, "reference": reference, "budget": budget, "tree": tree}
-    flags |= {"follow_up": follow_up}
+    flags |= {"follow_up": follow_up, "keep_within": keep_within}
     options = (
         columns | parse_settings(settings, api.fit) | {key: value for key, value in flags.items() if value is not None}
     )

@@ -29,7 +29,7 @@ FollowUp = Annotated[float | None, Option(metavar="T", help="With --event, value
 
 _COLUMN_FLAGS = {
     "episode": "Column that groups rows into episodes.",
-    "time": "Column that orders an episode's rows.",
+    "time": "Column that orders an episode's rows; or DATE,TIME.",
     "obs": "Columns seen before each decision, as A,B.",
     "action": "Columns of what was done, as A,B.",
     "reward": "Column of the reward that followed.",

@@ -66,7 +66,7 @@ METHODS = Registry(
     },
 )
 DEFAULT_METHODS = ("effects", "acamda-flow", "sequence", "augmented")  # the first that suits the data is taken
-KEYS_OF_A_PLANT = frozenset({"reward_formula", "terminate_when", "action_range", "lags", "stride"})
+KEYS_OF_A_PLANT = frozenset({"reward_formula", "terminate_when", "action_range", "keep_within", "lags", "stride"})
 # A baseline's name stands for a like transformation of the data in each family. The key `family` says whose it is.
 BASELINES_OF = {
     "sequence": {"no-obs": "rayca.methods.sequence.method:NO_OBS", "naive": "rayca.methods.sequence.method:NAIVE"}
@@ -131,6 +131,7 @@ TASKS = Registry(
         "random-sequence": "rayca.tasks.drawn_sequence:random_sequence",
         "random-decision": "rayca.tasks.drawn:random_decision",
         "random-plant": "rayca.tasks.drawn:random_plant",
+        "random-process": "rayca.tasks.drawn_process:random_process",
     },
     others="a .pomdp file, a Gymnasium id such as CartPole-v1, or ",
 )
@@ -144,7 +145,7 @@ _STORED_BY_MODULE = {
     "policies.greedy": "Greedy Standardised",
     "policies.point_based": "AlphaVectors",
     "policies.model_free": "LinearValues RecentPast",
-    "policies.steering": "Steering",
+    "policies.steering": "Blend Steering",
     "policies.trial": "TrialPolicy",
     "policies.roll_out": "RollOut",
     "policies.terms": "Terms",
@@ -160,6 +161,7 @@ _STORED_BY_MODULE = {
     "methods.effects.model.forest": "Forest",
     "methods.effects.model.outcomes": "Chances DoseChances Gap Potential",
     "methods.effects.model.surface": "Link Surface",
+    "methods.structural.model.angles": "Angles",
     "methods.structural.model.domain_filter": "DomainFilter",
     "methods.structural.model.dynamics": "Dynamics Jumps",
     "methods.structural.model.history": "History",

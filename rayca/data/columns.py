@@ -38,7 +38,7 @@ class Columns(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
 
     episode: str | None = None
-    time: str | None = None
+    time: str | tuple[str, ...] | None = None  # or a date and a time of day
     obs: str | tuple[str, ...] | None = None
     action: str | tuple[str, ...] | None = None
     reward: str | None = None
@@ -155,6 +155,8 @@ def find_roles(columns: Columns, header: Sequence[str], file: str) -> Roles:
     free = [name for name in header if name not in taken and not columns.ignores(name)]
     for role in _DEFAULT_NAMES.keys() - named.keys():
         named[role] = tuple(_find(name, role, header, file) for name in _wanted(columns, role, free))
+    if named["time"][2:]:
+        raise InputError(f"{file}: --time names {len(named['time'])} columns.\nName one, or a date and a time of day.")
     if columns.needs_action and not named["action"]:
         raise InputError(f'{file}: there is no column "action".\nName one with --action. {choices("action", header)}')
     if not (named["action"] or named["obs"] or columns.keeps_all):
@@ -202,7 +204,7 @@ def _wanted(columns: Columns, role: str, header: Sequence[str]) -> list[str]:
         matches = [name for name in header if re.fullmatch(_DEFAULT_NAMES[role], plain(name), re.DOTALL)]
         return sorted(matches, key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(9), plain(name)))
     if isinstance(given, str):
-        whole = role not in ("obs", "action") or plain(given) in map(plain, header)
+        whole = role not in ("obs", "action", "time") or plain(given) in map(plain, header)
         given = [given] if whole else given.split(",")
     return [name for name in given if name.strip()]
 

@@ -19,6 +19,9 @@ from rayca.errors import InputError
 HEADER_WITHIN = 30
 _TEXT = pd.ArrowDtype(pa.string())  # twice as fast to read as str
 _SEPARATORS = ("\t", ";", ",", "|", " ")
+_MOST_UNITS = 3
+_NUMBER = re.compile(r"[+-]?[\d.,]*\d[\d.,]*([eE][+-]?\d+)?")
+_NO_UNIT = re.compile(r"na|nan|n/a|null|none|missing|\.|\?|#.+[!?A]", re.IGNORECASE)
 
 
 def read_delimited(
@@ -27,6 +30,7 @@ def read_delimited(
     """Return the cells, their first row's number, the decimal mark and any notes. `lines` are the file's first."""
     separator, rows, header = _layout(lines, columns)
     names = [cell.strip() for cell in rows[header]]
+    header += (under := rows_of_units(file, rows[header:], columns))
     unheaded = _has_row_names(rows[header + 1 :], lines[header + 1 :], len(names))
     names = [""] * unheaded + names
     roles = find_roles(columns, names, file)
@@ -67,7 +71,7 @@ def read_delimited(
         if frame[name].dtype == object and pd.api.types.infer_dtype(frame[name]) != "boolean"
     ]
     note = f"{file}: each row has one more cell than the header. The first is taken for a row name, as R writes them."
-    return read(labelled + mixed) if mixed else frame, header + 2, decimal, (note,) * unheaded
+    return read(labelled + mixed) if mixed else frame, header + 2, decimal, (note,) * unheaded + units_note(file, under)
 
 
 def _has_row_names(rows: list[list[str]], lines: list[str], width: int) -> bool:
@@ -106,6 +110,35 @@ def header_row(rows: Sequence[Sequence[str]], columns: Columns) -> int:
     wide = [at for at, count in enumerate(filled) if usual and count >= usual[0][0]] or [0]
     naming = [at for at, row in enumerate(rows) if columns.is_header(row)]
     return ([at for at in naming if at in wide] or naming or wide)[0]
+
+
+def rows_of_units(file: str, rows: Sequence[Sequence[str]], columns: Columns) -> int:
+    """Count the rows under the header that describe its columns of numbers, as "degC" does. `rows` begin with it."""
+    if rows[0][1:] and not columns.is_header(rows[0]) and _is_data(rows[0]):
+        raise InputError(
+            f"{file}: the first row holds numbers, so there is no header.\nAdd a row that names the columns."
+        )
+    body = [row for row in rows[1 + _MOST_UNITS : HEADER_WITHIN] if len(row) == len(rows[0])]
+    numeric = [at for at, cells in enumerate(zip(*body, strict=True)) if sum(map(_is_number, cells)) > len(cells) / 2]
+    for count, row in enumerate(rows[1 : 1 + _MOST_UNITS]):
+        cells = [row[at].strip() for at in numeric if at < len(row)]
+        words = [cell for cell in cells if cell and not _NO_UNIT.fullmatch(cell)]
+        if any(map(_is_number, cells)) or len(words) < 2:
+            return count
+    return _MOST_UNITS
+
+
+def units_note(file: str, count: int) -> tuple[str, ...]:
+    rows = f"{count} rows under the header are" if count > 1 else "row under the header is"
+    return (f"{file}: the {rows} taken for units or descriptions, and skipped.",) * bool(count)
+
+
+def _is_number(cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(cell.strip()))
+
+
+def _is_data(row: Sequence[str]) -> bool:
+    return any(map(_is_number, row)) and all(re.match(r"\s*([+-]?\.?\d|$)", cell) for cell in row)
 
 
 def _decimal_mark(separator: str, cells: Sequence[str]) -> str | None:

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from rayca.data.columns import Columns, plain
-from rayca.data.delimited import HEADER_WITHIN, header_row
+from rayca.data.delimited import HEADER_WITHIN, header_row, rows_of_units, units_note
 from rayca.errors import InputError, choices, quoted
 
 _FEW_ROWS = 10  # a sheet with no more may be anything, such as a note or a summary
@@ -33,7 +33,10 @@ def read_sheet(path: Path, file: str, columns: Columns, engine: str) -> tuple[pd
             if columns.sheet is None and not columns.ignores(name)
         }
     header = header_row(_first_rows(cells), columns)
-    frame = cells.iloc[header + 1 :].set_axis(list(cells.iloc[header].fillna("")), axis=1)
+    under = rows_of_units(
+        file, cells.iloc[header:].head(HEADER_WITHIN).fillna("").astype(str).to_numpy().tolist(), columns
+    )
+    frame = cells.iloc[header + 1 + under :].set_axis(list(cells.iloc[header].fillna("")), axis=1)
     for name, other in unread.items():
         if _holds_cases(other, frame):
             raise InputError(
@@ -42,7 +45,7 @@ def read_sheet(path: Path, file: str, columns: Columns, engine: str) -> tuple[pd
                 f"{quoted(name)}, or choose one with --sheet."
             )
     notes = [f"{file}: the sheet {quoted(name)} is not read." for name, other in unread.items() if len(other)]
-    return frame.infer_objects(), header + 2, others, notes
+    return frame.infer_objects(), header + under + 2, others, [*notes, *units_note(file, under)]
 
 
 def _first_rows(cells: pd.DataFrame) -> list[list[str]]:

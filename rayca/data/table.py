@@ -221,6 +221,10 @@ def _table(
     frame = frame.set_axis(header, axis=1)
     if first_row is not None:
         frame = frame.set_axis(pd.RangeIndex(first_row, first_row + len(frame)))
+    if roles.time[1:]:
+        date, time = roles.time
+        frame = frame.assign(**{date: _date_and_time(frame, date, time)}).drop(columns=time)
+        header, roles = list(frame.columns), replace(roles, time=(date,))
     numbers_first = sorted((column for _, column in frame.items()), key=lambda column: column.dtype == object)
     may_be_blank = all(column.hasnans for column in numbers_first)
     spare: dict[str, Callable[[], pd.Series]] = {}
@@ -233,6 +237,12 @@ def _table(
     if not len(frame):
         raise InputError(f"{file}: there are no rows under the header.\nExport the table again.")
     return Table(file, frame, roles, header, columns, decimal or columns.decimal, spare=spare)
+
+
+def _date_and_time(frame: pd.DataFrame, date: str, time: str) -> pd.Series:
+    """A workbook holds a date as its midnight."""
+    days = frame[date].astype(str).str.removesuffix(" 00:00:00")
+    return (days + " " + frame[time].astype(str)).where(frame[date].notna() & frame[time].notna())
 
 
 def _load_sheet(path: Path, file: str, columns: Columns, engine: str) -> Table:

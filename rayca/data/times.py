@@ -22,6 +22,7 @@ _DATES = (
 _CLOCKS = ("%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%I:%M %p", "%I:%M:%S %p")
 _FORMATS = (*_DATES, *map("".join, product(_DATES, (" ", ", ", ":"), _CLOCKS)))
 _TRIED = 1000
+_HOUR, _FEWEST_STEPS = 3600 * 10**9, 10
 _LIKE_A_DATE = re.compile(r"\d{4}-\d\d|\w{1,9}[-/. ]\w{1,9}[-/., ]+\d\d|\d\d?[A-Za-z]{3}\d\d")
 _CURE = "Write times as numbers or as 2024-01-31 13:00:00, or give their form, as in --time-format '%d/%m/%Y %H:%M'."
 
@@ -51,7 +52,20 @@ def times(cells: Cells, form: str | None) -> Array:
                 "{} can be read in more than one way",
                 f"Say which with --time-format, as in '{one}' or '{other}'.",
             )
-    return stamps[codes]
+    return _steady(stamps[codes], readings[one], codes)
+
+
+def _steady(time: Array, clock: pd.DatetimeIndex, codes: Array) -> Array:
+    """Undo the end of summer time, in rows that are in order: an hour is repeated on a Sunday night."""
+    steps = np.diff(time)
+    if len(steps) < _FEWEST_STEPS or not 0 < (usual := np.median(steps)) <= _HOUR:
+        return time
+    jumps = np.flatnonzero(np.abs(steps + _HOUR - usual) < usual / 2)
+    then = clock[codes[jumps + 1]] + pd.Timedelta(hours=1)  # some clocks go back at midnight
+    back = jumps[(then.hour <= 5) & (then.dayofweek == 6) & np.isin(then.month, (3, 4, 9, 10, 11))]
+    if not len(back) or (steps == 0).sum() > len(back):  # in a log with other repeats, this may be one more
+        return time
+    return time + _HOUR * np.searchsorted(back, np.arange(len(time)))
 
 
 def _since_first(stamps: pd.DatetimeIndex, cells: Cells) -> Array:

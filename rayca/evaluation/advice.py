@@ -42,7 +42,8 @@ def advised(
         current, gain = findings.status_quo, findings.improvement
     elif value:
         value, promise = possible(value, *possible_returns(episodes, horizon))
-        gain, checks = improvement(value, current, settings.sign), [*checks, promise]
+        paired = None if findings.advice else findings.improvement
+        gain, checks = paired or improvement(value, current, settings.sign), [*checks, promise]
     sound = all(each.passed or (findings.mismatches and each.name == "log") for each in checks)
     if findings.trial_value and gain and gain.limits and gain.limits[0] > 0:
         log_helped = horizon > 1 and episodes.confounded.any() and findings.meaning != ALONE

@@ -21,7 +21,7 @@ _CHANCE = 0.002  # of one check: a fit makes about five, so a right model fails 
 _SMALL = 0.25  # standard deviations: a large log would otherwise fail on any flaw
 _OF_AN_EFFECT = 1 / 3  # a smaller error in an effect leaves its sign, and most of its size
 _MARGIN, _STRAYING = 0.25, 0.05  # of a column's range; of the episodes
-MUCH_UNTRIED, _TOO_MUCH_UNTRIED = 0.1, 0.5  # shares of a policy's steps: for a warning, and for a failed check
+MUCH_UNTRIED, TOO_MUCH_UNTRIED = 0.1, 0.5  # shares of a policy's steps: for a warning, and for a failed check
 _FEWEST_EPISODES, FEWEST_STEPS = 4, 10  # fewer show no scatter worth the name
 _HELD_OUT_STEPS, _REPLAYED_STEPS = 50_000, 25_000  # of each fold
 _QUANTILES = np.linspace(0, 1, 51)
@@ -174,7 +174,7 @@ def effects(names: Sequence[str], by_model: Sequence[Estimate], corrected: Seque
 
 def support(share: float, detail: str) -> Checked:
     """Check the share of a policy's steps that the data hardly show."""
-    passed = share <= _TOO_MUCH_UNTRIED
+    passed = share <= TOO_MUCH_UNTRIED
     warned = passed and share > MUCH_UNTRIED
     return Checked(checks=[Check(name="support", passed=passed, detail=detail)], warnings=[detail] * warned)
 

@@ -199,7 +199,8 @@ class DomainFilter(AsRecorded):
         if size:
             trend, heads, deviation = self._moments(state, taken, mean)
             surprise = (
-                (observation - trend) / np.where(dynamics.scale > 0, dynamics.scale, 1) - heads @ joined([1], mean)
+                (self._near(observation, trend) - trend) / np.where(dynamics.scale > 0, dynamics.scale, 1)
+                - heads @ joined([1], mean)
             ) / deviation
             slopes = heads.take(slice(1, None), 1) * (~surprise.isnan() / deviation).reshape(count, 1)
             flat = flat + (slopes.reshape(count, size, 1) * slopes.reshape(count, 1, size)).sum().reshape(-1)
@@ -207,11 +208,17 @@ class DomainFilter(AsRecorded):
 
         def completed() -> Node:
             trend, heads, _ = self._moments(state, taken, mean)
-            return observation.or_else(trend + (heads @ joined([1], mean)) * dynamics.scale)
+            expected = trend + (heads @ joined([1], mean)) * dynamics.scale
+            return observation.or_else(self._near(expected, dynamics.angles and dynamics.angles.middle))
 
         seen = memory.graph.either(observation.sum().isnan(), completed, lambda: observation)
         past = [seen - state[:count], taken, state[count : width - count - len(taken)]] if history else []
         return joined(seen, *past, mean, flat)
+
+    def _near(self, values: Node, other: Any) -> Node:
+        if not (angles := self.stored.dynamics.angles):
+            return values
+        return values - ((values - other) / np.where(angles.turn > 0, angles.turn, np.inf)).apply("Round") * angles.turn
 
     def _moments(self, state: Node, taken: Node, embedding: Node) -> tuple[Node, Node, Any]:
         """Return the linear trend, the mechanism's heads, shape (effects, 1 + coordinates), and its noise's spread."""

@@ -45,6 +45,10 @@ def _steering(rule: Any, features: Node, left: Node) -> Node:
     return (shares * (OVERSHOOT * (high - low) / 2) + (high + low) / 2).apply("Max", low).apply("Min", high)
 
 
+def _blend(rule: Any, features: Node, left: Node) -> Node:
+    return chosen(rule.first, features, left) * (1 - rule.share) + chosen(rule.second, features, left) * rule.share
+
+
 def _best_open(rule: Any, memory: Node, left: Node) -> Node:
     recorded, count = 2 * len(rule.encoding.centre) + 1, len(rule.encoding.alphabet.actions)
     inputs, open_ = sequence_inputs(rule.encoding, memory[:recorded]), allowed(rule.terms, memory)
@@ -71,6 +75,7 @@ _RULES: dict[str, Callable[[Any, Node, Node], Node]] = {
     "LinearValues": _linear_values,
     "Greedy": _greedy,
     "Steering": _steering,
+    "Blend": _blend,
     "BestOpen": _best_open,
     "ByStage": _by_stage,
     "BestAction": regressions.best_action,

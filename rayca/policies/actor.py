@@ -44,14 +44,42 @@ def train_actor(problem: LearningProblem, steps: int, rng: Rng) -> Trained:
     return checkpoints.trained()
 
 
-def imitator(features: Tensor, actions: Tensor, limits: Array, backend: Backend) -> MaskedMlps:
-    """Fit a controller by absolute error, which follows its switches where a squared one would blur them."""
-    network = MaskedMlps(backend, np.ones((1, features.shape[1]), dtype=bool), (*_HIDDEN, actions.shape[1]), skip=True)
+def imitator(
+    features: Tensor, actions: Tensor, limits: Array, backend: Backend, masks: Array, updates: int, power: int
+) -> MaskedMlps:
+    """Fit a controller for each mask. Absolute error follows its switches, and squared error keeps its mean dose."""
+    network = MaskedMlps(backend, masks, (*_HIDDEN, actions.shape[1]), skip=True)
     wanted = (actions - backend.tensor(limits.mean(axis=0))) / backend.tensor(np.ptp(limits, axis=0) / 2 + 1e-30)
-    optimiser, rows = Optimiser(network.parameters(), 0.02, _IMITATING_UPDATES), np.arange(len(features))
-    for _ in range(_IMITATING_UPDATES):
+    wanted, optimiser, rows = (
+        wanted.clamp(-1, 1),
+        Optimiser(network.parameters(), 0.02, updates),
+        np.arange(len(features)),
+    )
+    # A log may keep to a sliver of the range, so the network works around its mean and at its scale.
+    middle, spread = wanted.mean(dim=0) / OVERSHOOT, wanted.std(dim=0) + 1e-6
+    base, gain = middle.atanh(), (2 * spread / (1 - middle**2)).clamp(max=1)
+    for _ in range(updates):
         batch = backend.pick(rows, 2 * _BATCH)
-        optimiser.step((OVERSHOOT * network(features[batch])[0].tanh() - wanted[batch].clamp(-1, 1)).abs().mean())
+        shares = OVERSHOOT * torch.addcmul(base, gain, network(features[batch])).tanh()
+        optimiser.step((((shares - wanted[batch]) / spread).abs() ** power).mean())
+    assert network.skip is not None
+    for last in (network.weights[-1], network.biases[-1], network.skip):
+        last.data *= gain
+    network.biases[-1].data += base
+    return network
+
+
+def classifier(
+    features: Tensor, picks: Array, sizes: list[int], backend: Backend, masks: Array, updates: int
+) -> MaskedMlps:
+    """Fit the scores of each head's choices, for each mask."""
+    network = MaskedMlps(backend, masks, (*_HIDDEN, sum(sizes)), skip=True)
+    taken = backend.tensor(np.hstack([np.eye(size)[pick] for size, pick in zip(sizes, picks.T, strict=True)]))
+    optimiser, rows = Optimiser(network.parameters(), 0.02, updates, decay=0.1), np.arange(len(features))
+    for _ in range(updates):
+        batch = backend.pick(rows, 2 * _BATCH)
+        logs = torch.cat([head.log_softmax(dim=2) for head in network(features[batch]).split(sizes, dim=2)], dim=2)
+        optimiser.step(-(logs * taken[batch]).mean())
     return network
 
 
@@ -61,8 +89,9 @@ class _Learning:
         self.unit, self.state = problem.value_unit, smooth.starts(_BATCH)
         self.middle, self.half = backend.tensor(limits.mean(axis=0)), backend.tensor(np.ptp(limits, axis=0) / 2)
         states, actions = smooth.logged()
-        self.actor = imitator(features := smooth.features(states), actions, limits, backend)
-        self.critic = MaskedMlps(backend, np.ones((1, features.shape[1]), dtype=bool), (*_HIDDEN, 1))
+        everything = np.ones((1, (features := smooth.features(states)).shape[1]), dtype=bool)
+        self.actor = imitator(features, actions, limits, backend, everything, _IMITATING_UPDATES, power=1)
+        self.critic = MaskedMlps(backend, everything, (*_HIDDEN, 1))
 
     def update(self, acting: Optimiser | None, judging: Optimiser) -> None:
         with torch.set_grad_enabled(acting is not None):

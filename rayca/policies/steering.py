@@ -27,6 +27,18 @@ class Steering:
         return ((high + low) / 2 + (high - low) / 2 * shares).clip(low, high)
 
 
+@dataclass(frozen=True, eq=False)
+class Blend:
+    """Goes a share of the way from one controller's amounts to another's."""
+
+    first: Steering
+    second: Steering
+    share: float
+
+    def choose(self, features: Array, steps_left: int) -> Array:
+        return (1 - self.share) * self.first.choose(features, 0) + self.share * self.second.choose(features, 0)
+
+
 class Smooth(Protocol):
     """A world in torch, through whose steps gradients pass."""
 

@@ -300,6 +300,8 @@ class Plant(Part):
     edge_details: tuple[Edge, ...] | None = None
     heldout_error: dict[str, Errors] | None = None
     random_return: float | None = None
+    violations: Value | None = None  # the share of the policy's episodes that break a limit of `--keep-within`
+    violations_today: float | None = None
     closed_loop: Mapping[str, Many[float]] | None = None  # some columns of one episode of the policy, in the model
     embedding: tuple[float, ...] | None = None
     adaptation: Adaptation | None = None

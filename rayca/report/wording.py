@@ -149,6 +149,16 @@ def check_rows(found: Findings) -> list[list[str]]:
     return [[each.name, "passed" if each.passed else "FAILED", each.detail] for each in found.checks or ()]
 
 
+def _violations(found: Findings) -> list[str]:
+    if not ((share := found.violations) and share.limits):
+        return []
+    low, high = share.limits
+    return [
+        f"{share.estimate:.0%} [{low:.0%}, {high:.0%}] of its episodes will break a limit, "
+        f"and {found.violations_today:.0%} of today's do."
+    ]
+
+
 def answer(found: Findings) -> list[str]:
     """Say what the best policy on the recorded columns is, and how far that is settled."""
     if found.policy is None or found.data is None:
@@ -158,6 +168,7 @@ def answer(found: Findings) -> list[str]:
         at_random = "" if found.random_return is None else f", and random actions earn {number(found.random_return)}"
         return [
             f"Inside the model, the policy earns {stated(value)} per {_span(found)}{at_random}.",
+            *_violations(found),
             *filter(None, [found.source]),
         ]
     fixed = len(table) == 1 and found.horizon == 1
@@ -339,8 +350,11 @@ def about_the_model(found: Findings) -> list[str]:
             lines.append("Another had a lower error, but not by enough to be preferred.")
     if beyond := chosen.get("beyond_control"):
         lines.append(f"No action was found to move {', '.join(beyond)}.")
-    if chosen.get("policy") == "imitation":
-        lines.append("Nothing that was learned beat imitating the log, so the policy does that.")
+    if 0 < chosen.get("distance", 0) < 1:
+        lines.append(
+            f"The policy goes {chosen['distance']:.0%} of the way from the log's controller to the one that was learned, "
+            "since that gain is the surest."
+        )
     if moved := found.adaptation:
         lines.append(
             f"The adapted model predicts this site {'better' if moved.predicts_better else 'no better'} than the most "

@@ -31,7 +31,8 @@ _NEVER_IGNORED = {
     **dict.fromkeys(("cost", "allow"), "The default fit"),
     **dict.fromkeys(("budget", "tree", "follow_up"), "The default fit of one decision"),
     **dict.fromkeys(
-        ("reward_formula", "terminate_when", "action_range"), "The default fit of unconfounded measurements"
+        ("reward_formula", "terminate_when", "action_range", "keep_within"),
+        "The default fit of unconfounded measurements",
     ),
 }
 

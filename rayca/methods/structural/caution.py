@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rayca.core.types import Array, Rng, Step
+from rayca.methods.structural.limits import Limits
 from rayca.methods.structural.model.model import StructuralModel
 from rayca.workflows.worlds import Wrapper
 
@@ -41,14 +42,16 @@ class Cloud(NamedTuple):
 
 
 class Caution(Wrapper):
-    """A structural model that charges for leaving the bulk of each measurement's range, and any `cloud`.
+    """A structural model that charges for leaving the bulk of each measurement's range, any `cloud`, or `limits`.
 
     A log of random play may never reach the end of a track, so the model cannot know that there is one.
     """
 
-    def __init__(self, model: StructuralModel, price: float, sign: int, cloud: Cloud | None = None) -> None:
+    def __init__(
+        self, model: StructuralModel, price: float, sign: int, limits: Limits | None = None, cloud: Cloud | None = None
+    ) -> None:
         super().__init__(model)
-        self.model, self.price, self.sign, self.cloud = model, price, sign, cloud
+        self.model, self.price, self.sign, self.limits, self.cloud = model, price, sign, limits, cloud
 
     def step(self, state: Array, action: Array, rng: Rng) -> Step:
         step, dynamics = self.inner.step(state, action, rng), self.model.dynamics
@@ -59,4 +62,5 @@ class Caution(Wrapper):
             )
             outside = outside + CLOUD_WEIGHT * np.maximum(distances / self.cloud.limit - 1, 0)
         charge = self.price * np.minimum(1, outside)  # bounded, so that ending the episode does not pay
+        charge = charge + (self.limits.charge(step.observation) if self.limits else 0)
         return step._replace(reward=step.reward - self.sign * charge)

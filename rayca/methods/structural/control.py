@@ -9,6 +9,7 @@ import numpy as np
 
 from rayca.core.types import Array, Episodes, Rng, stream
 from rayca.methods.structural.caution import Caution, Cloud
+from rayca.methods.structural.limits import Limits
 from rayca.methods.structural.model.counterfactuals import augmentation
 from rayca.methods.structural.model.mechanisms import LocationScale
 from rayca.methods.structural.model.model import StructuralModel
@@ -68,7 +69,7 @@ def learning_world(
     longest = int(episodes.lengths.max()) * (3 if episodes.terminated.mean() > 0.5 else 1)
     horizon = max(horizon or 1, longest) if episodes.terminated.any() else horizon or longest
     price = settings.caution * float(np.sqrt(np.mean(episodes.rewards**2)))
-    simulator = Caution(model, price, settings.sign)
+    simulator = Caution(model, price, settings.sign, Limits.of(episodes, settings))
     return replace(model.world(settings.action_grid), simulator=simulator, horizon=min(horizon, MAX_LEARNING_HORIZON))
 
 
@@ -84,7 +85,7 @@ def steering_problem(
     rows = Transitions.of(episodes, dynamics.inputs.history)
     rows = rows.select(rng.permutation(len(rows))[:_MAX_EXPERIENCE])
     cloud = None if dynamics.is_linear else Cloud.of(dynamics.inputs(rows.state, rows.action), rng)
-    caution = Caution(plain.model, plain.price, plain.sign, cloud)
+    caution = Caution(plain.model, plain.price, plain.sign, plain.limits, cloud)
     world = standardised(replace(world, simulator=caution), np.hstack([rows.state, dynamics.embeddings[rows.domain]]))
     assert isinstance(world.filter, Standardised)
     smooth = partial(SmoothModel, caution, rows, world.filter, plain.sign, doubt)

@@ -44,11 +44,7 @@ def model_findings(model: StructuralModel, episodes: Episodes, errors: dict[str,
 
 
 def with_training(findings: Findings, learner: str, trained: Trained) -> Findings:
-    """The actor's first checkpoint imitates the log."""
     chosen: dict[str, Any] = {"learner": learner}
-    if learner == "actor":
-        scores = [score for _, score in trained.curve]
-        chosen["policy"] = "imitation" if scores[0] > max(scores[1:]) else "learned"
     return Findings.of(
         findings, Provenance(chosen=chosen, curves={"in the model": trained.curve} if trained.curve else None)
     )

@@ -37,7 +37,7 @@ _BRIEF_STEPS = 150_000
 
 
 class Structural(Method):
-    version, needs_reward, needs_torch = 6, False, True
+    version, needs_reward, needs_torch = 7, False, True
     few_shot, warm_start = staticmethod(transfer.few_shot), staticmethod(transfer.warm_start)
 
     def __init__(self, printed: dict[str, Any] | None = None, **parts: Any) -> None:
@@ -66,6 +66,7 @@ class Structural(Method):
                 "Pass --unconfounded if the actions rest on the recorded columns alone, or use --method augmented."
             )
         check_continuous(episodes.schema)
+        settings.kept_within(episodes.schema)
         return []
 
     def prepared(self, episodes: Episodes, settings: StructuralSettings) -> tuple[Episodes, Array]:
@@ -76,19 +77,21 @@ class Structural(Method):
         seed, learner = context.seed, context.learner if episodes.schema.reward else None
         fitting, dynamics, chosen = self._fitting(episodes, settings, context)
         # Fits to random halves of the data differ about as much as those to new data sets would.
+        # Every other one does without the graph, which the data may have left in doubt.
         halves = [
-            partial(fitting, stream(seed, "refit", at), half=True) for at in range(settings.ensemble * bool(learner))
+            partial(fitting, stream(seed, "refit", at), half=True, masked=at % 2 == 0)
+            for at in range(settings.ensemble * bool(learner))
         ]
         whole = partial(fitting, dynamics=dynamics)
         calls: list[Any] = [partial(_fit_and_train, whole, episodes, settings, learner, seed), *halves]
         (fitted, solution), *refits = parallel_calls(calls)
+        policy, valued, log = solution.policy, None, episodes.select(context.practice(episodes))
+        if policy:
+            policy, valued = valuation.valued([fitted, *refits], policy, episodes, log, settings, seed)
         findings = Findings.of(
-            Provenance(chosen=chosen),
-            solution.findings,
-            valuation.valued([fitted, *refits], solution.policy, episodes, settings, seed) if solution.policy else None,
-            Checked(warnings=stated_notes(episodes, settings)),
+            Provenance(chosen=chosen), solution.findings, valued, Checked(warnings=stated_notes(episodes, settings))
         )
-        return replace(solution, findings=findings, ensemble=tuple(each.model for each in refits))
+        return replace(solution, policy=policy, findings=findings, ensemble=tuple(each.model for each in refits))
 
     def alternatives(self, solution: Solution, settings: StructuralSettings, context: Context) -> list[Policy]:
         """The data are gone, so the policy's own play stands for them, and a short training begins from there."""
@@ -176,6 +179,7 @@ def _fit_model(
     mechanisms: MechanismSettings,
     settings: StructuralSettings,
     rng: Rng,
+    masked: bool = True,
     **options: Any,
 ) -> Fitted:
     from rayca.methods.structural.model.fitting import fit_structural  # loads torch
@@ -184,7 +188,9 @@ def _fit_model(
     if options.get("half") and as_tuned and (mechanisms.mechanism, mechanisms.network) == ("flow", "small"):
         # As many passes over half the data. The large network would end measurably worse.
         mechanisms = replace(mechanisms, updates=mechanisms.updates // 2, learning_rate=2 * mechanisms.learning_rate)
-    fitted = fit_structural(episodes, graph, mechanisms, rng, **options)
+    fitted = fit_structural(
+        episodes, graph, replace(mechanisms, use_graph=masked and mechanisms.use_graph), rng, **options
+    )
     limits = fitted.model.action_range.copy()
     for at, ends in settings.ranges(episodes.schema).items():
         limits[:, at] = ends

@@ -9,6 +9,7 @@ import numpy as np
 from rayca.core.types import Array, Column, Episodes, ragged_range
 from rayca.errors import InputError, printable, quoted
 from rayca.methods.structural.model.formulas import step_formula
+from rayca.methods.structural.sensors import measured
 from rayca.methods.structural.settings import StructuralSettings
 
 
@@ -18,6 +19,7 @@ def prepared(episodes: Episodes, settings: StructuralSettings) -> tuple[Episodes
     if settings.stride and settings.stride > 1:
         origins = np.flatnonzero(episodes.lengths >= settings.stride)
         episodes = _strided(episodes.select(origins), settings.stride)
+    episodes = episodes if settings.as_recorded else measured(episodes)
     if settings.reward_formula:
         schema = replace(episodes.schema, reward=episodes.schema.reward or "reward")
         episodes = replace(episodes, schema=schema, rewards=at_each_step(settings.reward_formula, episodes))

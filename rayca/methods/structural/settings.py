@@ -1,20 +1,24 @@
 """The keys of the structural methods."""
 
 import json
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, field_validator
+from pydantic import Field, ValidationInfo, field_validator
 
 from rayca.core.settings import MethodSettings, Searchable, named_pairs
-from rayca.core.types import Schema
+from rayca.core.types import Column, Schema
 from rayca.errors import InputError, choices, quoted
 from rayca.workflows.worlds import GridSettings
+
+_NO_LIMIT = 1e20
 
 
 class DiscoverySettings(MethodSettings):
     lasso_strength: Annotated[float | None, Searchable()] = Field(default=None, ge=0)
     forbid: Annotated[str | None, Searchable()] = None
     require: Annotated[str | None, Searchable()] = None
+    as_recorded: bool = False  # stretches that look frozen or interpolated are measurements
 
 
 class StructuralSettings(DiscoverySettings, GridSettings):
@@ -32,28 +36,39 @@ class StructuralSettings(DiscoverySettings, GridSettings):
     reward_formula: str | None = None
     terminate_when: str | None = None
     action_range: str | None = None  # held as JSON
+    keep_within: str | None = None  # likewise
 
-    @field_validator("action_range", mode="before")
+    @field_validator("action_range", "keep_within", mode="before")
     @classmethod
-    def _limits(cls, given: Any) -> str | None:
-        found = {}
+    def _limits(cls, given: Any, about: ValidationInfo) -> str | None:
+        """A measurement's limits may leave one side open, as in heat=:90."""
+        found, is_open = {}, about.field_name == "keep_within"
         for name, ends in named_pairs(given, "=", "heater=0:100").items():
             try:
-                low, high = found[name] = [float(end) for end in (ends.split(":") if isinstance(ends, str) else ends)]
+                sides = zip(ends.split(":") if isinstance(ends, str) else ends, (-_NO_LIMIT, _NO_LIMIT), strict=True)
+                low, high = found[name] = [float(far if is_open and end in ("", None) else end) for end, far in sides]
             except (TypeError, ValueError):
                 low = high = 0
-            if not -1e30 < low < high < 1e30:
+            if not low < high or (max(-low, high) >= _NO_LIMIT and not is_open):
                 raise ValueError("give the least and then the greatest amount, as in heater=0:100")
+            found[name] = [max(low, -_NO_LIMIT), min(high, _NO_LIMIT)]
         return json.dumps(found, sort_keys=True) if found else None
 
     def ranges(self, schema: Schema) -> dict[int, list[float]]:
         """Return the limits that were given, by the position of their action."""
-        names, found = [column.name for column in schema.actions], {}
-        for name, ends in json.loads(self.action_range or "{}").items():
-            if not (places := [at for at, each in enumerate(names) if each.casefold() == name.casefold()]):
-                raise InputError(f"--action-range: there is no action column {quoted(name)}.\n{choices(name, names)}")
-            found[places[0]] = ends
-        return found
+        return _by_position(self.action_range, schema.actions, "--action-range: there is no action column")
+
+    def kept_within(self, schema: Schema) -> dict[int, list[float]]:
+        return _by_position(self.keep_within, schema.observations, "--keep-within: there is no measurement")
+
+
+def _by_position(given: str | None, columns: Sequence[Column], missing: str) -> dict[int, list[float]]:
+    names, found = [column.name for column in columns], {}
+    for name, ends in json.loads(given or "{}").items():
+        if not (places := [at for at, each in enumerate(names) if each.casefold() == name.casefold()]):
+            raise InputError(f"{missing} {quoted(name)}.\n{choices(name, names)}")
+        found[places[0]] = ends
+    return found
 
 
 class AdversarialSettings(StructuralSettings):

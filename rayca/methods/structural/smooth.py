@@ -44,6 +44,9 @@ class SmoothModel:
             text and step_formula(text, self.model.schema, torch)
             for text in (outcomes.reward_formula, outcomes.terminate_when)
         )
+        self.final = outcomes.final and outcomes.final.reward and frozen(outcomes.final.reward, backend)
+        self.angles = dynamics.angles and (tensor(dynamics.angles.middle), tensor(dynamics.angles.turn))
+        self.limits = caution.limits and [tensor(each) for each in caution.limits[:2]]
         self.noise = tensor(mechanism.draw_noise(_POOL, backend.rng))
         jumped = dynamics.jumps(np.full((_POOL, self.width), np.nan), backend.rng) if dynamics.jumps else None
         self.jumped = None if jumped is None else tensor(jumped)
@@ -97,6 +100,9 @@ class SmoothModel:
         drawn = slice(first, first + len(inputs))
         noise = (LOG_SCALE_LIMIT * (mixed[..., 1].detach().T / LOG_SCALE_LIMIT).tanh()).exp() * self.noise[drawn]
         seen = torch.addmm(self.linear[-1], inputs, self.linear[:-1]) + self.spread * (mixed[..., 0].T + noise)
+        if self.angles:
+            middle, turn = self.angles
+            seen = seen - turn * ((seen.detach() - middle) / torch.where(turn > 0, turn, torch.inf)).round()
         if self.jumped is not None:
             seen = torch.where(self.jumped[drawn].isnan(), seen, self.jumped[drawn])
         return seen.clamp(*self.bounds)
@@ -119,6 +125,12 @@ class SmoothModel:
         if outcomes.reward_range is not None:  # nothing is paid beyond the data's best, but the worst keeps its slope
             low, high = outcomes.reward_range.tolist()
             reward = reward.clamp(max=high) if self.sign > 0 else reward.clamp(min=low)
+        if final := outcomes.final:
+            paid = final.reward_centre + final.reward_scale * (
+                self.final(transition)[0, :, 0] if self.final else nothing
+            )
+            paid = paid if final.reward_range is None else paid.clamp(*final.reward_range.tolist())
+            reward = torch.lerp(paid, reward, going_on)
         return reward, going_on
 
     def _charge(self, inputs: Tensor, seen: Tensor) -> Tensor:
@@ -128,4 +140,9 @@ class SmoothModel:
             centres, whitening, limit = self.cloud
             distances = ((inputs - centres[:, None]) @ whitening).square().sum(dim=2).amin(dim=0)
             outside = outside + CLOUD_WEIGHT * ((distances + 1e-9).sqrt() / limit - 1).relu()
-        return self.caution.price * outside.clamp(max=1)
+        charge = self.caution.price * outside.clamp(max=1)
+        if self.caution.limits and self.limits:
+            (low, high), margin = self.limits
+            beyond = (torch.maximum(low - seen, seen - high) / margin + 1).relu()
+            charge = charge + self.caution.limits.price * beyond.log1p().sum(dim=1)
+        return charge

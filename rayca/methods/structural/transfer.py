@@ -19,7 +19,7 @@ from rayca.methods.structural.settings import StructuralSettings
 from rayca.policies.greedy import Greedy, Standardised, standardised, survey
 from rayca.policies.learning import Trained
 from rayca.policies.policy import Policy
-from rayca.policies.steering import Steering
+from rayca.policies.steering import Blend, Steering
 from rayca.protocols.findings import Adaptation, Checked, Findings, Part, Plant, Provenance, WarmStart, signed
 from rayca.protocols.learner import BoundLearner
 from rayca.protocols.method import Context, Solution
@@ -27,7 +27,6 @@ from rayca.tasks.task import Task
 from rayca.workflows.worlds import Translated, task_world
 
 _MIN_TRANSITIONS, _FEW_STARTS = 10, 30
-_WORTH_A_CHANGE = 0.1
 _WARM_STEPS = 40_000
 
 
@@ -54,8 +53,8 @@ def few_shot(source: Solution, episodes: Episodes, settings: StructuralSettings,
         parts.append(Provenance(curves={"in the model": trained.curve} if trained.curve else None))
     if old and not (adaptation.predicts_better and _beats(policy, old, model, settings, seed)):
         policy, adaptation = old, adaptation.but(kept_policy=True)
-    fitted = Fitted(model, {}, np.arange(len(valuation.in_blocks(episodes))))
-    valued = valuation.valued([fitted], policy, episodes, settings, seed)
+    fitted = Fitted(model, {}, np.arange(len(rows)))
+    valued = valuation.valued([fitted], policy, episodes, episodes, settings, seed, may_imitate=False)[1]
     return Solution(model, policy, Findings.of(*parts, Plant(adaptation=adaptation), valued))
 
 
@@ -67,7 +66,9 @@ def _adaptation(dynamics: Dynamics, rows: Transitions) -> Adaptation:
             rows.state, rows.action, np.broadcast_to(embedding, (len(rows), embedding.shape[-1]))
         )
         return float(
-            np.sqrt(np.mean(((predicted - rows.following) / dynamics.inputs.scale[: predicted.shape[1]]) ** 2))
+            np.sqrt(
+                np.mean((dynamics.apart(predicted, rows.following) / dynamics.inputs.scale[: predicted.shape[1]]) ** 2)
+            )
         )
 
     later = np.arange(len(rows)) >= len(rows) / 2
@@ -99,9 +100,8 @@ def _trained_there(
 
 
 def _beats(policy: Policy, old: Policy, model: StructuralModel, settings: StructuralSettings, seed: int) -> bool:
-    """A gain of under a tenth of the returns' scatter may be no more than the model's error."""
     ours, theirs = (settings.sign * valuation.played_in(model, each, seed).returns for each in (policy, old))
-    return bool(ours.mean() >= theirs.mean() + _WORTH_A_CHANGE * theirs.std())
+    return bool(ours.mean() >= theirs.mean() + valuation.WORTH_A_CHANGE * theirs.std())
 
 
 def _moved(model: StructuralModel, episodes: Episodes, seed: int) -> StructuralModel:
@@ -141,7 +141,9 @@ def warm_start(
     """Go on training in the true task and, for comparison, train there from scratch with as many steps."""
     model, learner, seed = structural(source.model), context.learner, context.seed
     start = source.policy
-    if start and isinstance(start.rule, Steering) and learner and learner.name == "dqn":  # only DQN can go on in a task
+    if (
+        start and isinstance(start.rule, Steering | Blend) and learner and learner.name == "dqn"
+    ):  # only DQN can go on in a task
         start = control.train(model, valuation.played_in(model, start, seed), settings, learner, seed)[0]
     history, rule = (start.filter, start.rule) if start else (None, None)
     if not (learner and learner.name == "dqn" and isinstance(history, Standardised) and isinstance(rule, Greedy)):

@@ -1,127 +1,140 @@
-"""What a policy earns in structural models, and how far the data bear those models out."""
+"""Which policy the data support, what it earns in structural models, and what is said of it."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
-from functools import partial
-from typing import NamedTuple
+from dataclasses import replace
 
 import numpy as np
-from scipy.spatial import KDTree
 
-from rayca.core.types import Array, Episodes, Rng, concatenate, cut_off, stream
-from rayca.core.workers import parallel_calls
+from rayca.core.types import Array, Episodes, Rng, concatenate, stream
 from rayca.errors import quoted
 from rayca.evaluation.advice import improvement
-from rayca.evaluation.diagnostics import MUCH_UNTRIED, Replay, support
-from rayca.evaluation.estimate import Estimate
-from rayca.evaluation.model_based import in_ensemble
-from rayca.evaluation.status_quo import completed_returns, possible_returns
+from rayca.evaluation.diagnostics import MUCH_UNTRIED, TOO_MUCH_UNTRIED, support
+from rayca.evaluation.status_quo import possible_returns, status_quo
+from rayca.methods.structural.comparison import Comparison
+from rayca.methods.structural.imitating import Practice
+from rayca.methods.structural.limits import Limits
 from rayca.methods.structural.model.model import Fitted, StructuralModel
-from rayca.methods.structural.model.transitions import Transitions
-from rayca.methods.structural.retracing import Feedback, Retraced
 from rayca.methods.structural.settings import StructuralSettings
+from rayca.methods.structural.validation import Support, excitation, replay
 from rayca.policies.greedy import Greedy, random_picks
-from rayca.policies.imitation import Imitation
 from rayca.policies.policy import Actor, Policy
-from rayca.protocols.findings import Checked, Estimates, Findings, Plant, Provenance, Value
+from rayca.policies.steering import Blend, Steering
+from rayca.protocols.findings import Advised, Check, Checked, Estimates, Findings, Part, Plant, Provenance, Value
 from rayca.simulation.rollout import rollout
 
-_IMAGINED_EPISODES, _IMAGINED_STEPS, _REPLAYED_STEPS = 500, 200_000, 40_000
-_KNOWN_STEPS, _ASKED_STEPS, _DRAWN_STEPS = 20_000, 2000, 300
-_USUAL = 0.99  # a step is unlike the data if it lies further from them than this share of their own steps do
-
-
-class Runs(NamedTuple):
-    """What one model says: of the policy, and of the episodes that it was not fitted to."""
-
-    played: Episodes
-    replayed: Episodes
-    twins: Array  # the block that each replayed episode began as
-
-
-def in_blocks(episodes: Episodes) -> Episodes:
-    """Return the parts that a fit keeps together when it holds data out: episodes, or stretches of long ones."""
-    rows = Transitions.of(episodes)
-    _, first, lengths = np.unique(rows.block, return_index=True, return_counts=True)
-    last, count = first + lengths - 1, len(first)
-    observations = np.insert(rows.state, last + 1, rows.following[last], axis=0)
-    return Episodes(
-        episodes.schema,
-        lengths,
-        observations,
-        rows.action,
-        rows.reward,
-        rows.terminated[last],
-        np.zeros(count, bool),
-        rows.domain[first],
-    )
-
-
-def _runs(
-    fitted: Fitted,
-    pieces: Episodes,
-    rows: Transitions,
-    policy: Policy,
-    usual: Feedback | Imitation,
-    seed: int,
-    number: int,
-) -> Runs:
-    model, _, held_out = fitted
-    played, rng = played_in(model, policy, seed, number), stream(seed, "replay", number)
-    longest = int(pieces.lengths.max())
-    blocks = rng.permutation(held_out)[: max(20, _REPLAYED_STEPS // longest)]
-    twins = np.repeat(blocks, max(4, _REPLAYED_STEPS // longest // len(blocks)))
-    start = Retraced(model, rows, pieces.first_steps[twins])
-    behaviour = partial(start.acting, usual) if isinstance(usual, Feedback) else usual
-    replayed = rollout(start, behaviour, len(twins), rng, longest)
-    return Runs(played, cut_off(replayed, np.where(pieces.terminated, longest, pieces.lengths)[twins]), twins)
+_IMAGINED_EPISODES, _IMAGINED_STEPS, _DRAWN_STEPS = 500, 100_000, 300
+_PART_WAYS = 0.25, 0.5
+WORTH_A_CHANGE = 0.1  # of the returns' scatter: a smaller gain may be no more than an error that every model shares
+_WHAT_WOULD_HELP = (
+    "The data support nothing better than the log's controller, so the policy imitates it, less any noise. "
+    "Episodes in which small random steps are added to its actions would show what else works."
+)
 
 
 def valued(
     fits: Sequence[Fitted],
-    policy: Policy,
+    learned: Policy,
     episodes: Episodes,
+    log: Episodes,
     settings: StructuralSettings,
     seed: int,
-) -> Findings:
-    """Return the policy's value and the checks. It was trained in the first of the fits."""
-    model, pieces, rng = fits[0].model, in_blocks(episodes), stream(seed, "imitate")
-    amounts, rows = all(column.labels is None for column in model.schema.actions), model.transitions(episodes)
-    usual = Feedback(model, episodes, settings.device, rng) if amounts else Imitation(episodes, rng)
-    runs = parallel_calls([partial(_runs, each, pieces, rows, policy, usual, seed, at) for at, each in enumerate(fits)])
-    blocks, twins = np.unique(np.concatenate([each.twins for each in runs]), return_inverse=True)
-    replay = Replay("the data", pieces.select(blocks), concatenate([each.replayed for each in runs]), twins)
-    rng, played = stream(seed, "support"), concatenate([each.played for each in runs])
-    known, at_random = _Support(model, pieces, rng), _at_random(model, seed)
-    unknown, unknown_at_random = known.share_unlike(played, rng), known.share_unlike(at_random, rng)
-    detail = f"In the model, the policy takes {unknown:.0%} of its steps in situations that the data hardly show."
-    if unknown > MUCH_UNTRIED:
-        detail += " Its interval allows for those steps going as badly as the data's worst episode."
-    notes = _warnings(model, policy, runs[0].played, settings)
-    if unknown_at_random > MUCH_UNTRIED:
-        notes.append(
-            f"What random actions earn is a guess: {unknown_at_random:.0%} of their steps are unlike any in the data."
-        )
-    value = Value(estimate=runs[0].played.returns.mean())
-    if runs[1:]:
-        # An error in the held-out returns would grow with the length of the policy's episodes.
-        error = math.hypot(replay.gap.mean, replay.gap.error) * played.lengths.mean() / replay.observed.lengths.mean()
-        value = _value([each.played.returns.mean() for each in runs], error, settings.level)
-        value = _allowing_for(value, unknown, episodes, model.horizon, settings.sign)
-    source = f"The brackets hold a {settings.level:.0%} interval, from refits and held-out errors. " * bool(runs[1:])
-    return Findings.of(
-        Estimates(policy=value),
-        Plant(random_return=at_random.returns.mean(), closed_loop=_typical(runs[0].played) if amounts else None),
-        Checked(
-            checks=[*replay.checks(), replay.ranges(episodes)],
-            reproduction=[*replay.drawn(), *replay.drawn_columns(2)],
-            warnings=notes,
+    may_imitate: bool = True,
+) -> tuple[Policy, Findings]:
+    """Return the policy to store, with its value and the checks. `learned` was trained in the first of the fits."""
+    models, rng = [each.model for each in fits], stream(seed, "imitate")
+    today = Practice.of(model := models[0], log, learned, settings.device, rng)
+    replayed, excited = replay(fits, episodes, today, seed), excitation(model, episodes, settings.device)
+    checks, known = [*replayed.checks(), replayed.ranges(episodes), excited], Support(model, episodes, rng)
+    trusted, limits = all(each.passed for each in checks), Limits.of(episodes, settings)
+    # Random actions try everything, and are no controller to fall back on.
+    trusted |= excited.passed and not today.reacts.any()
+    floor = today.imitation if may_imitate else None
+    candidates = _candidates(floor, learned, trusted, today.reacts.any(), bool(fits[1:]))
+    compared = Comparison.of(models, list(candidates.values()), log, today, limits, seed)
+    unknown = [
+        known.share_unlike(concatenate(each)) for each in zip(*(it.shown for it in compared.totals), strict=True)
+    ]
+    at = _choice(compared, unknown, limits, settings)
+    share, policy = list(candidates.items())[at - 1]
+    played, at_random = played_in(model, policy, seed), _at_random(model, seed)
+    notes = [_WHAT_WOULD_HELP] * (not share) + _warnings(model, policy, played, settings)
+    if (guessed := known.share_unlike(at_random)) > MUCH_UNTRIED:
+        notes.append(f"What random actions earn is a guess: {guessed:.0%} of their steps are unlike any in the data.")
+    amounts = all(column.labels is None for column in model.schema.actions)
+    source = f"The brackets hold a {settings.level:.0%} interval, from refits and the log's episodes. " * bool(fits[1:])
+    chosen = {"policy": "learned" if share else "imitation", "distance": share} if floor else {"policy": "learned"}
+    return policy, Findings.of(
+        _stated(compared, at, episodes, log, model.horizon, settings)
+        if fits[1:]
+        else Estimates(policy=Value(estimate=played.returns.mean())),
+        Plant(random_return=at_random.returns.mean(), closed_loop=_typical(played) if amounts else None),
+        Checked(checks=checks, reproduction=[*replayed.drawn(), *replayed.drawn_columns(2)], warnings=notes),
+        support(
+            unknown[at],
+            f"In the model, the policy takes {unknown[at]:.0%} of its steps in situations that the data hardly show.",
         ),
-        support(unknown, detail),
-        Provenance(source=source + "These figures rest on the model, and are not measurements."),
+        _violations(compared, at, settings.level) if limits else None,
+        Provenance(source=source + "These figures rest on the model, and are not measurements.", chosen=chosen),
     )
+
+
+def _candidates(
+    floor: Policy | None, learned: Policy, trusted: bool, reacts: bool, held_out: bool
+) -> dict[float, Policy]:
+    """Return them by how far they go from the imitation to the learned policy. A flawed model cannot choose."""
+    if floor is None or (trusted and not held_out):
+        return {1.0: learned}
+    if not trusted:
+        return {0.0: floor}
+    between = {}
+    if reacts and isinstance(floor.rule, Steering) and isinstance(learned.rule, Steering):
+        between = {share: replace(learned, rule=Blend(floor.rule, learned.rule, share)) for share in _PART_WAYS}
+    return {0.0: floor, **between, 1.0: learned}
+
+
+def _choice(compared: Comparison, unknown: list[float], limits: Limits | None, settings: StructuralSettings) -> int:
+    """Take the candidate whose gain over the first is surest, among those that keep near the data and to the limits."""
+
+    def least_gain(at: int) -> float:
+        gain = compared.gain(at, 1) * settings.sign
+        if unknown[at] > TOO_MUCH_UNTRIED or (limits and not _keeps_limits(compared, at, settings.level)):
+            return -np.inf
+        gain -= compared.more("broken_steps", at, 1) * limits.price if limits else 0
+        return gain.mean - gain.margins(settings.level)[0]
+
+    worth_a_change = WORTH_A_CHANGE * compared.totals[0].returns[1].std()
+    return 1 + int(np.argmax([worth_a_change, *map(least_gain, range(2, len(unknown)))]))
+
+
+def _keeps_limits(compared: Comparison, at: int, level: float) -> bool:
+    """Whether no more episodes break a limit than today, and no more steps, at the top of their intervals."""
+    worse = (compared.more(what, at) for what in ("broke", "broken_steps"))
+    return all(each.mean + each.margins(level)[1] <= 1e-9 for each in worse)
+
+
+def _stated(
+    compared: Comparison, at: int, episodes: Episodes, log: Episodes, horizon: int, settings: StructuralSettings
+) -> Findings:
+    today = status_quo(log, horizon, settings.level)[0].estimate
+    value, gain = compared.value(at, today), compared.gain(at)
+    gain = (gain - gain.mean + value.mean - today) * settings.sign
+    stated = value.value(settings.level).within(*possible_returns(episodes, horizon)).but(rests_on="the model")
+    return Findings.of(Estimates(policy=stated), Advised(improvement=gain.value(settings.level)))
+
+
+def _violations(compared: Comparison, at: int, level: float) -> Part:
+    share, count = compared.broke(at), len(compared.totals[0].broke[at])
+    unseen = 1 - ((1 - level) / 2) ** (1 / count)  # what never happened in so many episodes may yet have this chance
+    value = share.value(level).stretched(min(share.mean, 1 - unseen), max(share.mean, unseen)).within(0, 1)
+    today, passed = float(compared.totals[0].broke[0].mean()), _keeps_limits(compared, at, level)
+    detail = (
+        f"In the models, {value.estimate:.0%} of the policy's episodes break a limit, and {today:.0%} of today's do."
+    )
+    detail += "" if passed else " It may break them more often, or for longer."
+    check = Check(name="limits", passed=passed, detail=detail)
+    return Findings.of(Plant(violations=value, violations_today=today), Checked(checks=[check]))
 
 
 def retrained(
@@ -135,49 +148,12 @@ def retrained(
         improvement=today and improvement(value, today, settings.sign),
         advice=today and "test",
         closed_loop=None,
-        checks=findings.checks and [each for each in findings.checks if each.name not in ("support", "promise")],
+        violations=None,
+        checks=findings.checks
+        and [each for each in findings.checks if each.name not in ("support", "promise", "limits")],
         source="These figures rest on the model of the first sites, and are not measurements.",
         warnings=tuple(dict.fromkeys([*findings.warnings, *_warnings(model, policy, played, settings)])),
     )
-
-
-def _value(returns: list[float], error: float, level: float) -> Value:
-    """Return the policy's value in the models that it was not trained in, which are all but the first.
-
-    A policy that sits on a sharp peak of the reward looks worse in every flawed model, and halves of the data make
-    more flaws than the whole. So the interval also reaches to the jackknife's correction for that.
-    """
-    scatter, mean = in_ensemble(returns) + Estimate.allowance(error), float(np.mean(returns[1:]))
-    value, corrected = ((scatter - scatter.mean + centre).value(level) for centre in (mean, 2 * returns[0] - mean))
-    assert corrected.limits
-    return value.stretched(*corrected.limits).but(rests_on="the model")
-
-
-def _allowing_for(value: Value, unknown: float, episodes: Episodes, horizon: int, sign: int) -> Value:
-    """Let the steps that the data do not support go as its worst episode did, and keep to what the rewards allow."""
-    assert value.limits
-    worst = sign * (sign * completed_returns(episodes, horizon)[0]).min()
-    ends = [end + unknown * (worst - end) for end in value.limits]
-    return value.stretched(*[ends[sign < 0]] * 2).within(*possible_returns(episodes, horizon))
-
-
-class _Support:
-    """How near a state and an action are to the data's, each input in units of its own scatter."""
-
-    def __init__(self, model: StructuralModel, pieces: Episodes, rng: Rng) -> None:
-        self.inputs = model.dynamics.inputs
-        # Steps of one episode lie close together, so alternate episodes stand for the data and for new data.
-        known, fresh = (pieces.select(slice(first, None, 2)) for first in (0, 1))
-        self.tree = KDTree(self._points(known, _KNOWN_STEPS, rng))
-        self.usual = np.quantile(self.tree.query(self._points(fresh, _ASKED_STEPS, rng))[0], _USUAL)
-
-    def _points(self, episodes: Episodes, most: int, rng: Rng) -> Array:
-        rows = Transitions.of(episodes, self.inputs.history)
-        rows = rows.select(rng.permutation(len(rows))[:most])
-        return self.inputs(rows.state, rows.action)
-
-    def share_unlike(self, episodes: Episodes, rng: Rng) -> float:
-        return float((self.tree.query(self._points(episodes, _ASKED_STEPS, rng))[0] > self.usual).mean())
 
 
 def _typical(played: Episodes) -> dict[str, list[float]]:

@@ -34,6 +34,8 @@ def counterfactuals(
     chance = (1 + np.tanh(factual_logit / 2)) / 2
     quantile = rng.uniform(np.where(factual.terminated, 0, chance), np.where(factual.terminated, chance, 1))
     ended = np.where(logit == factual_logit, factual.terminated, (1 + np.tanh(logit / 2)) / 2 > quantile)
+    factual_reward = model.paid(factual.state, factual.action, factual.following, factual_reward, factual.terminated)
+    reward = model.paid(factual.state, actions, following, reward, ended)
     return replace(
         factual, action=actions, following=following, reward=factual.reward + reward - factual_reward, terminated=ended
     )

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rayca.core.types import Array, Episodes
+from rayca.methods.structural.model.angles import Angles
 from rayca.methods.structural.model.transitions import (
     Inputs,
     Transitions,
@@ -45,6 +46,8 @@ class Design:
             parts += [encoded[first, :width], sum(encoded[first + k, width:] for k in range(stride)) / stride]
         inputs = np.hstack([*parts, present.domain[:, None] == np.arange(domains)])
         targets = episodes.observations[rows[present.step] + stride]
+        if angles := Angles.of(states, episodes.observations[rows + 1]):
+            targets = angles.near(targets, states[present.step])
         whole = is_recorded(inputs) & is_recorded(targets)
         check_enough(int(whole.sum()) // stride, len(cause_of))
         is_domain = cause_of == width + len(schema.actions)

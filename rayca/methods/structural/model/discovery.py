@@ -12,7 +12,9 @@ from rayca.core.torch_backend import Backend
 from rayca.core.types import Array, Episodes, Rng
 from rayca.core.workers import parallel_calls
 from rayca.errors import InputError, quoted
+from rayca.methods.structural.model.cycles import without_cycle
 from rayca.methods.structural.model.design import Design
+from rayca.methods.structural.model.excitation import the_test_signal, unexcited
 from rayca.methods.structural.model.lasso import weight_norms
 from rayca.methods.structural.model.refit import heldout_errors
 from rayca.methods.structural.model.transitions import MIN_TRANSITIONS, check_continuous, varies
@@ -38,7 +40,11 @@ class GraphSettings:
 
 def discover(episodes: Episodes, settings: GraphSettings, rng: Rng) -> Graph:
     """An action that seems to do nothing to slow measurements gets a second look, over longer steps."""
+    episodes, period = without_cycle(episodes)
     graph, design, changing = _at_one_stride(episodes, settings, rng)
+    if period:
+        note = f"A cycle of {period:.3g} rows was taken out first: what merely follows it causes nothing."
+        graph = replace(graph, warnings=(*graph.warnings, note))
     width, actions = len(graph.effects), len(episodes.schema.actions)
     idle = changing & ~graph.adjacency.any(axis=0) & np.isin(np.arange(len(changing)), range(width, width + actions))
     idle &= ~edge_mask(settings.forbid, episodes.schema, "forbid").all(axis=0)
@@ -68,7 +74,7 @@ def discover(episodes: Episodes, settings: GraphSettings, rng: Rng) -> Graph:
 
 
 def _at_one_stride(episodes: Episodes, settings: GraphSettings, rng: Rng) -> tuple[Graph, Design, Array]:
-    """Return the graph, its regression problem, and which causes vary."""
+    """Return the graph, its regression problem, and which causes can be searched."""
     schema = episodes.schema
     check_continuous(schema)
     causes, width = cause_names(schema), len(schema.observations)
@@ -77,7 +83,8 @@ def _at_one_stride(episodes: Episodes, settings: GraphSettings, rng: Rng) -> tup
         raise InputError("an edge is both forbidden and required.\nRemove it from one of the two.")
     design = Design.of(episodes, settings.lags, settings.stride)
     changing = np.bincount(design.cause_of, varies(design.inputs), len(causes)) > 0
-    allowed = changing & varies(design.targets)[:, None] & ~forbidden
+    fixed = unexcited(design, settings.lags, settings.device)
+    allowed = changing & ~fixed & varies(design.targets)[:, None] & ~forbidden
     # Working in the order of the names makes the result independent of the order of the columns.
     order = np.argsort(causes, kind="stable")
     rows = order[order < width]
@@ -89,10 +96,11 @@ def _at_one_stride(episodes: Episodes, settings: GraphSettings, rng: Rng) -> tup
     notes = [
         f"{quoted(name)} is constant, so it has no edges." for name, ok in zip(causes, changing, strict=True) if not ok
     ]
+    notes += [the_test_signal(schema, fixed)] if fixed.any() else []
     if adjacency.sum(axis=1).max() >= MAX_PARENTS:
         notes.append(f"A variable has {MAX_PARENTS} causes, the most that are searched, so it may have more.")
     graph = Graph(causes, causes[:width], adjacency, search.strength[back], search.stability[back], tuple(notes))
-    return graph, design, changing
+    return graph, design, changing & ~fixed
 
 
 class _Search:

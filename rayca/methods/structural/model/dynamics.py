@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rayca.core.types import Array, Rng
+from rayca.methods.structural.model.angles import Angles
 from rayca.methods.structural.model.mechanisms import LocationScale, Mechanism, at_embedding
 from rayca.methods.structural.model.transitions import Inputs
 
@@ -38,6 +39,7 @@ class Dynamics:
     factual_residual: bool = False
     within: Array | None = None  # (2, inputs): beyond this the mechanism stays level, and only the linear fit goes on
     jumps: Jumps | None = None
+    angles: Angles | None = None
 
     @property
     def jumping(self) -> Array:
@@ -51,11 +53,27 @@ class Dynamics:
         inputs = self.inputs(state, action)
         return inputs if self.within is None else inputs.clip(*self.within), inputs @ self.linear[:-1] + self.linear[-1]
 
-    def sample(self, state: Array, action: Array, embedding: Array, rng: Rng) -> Array:
+    def _wrapped(self, observation: Array) -> Array:
+        return self.angles.near(observation, self.angles.middle) if self.angles else observation
+
+    def apart(self, observation: Array, other: Array) -> Array:
+        """Return the difference, the short way round for an angle."""
+        return (self.angles.near(observation, other) if self.angles else observation) - other
+
+    def _outcome(self, following: Array, trend: Array) -> Array:
+        return self.apart(following, trend) / np.where(self.scale > 0, self.scale, 1)
+
+    def sample(self, state: Array, action: Array, embedding: Array, rng: Rng, noise: Array | None = None) -> Array:
         inputs, trend = self._prepare(state, action)
-        noise = self.mechanism.draw_noise(len(state), rng)
-        following = trend + self.scale * self.mechanism.generate(inputs, embedding, noise)
+        noise = self.mechanism.draw_noise(len(state), rng) if noise is None else noise
+        following = self._wrapped(trend + self.scale * self.mechanism.generate(inputs, embedding, noise))
         return self.jumps(following, rng) if self.jumps else following
+
+    def noise(self, state: Array, action: Array, following: Array, embedding: Array, rng: Rng) -> Array:
+        """Return the noise that led to `following`, and a fresh draw where that was not recorded."""
+        inputs, trend = self._prepare(state, action)
+        found = self.mechanism.abduct(inputs, embedding, self._outcome(following, trend), rng)
+        return np.where(np.isnan(found), self.mechanism.draw_noise(len(state), rng), found)
 
     def bounded(self, observation: Array) -> Array:
         """An unstable model must not overflow, and a large network knows nothing far from its data."""
@@ -65,20 +83,20 @@ class Dynamics:
     def predict(self, state: Array, action: Array, embedding: Array) -> Array:
         """Return the expected next state."""
         inputs, trend = self._prepare(state, action)
-        return trend + self.scale * at_embedding(self.mechanism.moments(inputs, embedding)[0], embedding)
+        return self._wrapped(trend + self.scale * at_embedding(self.mechanism.moments(inputs, embedding)[0], embedding))
 
     def counterfactual(
         self, state: Array, action: Array, following: Array, other_action: Array, embedding: Array, rng: Rng
     ) -> Array:
         """Return what would have followed `other_action`, under the noise that led to `following`."""
         inputs, trend = self._prepare(state, action)
-        outcome = (following - trend) / np.where(self.scale > 0, self.scale, 1)
+        outcome = self._outcome(following, trend)
         noise = self.mechanism.abduct(inputs, embedding, outcome, rng)
         other_inputs, other_trend = self._prepare(state, other_action)
         other = self.mechanism.generate(other_inputs, embedding, noise)
         if self.factual_residual:
             other = other + outcome - self.mechanism.generate(inputs, embedding, noise)
-        return np.where(self.jumping, following, other_trend + self.scale * other)
+        return np.where(self.jumping, following, self._wrapped(other_trend + self.scale * other))
 
     def evidence(self, state: Array, action: Array, following: Array, embedding: Array) -> tuple[Array, Array]:
         """Return what each transition says about the embedding: a precision matrix, and precision times estimate.
@@ -87,7 +105,7 @@ class Dynamics:
         """
         inputs, trend = self._prepare(state, action)
         heads, deviation = self.mechanism.moments(inputs, embedding)
-        surprise = ((following - trend) / np.where(self.scale > 0, self.scale, 1) - heads[..., 0].T) / deviation
+        surprise = (self._outcome(following, trend) - heads[..., 0].T) / deviation
         slopes, missing = heads[..., 1:] / deviation.T[..., None], np.isnan(surprise)
         slopes[missing.T], surprise[missing] = 0, 0
         return np.einsum("enk,enl->nkl", slopes, slopes), np.einsum("enk,ne->nk", slopes, surprise)

@@ -14,6 +14,7 @@ from rayca.core.torch_backend import Backend
 from rayca.core.types import REPORTS, Array, Episodes, Report, Rng
 from rayca.errors import InputError, quoted
 from rayca.methods.structural.model.adversarial import train_adversarial, with_error
+from rayca.methods.structural.model.angles import Angles
 from rayca.methods.structural.model.dynamics import Dynamics, Jumps
 from rayca.methods.structural.model.history import History
 from rayca.methods.structural.model.likelihood import train_location_scale
@@ -157,8 +158,11 @@ def fit_dynamics(
     inputs, training = encoder(rows.state, rows.action), np.flatnonzero(parts == TRAINING)
     effects, causes = rows.following.shape[1], encoder.columns[-1] + 1
     parents = np.ones((effects, causes + 1), dtype=bool) if graph is None else graph.adjacency
-    mask, shifts = parents[:, encoder.columns], parents[:, causes:].any(axis=1) & settings.use_domain
+    mask = parents[:, encoder.columns] | (not settings.use_graph)
+    shifts = parents[:, causes:].any(axis=1) & settings.use_domain
     following, jumps = rows.following, _jumps(rows, graph, rng)
+    if angles := Angles.of(rows.state[:, :effects], following):
+        following = angles.near(following, rows.state[:, :effects])
     if jumps:
         following = np.where(jumps.chances > 0, rows.state[:, :effects], following)
         mask = np.where(jumps.chances[:, None] > 0, np.eye(effects, mask.shape[1]) == 1, mask)
@@ -184,7 +188,7 @@ def fit_dynamics(
         if isinstance(mechanism, Adversarial):
             mechanism = with_error(mechanism, embeddings, problem)
         fitted = encoder, linear, scale, mechanism, embeddings.astype(float)
-        return Dynamics(*fitted, low, high, bulk, settings.factual_residual, within, jumps)
+        return Dynamics(*fitted, low, high, bulk, settings.factual_residual, within, jumps, angles)
 
     def watch(update: int, updates: int, export: Callable[[], Trained]) -> None:
         if report and REPORTS * update // updates > REPORTS * (update - 1) // updates:

@@ -21,6 +21,14 @@ from rayca.protocols.graph import Graph
 from rayca.simulation.world import ACTION_GRID, Choices, World
 
 
+class Luck(NamedTuple):
+    """What a step is not to draw afresh."""
+
+    known: Array  # values of the next observation, and NaN elsewhere
+    noise: Array | None = None
+    ending: Array | None = None  # the log-odds above which the episode ends
+
+
 @dataclass(frozen=True, eq=False)
 class StructuralModel:
     """The simulator's state is the observation and any history, followed by the embedding of the episode's domain."""
@@ -55,16 +63,24 @@ class StructuralModel:
         outwards = rng.random((len(embedding), 1)) < 0.75
         return embedding * (1 + np.where(outwards, self.reach, -1) * rng.random((len(embedding), 1)))
 
-    def step(self, state: Array, action: Array, rng: Rng, known: Array | None = None) -> Step:
-        """`known` has any values of the next observation that are not to be drawn, and NaN elsewhere."""
-        dynamics = self.dynamics
+    def step(self, state: Array, action: Array, rng: Rng, luck: Luck | None = None) -> Step:
+        dynamics, (known, noise, ending) = self.dynamics, luck or (None, None, None)
         own, embedding = np.split(state, [dynamics.inputs.width], axis=1)
-        following = dynamics.bounded(dynamics.sample(own, action, embedding, rng))
+        following = dynamics.bounded(dynamics.sample(own, action, embedding, rng, noise))
         following = following if known is None else np.where(np.isnan(known), following, known)
         reward, logit = self.consequences(own, action, following)
-        reward = reward + self.outcomes.reward_noise * rng.standard_normal(len(state))
+        if noise is None:
+            reward = reward + self.outcomes.reward_noise * rng.standard_normal(len(state))
+        ended = logit > (rng.logistic(size=len(state)) if ending is None else ending)
         state = np.hstack([dynamics.inputs.after(own, action, following), embedding])
-        return Step(state, following, reward, logit > rng.logistic(size=len(state)))
+        return Step(state, following, self.paid(own, action, following, reward, ended), ended)
+
+    def paid(self, state: Array, action: Array, following: Array, reward: Array, ended: Array) -> Array:
+        """Return the rewards, with a prize or a penalty in place of those that end an episode."""
+        if not (self.outcomes.final and ended.any()):
+            return reward
+        final = self.outcomes.final.expected_reward(outcome_inputs(self.dynamics.inputs, state, action, following))
+        return np.where(ended, final, reward)
 
     def consequences(self, state: Array, action: Array, following: Array) -> tuple[Array, Array]:
         """Return the expected reward of each transition, and the log-odds that it ends the episode."""
@@ -94,7 +110,7 @@ class StructuralModel:
         """Return each measurement's root-mean-square error one step ahead, beside that of "nothing changes"."""
         predicted = self.dynamics.predict(rows.state, rows.action, self.dynamics.embeddings[rows.domain])
         ours, still = (
-            np.sqrt(((guess - rows.following) ** 2).mean(axis=0))
+            np.sqrt((self.dynamics.apart(guess, rows.following) ** 2).mean(axis=0))
             for guess in (predicted, rows.state[:, : predicted.shape[1]])
         )
         return {

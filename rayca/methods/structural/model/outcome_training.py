@@ -17,6 +17,7 @@ from rayca.methods.structural.model.transitions import varies
 
 _UPDATES, _BATCH = 1200, 256
 _ROWS_PER_UPDATE, _MOST_UPDATES = 4, 5000
+_UNLIKE = 0.2  # of the last rewards of episodes: if more lie beyond all the others, they are prizes or penalties
 
 
 def train_outcomes(
@@ -30,22 +31,33 @@ def train_outcomes(
     large: bool,
 ) -> Outcomes:
     """The last `width` columns of `transitions` are the next state. With `large`, ample data get a larger network."""
+    rows = np.append(training, stopping)
+    ending = _termination(transitions, terminated, width, rows, backend) if terminated.any() else None
+    last, others = reward[terminated], reward[~terminated]
+    apart = len(last) and len(others) and ((last < others.min()) | (last > others.max())).mean() > _UNLIKE
+    if not apart:
+        return replace(_paying(transitions, reward, training, stopping, backend, large), termination=ending)
+    going_on, final = (
+        _paying(
+            transitions[own],
+            reward[own],
+            *(np.flatnonzero(np.isin(own, each)) for each in (training, stopping)),
+            backend,
+            large,
+        )
+        for own in map(np.flatnonzero, (~terminated, terminated))
+    )
+    return replace(going_on, termination=ending, final=final)
+
+
+def _paying(
+    transitions: Array, reward: Array, training: Array, stopping: Array, backend: Backend, large: bool
+) -> Outcomes:
     centre, scale = float(reward.mean()), float(reward.std())
-    ending = (
-        _termination(transitions, terminated, width, np.append(training, stopping), backend)
-        if terminated.any()
-        else None
-    )
-    if not varies(reward):
-        return Outcomes(None, centre, 0.0, 0.0, ending)
-    outcomes = Outcomes(
-        _reward(transitions, (reward - centre) / scale, training, stopping, backend, large),
-        centre,
-        scale,
-        0,
-        ending,
-        np.array([reward.min(), reward.max()]),
-    )
+    if not (varies(reward) and len(training) and len(stopping)):
+        return Outcomes(None, centre, 0.0, 0.0, None)
+    network = _reward(transitions, (reward - centre) / scale, training, stopping, backend, large)
+    outcomes = Outcomes(network, centre, scale, 0, None, np.array([reward.min(), reward.max()]))
     left = reward[stopping] - outcomes.expected_reward(transitions[stopping])
     return replace(outcomes, reward_noise=float(np.sqrt((left**2).mean())))
 

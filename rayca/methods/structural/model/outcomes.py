@@ -23,6 +23,7 @@ class Outcomes:
     reward_formula: str | None = None
     terminate_when: str | None = None
     worst_reward: float = 0.0  # paid where the formula has no value
+    final: Outcomes | None = None  # pays the step that ends an episode, where that is unlike the others
 
     def expected_reward(self, transition: Array) -> Array:
         shape = np.zeros(len(transition)) if self.reward is None else self.reward(transition)[0, :, 0]

@@ -12,11 +12,12 @@ import numpy as np
 
 from rayca.core.types import Array, Episodes, Rng
 from rayca.core.workers import parallel_calls
+from rayca.methods.structural.model.design import standardised
 from rayca.methods.structural.model.dynamics import Dynamics
 from rayca.methods.structural.model.fitting import TRAINING, Rows, fit_dynamics
-from rayca.methods.structural.model.history import History
+from rayca.methods.structural.model.history import History, action_tables, encoded_actions
 from rayca.methods.structural.model.problem import MechanismSettings
-from rayca.methods.structural.model.transitions import Inputs, Transitions, least_squares, standard_deviations
+from rayca.methods.structural.model.transitions import Inputs, Transitions, least_squares, standard_deviations, varies
 from rayca.protocols.graph import Graph
 
 _AHEAD, _WINDOWS = 20, 2000
@@ -24,6 +25,7 @@ _EXACT, _GOOD_ENOUGH = 1e-3, 0.01  # of a column's scatter
 _CLEARLY, _MUCH = 0.9, 0.5  # a candidate's error must be under this share of the leader's
 _ROWS_FOR_A_LARGE_NETWORK = 1000
 _MOST_LAGS, _ROWS_PER_INPUT, _PROBED_ROWS = 12, 15, 20_000
+_CLEAR = 5  # standard errors
 _WORTH_EXPLAINING = 0.05  # of the scatter of a column's changes
 
 
@@ -43,6 +45,8 @@ def choose(
     episodes: Episodes, graph_with: Callable[[int], Graph | None], settings: MechanismSettings, rng: Rng
 ) -> tuple[Candidate, list[Candidate]]:
     """Return the winner and all that were tried. Each is fitted as `fit_structural` would with this generator."""
+    if settings.lags is None:
+        settings = replace(settings, least_lags=max(settings.least_lags, 1 + _dead_time(episodes)))
     best, tried = _among_networks(
         episodes, graph_with, replace(settings, lags=settings.lags or settings.least_lags), rng
     )
@@ -79,7 +83,7 @@ def _candidate(episodes: Episodes, graph: Graph | None, settings: MechanismSetti
     rows = Rows.of(episodes, settings.lags, rng)
     dynamics = fit_dynamics(episodes, rows, graph, settings, rng.spawn(1)[0])
     held = rows.complete.select(rows.parts != TRAINING)
-    left = held.following - dynamics.predict(held.state, held.action, dynamics.embeddings[held.domain])
+    left = dynamics.apart(held.following, dynamics.predict(held.state, held.action, dynamics.embeddings[held.domain]))
     step_error = _typical(left / dynamics.inputs.scale[: left.shape[1]])
     return Candidate(settings, graph, dynamics, error_ahead(dynamics, held), step_error)
 
@@ -93,7 +97,7 @@ def error_ahead(dynamics: Dynamics, rows: Transitions) -> float:
     for _ in range(_AHEAD):
         seen = dynamics.bounded(dynamics.sample(state, rows.action[at], dynamics.embeddings[rows.domain[at]], rng))
         seen = np.where(dynamics.jumping, rows.following[at], seen)
-        errors.append((seen - rows.following[at]) / spread)
+        errors.append(dynamics.apart(seen, rows.following[at]) / spread)
         state, at = dynamics.inputs.after(state, rows.action[at], seen)[goes_on[at]], at[goes_on[at]] + 1
         if not len(at):
             break
@@ -106,14 +110,43 @@ def _typical(differences: Array) -> float:
     return float(np.exp(np.log(errors[errors > _EXACT] if (errors > _EXACT).any() else errors).mean()))
 
 
+def _dead_time(episodes: Episodes) -> int:
+    """Return the age of the oldest action that does much, beside the latest.
+
+    A log with little noise shows that clearly, and yet predicts hardly better for knowing it.
+    """
+    episodes = _first_rows(episodes)
+    rows = Transitions.of(episodes).complete()
+    width, taken = rows.state.shape[1], encoded_actions(action_tables(episodes.schema), episodes.actions)
+    most = min(
+        _MOST_LAGS, int(np.median(episodes.lengths)) // 3, len(rows) // (_ROWS_PER_INPUT * (width + taken.shape[1]))
+    )
+    rows = rows.select(episodes.times[rows.step] >= most - 1)
+    if most < 2 or len(rows) < _ROWS_PER_INPUT * most or not varies(taken).any():
+        return 0
+    inputs = standardised(np.hstack([*(taken[rows.step - age] for age in range(most)), rows.state]))
+    inverse, targets = np.linalg.pinv(inputs.T @ inputs, rcond=1e-10, hermitian=True), standardised(rows.following)
+    slopes = inverse @ inputs.T @ targets
+    sizes = ((slopes / np.maximum((targets - inputs @ slopes).std(axis=0), _EXACT)) ** 2).max(axis=1)
+    clear = sizes > _CLEAR**2 * np.diag(inverse)
+    sizes, clear = (each[: most * taken.shape[1]].reshape(most, -1) for each in (sizes, clear))
+    return int(np.flatnonzero((clear & (sizes > sizes.max(axis=0) * _MUCH)).any(axis=1)).max(initial=0))
+
+
+def _first_rows(episodes: Episodes) -> Episodes:
+    return episodes.select(slice(1 + int(np.searchsorted(np.cumsum(episodes.lengths), _PROBED_ROWS))))
+
+
 def _lags_wanted(episodes: Episodes, dynamics: Dynamics) -> int:
     """Regress what the model leaves on longer and longer histories, and see whether that pays on other blocks."""
-    episodes = episodes.select(slice(1 + int(np.searchsorted(np.cumsum(episodes.lengths), _PROBED_ROWS))))
+    episodes = _first_rows(episodes)
     own = Transitions.of(episodes, dynamics.inputs.history).complete()
     width, each = own.following.shape[1], own.following.shape[1] + own.action.shape[1]
     most = min(_MOST_LAGS, int(np.median(episodes.lengths)) // 3, len(own) // (_ROWS_PER_INPUT * each))
-    left = own.following - dynamics.predict(own.state, own.action, dynamics.embeddings[own.domain])
-    worth = left.std(axis=0) > _WORTH_EXPLAINING * standard_deviations(own.following - own.state[:, :width])
+    left = dynamics.apart(own.following, dynamics.predict(own.state, own.action, dynamics.embeddings[own.domain]))
+    worth = left.std(axis=0) > _WORTH_EXPLAINING * standard_deviations(
+        dynamics.apart(own.following, own.state[:, :width])
+    )
     if most < 2 or not (worth := worth & ~dynamics.jumping).any():
         return 1
     settled = own.step - episodes.first_steps[episodes.episode_of_step[own.step]] >= most - 1

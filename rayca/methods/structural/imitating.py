@@ -1,0 +1,68 @@
+"""The log's controller, as a policy and as something to compare a policy with."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from rayca.core.types import Array, Episodes, Rng
+from rayca.methods.structural.model.model import StructuralModel
+from rayca.policies.greedy import Greedy
+from rayca.policies.imitation import Imitation
+from rayca.policies.policy import Policy
+from rayca.policies.steering import Steering
+
+_MOST_ROWS, _ROWS_PER_UPDATE, _UPDATES = 100_000, 5, (1200, 6000)
+_REACTING = 0.75  # of the squared error, or the wrong labels, of ignoring the state
+# An imitator that sees its last action can learn to repeat it, which predicts well and steers badly.
+_WORTH_A_MEMORY = 0.4
+
+
+@dataclass(frozen=True, eq=False)
+class Practice:
+    imitation: Policy | None  # none where the labels that were chosen have nothing to do with the state
+    reacts: Array  # which actions the state explains
+    limits: Array
+    by_likeness: Imitation | None  # draws the actions, where some are labels
+
+    @classmethod
+    def of(cls, model: StructuralModel, episodes: Episodes, like: Policy, device: str, rng: Rng) -> Practice:
+        """The imitation has the filter of the policy `like`."""
+        from rayca.core.torch_backend import Backend  # loads torch
+        from rayca.policies.actor import classifier, imitator
+
+        labelled = np.array([column.labels is not None for column in model.schema.actions])
+        limits = np.array([episodes.actions.min(axis=0), episodes.actions.max(axis=0)])
+        drawing, choices = Imitation(episodes, rng) if labelled.any() else None, model.world().choices
+        if drawing and not drawing.neighbours:
+            return cls(None, np.zeros_like(labelled), limits, drawing)
+        rows, backend = model.transitions(episodes), Backend(device, rng)
+        rows = rows.select(rng.permutation(len(rows))[:_MOST_ROWS])
+        features = like.filter.features(np.hstack([rows.state, model.dynamics.embeddings[rows.domain]]))
+        held, place = np.unique(rows.block, return_inverse=True)[1] % 8 == 0, np.arange(features.shape[1])
+        present = (place < rows.following.shape[1]) | (place >= rows.state.shape[1])
+        masks = np.unique([present, np.ones_like(present)], axis=0)
+        updates, inputs = int(np.clip(len(rows) // _ROWS_PER_UPDATE, *_UPDATES)), backend.tensor(features[~held])
+        rules: list[Greedy] | list[Steering]
+        if drawing:
+            networks = classifier(inputs, choices.nearest(rows.action[~held]), choices.sizes, backend, masks, updates)
+            rules = [Greedy(networks.export().member(at), choices) for at in range(len(masks))]
+        else:
+            allowed = limits.clip(*model.action_range)
+            networks = imitator(inputs, backend.tensor(rows.action[~held]), allowed, backend, masks, updates, power=2)
+            rules = [Steering(networks.export().member(at), allowed) for at in range(len(masks))]
+
+        def error(guess: Array) -> Array:
+            return np.where(labelled, guess != rows.action[held], (guess - rows.action[held]) ** 2).mean(axis=0)
+
+        usual = rows.action.mean(axis=0)
+        usual[labelled] = [np.bincount(each.astype(int)).argmax() for each in rows.action.T[labelled]]
+        left = [error(rule.choose(features[held], 0)) / np.maximum(error(usual), 1e-300) for rule in rules]
+        best = -1 if left[-1].mean() < _WORTH_A_MEMORY * left[0].mean() else 0
+        return cls(replace(like, rule=rules[best]), left[0] < _REACTING, limits, drawing)
+
+    def reaction(self, state: Array) -> Array:
+        """What hardly depends on the state is better replayed as it was."""
+        assert self.imitation
+        return self.reacts * self.imitation.rule.choose(self.imitation.filter.features(state), 0)

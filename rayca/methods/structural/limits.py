@@ -1,0 +1,39 @@
+"""The ranges that `--keep-within` gives to some measurements."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from rayca.core.types import Array, Episodes
+from rayca.methods.structural.model.transitions import standard_deviations
+from rayca.methods.structural.settings import StructuralSettings
+
+_MARGIN = 0.05  # of a measurement's scatter: the charge begins this far inside a limit
+_DEARER = 3  # than what a step can gain or lose in the data
+
+
+class Limits(NamedTuple):
+    ends: Array  # (2, measurements), far out where there is none
+    margin: Array
+    price: float
+
+    @classmethod
+    def of(cls, episodes: Episodes, settings: StructuralSettings) -> Limits | None:
+        if not (given := settings.kept_within(episodes.schema)):
+            return None
+        ends = np.array([given.get(at, [-1e20, 1e20]) for at in range(episodes.observations.shape[1])]).T
+        at_stake = episodes.rewards.std() or abs(episodes.rewards.mean()) or 1.0
+        return cls(ends, _MARGIN * standard_deviations(episodes.observations), _DEARER * float(at_stake))
+
+    def _beyond(self, observation: Array) -> Array:
+        return np.maximum(self.ends[0] - observation, observation - self.ends[1])
+
+    def charge(self, observation: Array) -> Array:
+        """What a learner pays. It keeps a slope however far outside, which shows the way back."""
+        return self.price * np.log1p(np.maximum(self._beyond(observation) / self.margin + 1, 0)).sum(axis=1)
+
+    def broken(self, episodes: Episodes) -> Array:
+        """Return which steps lead outside."""
+        return (self._beyond(episodes.observations[episodes.row_of_step + 1]) > 0).any(axis=1)
