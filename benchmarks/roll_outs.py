@@ -60,8 +60,8 @@ def _of_one_fit(fitted: object, task: str, expert: str, count: int) -> dict[str,
     rows = rayca.collect(task, episodes=20_000, policy=plan, expert=expert, seed=1000)
     by_episode = rows.groupby([name for name in ("domain", "episode") if name in rows])
     arm, pool = by_episode["arm"].first().eq("policy").to_numpy(), rayca.read(rows.drop(columns="arm"), propensity="")
-    assert np.allclose(returns := pool.returns, by_episode["reward"].sum())
-    guesses = plan.policy.guesses(pool.observations[pool.first_rows])
+    assert np.allclose(pool.returns, by_episode["reward"].sum())
+    returns, guesses = pool.returns, plan.policy.guesses(pool.observations[pool.first_rows])
     gain, variance = returns[arm].mean() - returns[~arm].mean(), 2 * (returns[arm].var() + returns[~arm].var())
     if gain < 3 * np.sqrt(variance / len(arm)):
         return None

@@ -50,4 +50,5 @@ cases:
   # Control, from the log of a narrow controller
   - {problem: "control: Pendulum-v1, narrow log", task: pendulum, expert: steady, unconfounded: true, log_episodes: 50, test_episodes: 300}
   - {problem: "control: DMSD", task: dmsd, expert: steady, unconfounded: true, log_episodes: 100}
+  - {problem: "control: random process", task: "random-process(seed=SEED)", expert: steady, unconfounded: true, log_episodes: 100}
 seeds: {first: 3000, count: 20}

@@ -62,7 +62,7 @@ def _steady(time: Array, clock: pd.DatetimeIndex, codes: Array) -> Array:
         return time
     jumps = np.flatnonzero(np.abs(steps + _HOUR - usual) < usual / 2)
     then = clock[codes[jumps + 1]] + pd.Timedelta(hours=1)  # some clocks go back at midnight
-    back = jumps[(then.hour <= 5) & (then.dayofweek == 6) & np.isin(then.month, (3, 4, 9, 10, 11))]
+    back = jumps[(then.hour <= 5) & (then.day_of_week == 6) & np.isin(then.month, (3, 4, 9, 10, 11))]
     if not len(back) or (steps == 0).sum() > len(back):  # in a log with other repeats, this may be one more
         return time
     return time + _HOUR * np.searchsorted(back, np.arange(len(time)))

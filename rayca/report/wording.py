@@ -352,7 +352,7 @@ def about_the_model(found: Findings) -> list[str]:
         lines.append(f"No action was found to move {', '.join(beyond)}.")
     if 0 < chosen.get("distance", 0) < 1:
         lines.append(
-            f"The policy goes {chosen['distance']:.0%} of the way from the log's controller to the one that was learned, "
+            f"The policy goes {chosen['distance']:.0%} of the way from the log's controller to the learned one, "
             "since that gain is the surest."
         )
     if moved := found.adaptation:

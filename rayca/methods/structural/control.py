@@ -69,7 +69,7 @@ def learning_world(
     longest = int(episodes.lengths.max()) * (3 if episodes.terminated.mean() > 0.5 else 1)
     horizon = max(horizon or 1, longest) if episodes.terminated.any() else horizon or longest
     price = settings.caution * float(np.sqrt(np.mean(episodes.rewards**2)))
-    simulator = Caution(model, price, settings.sign, Limits.of(episodes, settings))
+    simulator = Caution(model, price, settings.sign, Limits.of(model, episodes, settings))
     return replace(model.world(settings.action_grid), simulator=simulator, horizon=min(horizon, MAX_LEARNING_HORIZON))
 
 

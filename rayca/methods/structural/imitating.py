@@ -17,12 +17,14 @@ _MOST_ROWS, _ROWS_PER_UPDATE, _UPDATES = 100_000, 5, (1200, 6000)
 _REACTING = 0.75  # of the squared error, or the wrong labels, of ignoring the state
 # An imitator that sees its last action can learn to repeat it, which predicts well and steers badly.
 _WORTH_A_MEMORY = 0.4
+_WIDE = 0.2  # a scatter, as a share of the range: even draws have 0.29, and noise about one level has under 0.15
 
 
 @dataclass(frozen=True, eq=False)
 class Practice:
     imitation: Policy | None  # none where the labels that were chosen have nothing to do with the state
     reacts: Array  # which actions the state explains
+    is_experiment: bool  # the actions cover their range at random or by a plan, so there is no controller
     limits: Array
     by_likeness: Imitation | None  # draws the actions, where some are labels
 
@@ -36,7 +38,7 @@ class Practice:
         limits = np.array([episodes.actions.min(axis=0), episodes.actions.max(axis=0)])
         drawing, choices = Imitation(episodes, rng) if labelled.any() else None, model.world().choices
         if drawing and not drawing.neighbours:
-            return cls(None, np.zeros_like(labelled), limits, drawing)
+            return cls(None, np.zeros_like(labelled), True, limits, drawing)
         rows, backend = model.transitions(episodes), Backend(device, rng)
         rows = rows.select(rng.permutation(len(rows))[:_MOST_ROWS])
         features = like.filter.features(np.hstack([rows.state, model.dynamics.embeddings[rows.domain]]))
@@ -58,11 +60,24 @@ class Practice:
 
         usual = rows.action.mean(axis=0)
         usual[labelled] = [np.bincount(each.astype(int)).argmax() for each in rows.action.T[labelled]]
-        left = [error(rule.choose(features[held], 0)) / np.maximum(error(usual), 1e-300) for rule in rules]
-        best = -1 if left[-1].mean() < _WORTH_A_MEMORY * left[0].mean() else 0
-        return cls(replace(like, rule=rules[best]), left[0] < _REACTING, limits, drawing)
+        left = [error(rule.choose(features[held], 0)) for rule in rules]
+        shares = [each / np.maximum(error(usual), 1e-300) for each in left]
+        best = -1 if shares[-1].mean() < _WORTH_A_MEMORY * shares[0].mean() else 0
+        # The state follows a step test, and so seems to explain it, though not as well as the last action does.
+        by_plan = _is_held(episodes) & (left[0] > error(episodes.actions[rows.step[held] - 1]))
+        reacts, spread = (shares[0] < _REACTING) & ~by_plan, rows.action.std(axis=0)
+        wide = np.where(labelled, error(usual) > _WIDE, spread >= _WIDE * np.ptp(model.action_range, axis=0))
+        return cls(replace(like, rule=rules[best]), reacts, bool(wide.all() and not reacts.any()), limits, drawing)
 
     def reaction(self, state: Array) -> Array:
         """What hardly depends on the state is better replayed as it was."""
         assert self.imitation
         return self.reacts * self.imitation.rule.choose(self.imitation.filter.features(state), 0)
+
+
+def _is_held(episodes: Episodes) -> Array:
+    """Return which actions mostly stay as they are. A controller at a limit does too, so other levels count first."""
+    before, same = episodes.actions[:-1], np.diff(episodes.actions, axis=0) == 0
+    inner = (before > before.min(axis=0)) & (before < before.max(axis=0))
+    counted = inner | ~inner.any(axis=0)
+    return (same & counted).sum(axis=0) > counted.sum(axis=0) / 2

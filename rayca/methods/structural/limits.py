@@ -7,10 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from rayca.core.types import Array, Episodes
+from rayca.methods.structural.model.model import StructuralModel
 from rayca.methods.structural.model.transitions import standard_deviations
 from rayca.methods.structural.settings import StructuralSettings
 
-_MARGIN = 0.05  # of a measurement's scatter: the charge begins this far inside a limit
+_NOISES, _LEAST = 3, 0.05  # the charge begins so many steps' noise inside a limit, and this share of the scatter
 _DEARER = 3  # than what a step can gain or lose in the data
 
 
@@ -20,12 +21,14 @@ class Limits(NamedTuple):
     price: float
 
     @classmethod
-    def of(cls, episodes: Episodes, settings: StructuralSettings) -> Limits | None:
+    def of(cls, model: StructuralModel, episodes: Episodes, settings: StructuralSettings) -> Limits | None:
         if not (given := settings.kept_within(episodes.schema)):
             return None
         ends = np.array([given.get(at, [-1e20, 1e20]) for at in range(episodes.observations.shape[1])]).T
         at_stake = episodes.rewards.std() or abs(episodes.rewards.mean()) or 1.0
-        return cls(ends, _MARGIN * standard_deviations(episodes.observations), _DEARER * float(at_stake))
+        scatter = standard_deviations(episodes.observations)
+        margin = np.minimum((_NOISES * model.dynamics.scale).clip(_LEAST * scatter, scatter), np.ptp(ends, axis=0) / 3)
+        return cls(ends, margin, _DEARER * float(at_stake))
 
     def _beyond(self, observation: Array) -> Array:
         return np.maximum(self.ends[0] - observation, observation - self.ends[1])

@@ -46,7 +46,7 @@ def measured(episodes: Episodes) -> Episodes:
             if (np.isfinite(np.diff(seen[:, at])[episodes.row_of_step])).mean() < _FEWEST_LEFT:
                 every = max(2, round(float(np.median(np.diff(np.flatnonzero(~filled))))))
                 raise InputError(
-                    f"{said}, so too few steps were measured.\nExport the raw readings, or try --stride {every}. {_CURE}"
+                    f"{said}, so too little was measured.\nExport the raw readings, or try --stride {every}. {_CURE}"
                 )
             notes.append(f"The {said}, which count as not recorded. {_CURE}")
     return replace(episodes, observations=seen, warnings=(*episodes.warnings, *notes)) if notes else episodes

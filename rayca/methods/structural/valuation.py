@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from rayca.core.types import Array, Episodes, Rng, concatenate, stream
+from rayca.core.workers import parallel_calls
 from rayca.errors import quoted
 from rayca.evaluation.advice import improvement
 from rayca.evaluation.diagnostics import MUCH_UNTRIED, TOO_MUCH_UNTRIED, support
@@ -44,14 +46,12 @@ def valued(
 ) -> tuple[Policy, Findings]:
     """Return the policy to store, with its value and the checks. `learned` was trained in the first of the fits."""
     models, rng = [each.model for each in fits], stream(seed, "imitate")
-    today = Practice.of(model := models[0], log, learned, settings.device, rng)
+    [today] = parallel_calls([partial(Practice.of, model := models[0], log, learned, settings.device, rng.spawn(1)[0])])
     replayed, excited = replay(fits, episodes, today, seed), excitation(model, episodes, settings.device)
     checks, known = [*replayed.checks(), replayed.ranges(episodes), excited], Support(model, episodes, rng)
-    trusted, limits = all(each.passed for each in checks), Limits.of(episodes, settings)
-    # Random actions try everything, and are no controller to fall back on.
-    trusted |= excited.passed and not today.reacts.any()
-    floor = today.imitation if may_imitate else None
-    candidates = _candidates(floor, learned, trusted, today.reacts.any(), bool(fits[1:]))
+    trusted, limits = all(each.passed for each in checks), Limits.of(model, episodes, settings)
+    floor = today.imitation if may_imitate and not (today.is_experiment and excited.passed) else None
+    candidates = _candidates(floor, learned, trusted, bool(fits[1:]))
     compared = Comparison.of(models, list(candidates.values()), log, today, limits, seed)
     unknown = [
         known.share_unlike(concatenate(each)) for each in zip(*(it.shown for it in compared.totals), strict=True)
@@ -80,16 +80,14 @@ def valued(
     )
 
 
-def _candidates(
-    floor: Policy | None, learned: Policy, trusted: bool, reacts: bool, held_out: bool
-) -> dict[float, Policy]:
+def _candidates(floor: Policy | None, learned: Policy, trusted: bool, held_out: bool) -> dict[float, Policy]:
     """Return them by how far they go from the imitation to the learned policy. A flawed model cannot choose."""
     if floor is None or (trusted and not held_out):
         return {1.0: learned}
     if not trusted:
         return {0.0: floor}
     between = {}
-    if reacts and isinstance(floor.rule, Steering) and isinstance(learned.rule, Steering):
+    if isinstance(floor.rule, Steering) and isinstance(learned.rule, Steering):
         between = {share: replace(learned, rule=Blend(floor.rule, learned.rule, share)) for share in _PART_WAYS}
     return {0.0: floor, **between, 1.0: learned}
 

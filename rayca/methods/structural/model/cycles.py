@@ -1,4 +1,4 @@
-"""Taking out a cycle that the clock drives, such as a day's. Two series that follow it would seem to drive each other."""
+"""Taking out a cycle of the clock, such as a day's. Two series that follow it would seem to drive each other."""
 
 from __future__ import annotations
 
