@@ -26,13 +26,13 @@ class Plant(NamedTuple):
 
 
 PLANTS = {
-    "DMSD": Plant("dmsd", "DMSD-high-100000-train.npz", 1000, (30.6, 849.51)),
+    "DMSD": Plant("dmsd", "DMSD-high-100000-train.npz", 4000, (30.6, 849.51)),
     "Simglucose": Plant(f"{_PUBLIC}:pump", "Simglucose-high-100000-train.npz", 30, (9.75, 475)),
     "RocketRecovery": Plant(f"{_PUBLIC}:rocket", "RocketRecovery-high-20000-val.npz", 150, (-176, 208)),
-    "Pendulum, random log": Plant("pendulum", 10_000, 1000, (-1237, -142), None),
-    "Pendulum, narrow log": Plant("pendulum", 10_000, 1000, (-1237, -142)),
-    "random plant": Plant("random-plant(seed=SEED)", 4000, 1000),
-    "random process": Plant("random-process(seed=SEED)", 10_000, 1000),
+    "Pendulum, random log": Plant("pendulum", 10_000, 4000, (-1237, -142), None),
+    "Pendulum, narrow log": Plant("pendulum", 10_000, 4000, (-1237, -142)),
+    "random plant": Plant("random-plant(seed=SEED)", 4000, 4000),
+    "random process": Plant("random-process(seed=SEED)", 10_000, 4000),
     # These played no part in the design. The best returns are Gymnasium's reward thresholds, or the most possible.
     "LunarLander, windy": Plant(f"{_PUBLIC}:lander", 20_000, 150, (-240, 280)),
     "MountainCar": Plant(f"{_PUBLIC}:car", 10_000, 100, (-10, 95)),
