@@ -56,6 +56,10 @@ initialization_commands:
     nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>/dev/null
     | awk -F. '/^[0-9]/ && $1 < 580 {print "NVIDIA driver " $0 " is older than 580"; exit 1}'
   - command -v docker || (sudo apt-get update -qq && sudo apt-get install -y -qq docker.io && sudo usermod -aG docker $USER)
+  - >-
+    ! nvidia-smi -L 2>/dev/null | grep -q GPU || sudo docker info | grep -q nvidia
+    || (sudo apt-get install -y -qq nvidia-container-toolkit && sudo nvidia-ctk runtime configure --runtime=docker
+    && sudo systemctl restart docker)
 
 # The checkout is copied to every node, and installed at the versions that the tests ran with.
 file_mounts:
@@ -70,8 +74,8 @@ setup_commands:
 head_start_ray_commands:
   - ray stop
   - >-
-    RAY_enable_autoscaler_v2=1 ray start --head --port=6379 --dashboard-host=127.0.0.1 --disable-usage-stats
+    ulimit -n 65536; RAY_enable_autoscaler_v2=1 ray start --head --port=6379 --dashboard-host=127.0.0.1 --disable-usage-stats
     --metrics-export-port=8080 --autoscaling-config=~/ray_bootstrap_config.yaml
 worker_start_ray_commands:
   - ray stop
-  - ray start --address=$RAY_HEAD_IP:6379 --disable-usage-stats --metrics-export-port=8080
+  - ulimit -n 65536; ray start --address=$RAY_HEAD_IP:6379 --disable-usage-stats --metrics-export-port=8080

@@ -20,6 +20,7 @@ spec:
       template:
         spec:
           restartPolicy: Never
+          securityContext: &writer {fsGroup: 100} # the group of the image's user, who must write to the volume
           containers:
             - name: head
               image: &image YOUR_IMAGE
@@ -37,6 +38,7 @@ spec:
         template:
           spec:
             restartPolicy: Never
+            securityContext: *writer
             containers:
               - name: worker
                 image: *image
@@ -51,6 +53,7 @@ spec:
         template:
           spec:
             restartPolicy: Never
+            securityContext: *writer
             containers:
               - name: worker
                 image: *image

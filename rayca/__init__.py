@@ -11,6 +11,7 @@ from rayca.api import (
     evaluate,
     export,
     fit,
+    from_rllib,
     load,
     make_env,
     plan,
@@ -19,6 +20,8 @@ from rayca.api import (
     register_rllib_env,
     solve,
     sweep,
+    to_rllib,
+    trainable,
     transfer,
     write_report,
 )
@@ -38,6 +41,7 @@ __all__ = [
     "evaluate",
     "export",
     "fit",
+    "from_rllib",
     "load",
     "make_env",
     "plan",
@@ -46,6 +50,8 @@ __all__ = [
     "register_rllib_env",
     "solve",
     "sweep",
+    "to_rllib",
+    "trainable",
     "transfer",
     "write_report",
 ]

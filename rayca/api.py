@@ -5,10 +5,11 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rayca.core.observer import Observer
-from rayca.errors import InputError
+from rayca.errors import InputError, printable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -190,7 +191,7 @@ def assess(
     from rayca.workflows import assess as assessing
     from rayca.workflows import rolling_out
 
-    valuer = _valuer(fitted, seed)
+    valuer, policy = _valuer(fitted, seed), _or_checkpoint(policy)
     if follow_up not in (None, valuer.found.follow_up):
         raise InputError("--follow-up: a policy is assessed for the follow-up of its fit.\nLeave it out, or fit again.")
     if not (isinstance(valuer.fit.policy, RollOut) and trial is not None and policy is None and log is None):
@@ -212,21 +213,27 @@ def plan(
     fitted: Fit | Location,
     *,
     roll_out: bool = False,
+    policy: Any = None,
     episodes: int | None = None,
     seed: int = 0,
     out: Location | None = None,
 ) -> Fit:
     """Return the fit with the policy of its next trial, and with `episodes` and `power` in its summary.
 
-    In a `roll_out`, a coin gives each episode to the policy or to today's practice.
+    In a `roll_out`, a coin gives each episode to the policy or to today's practice. That may be another `policy`.
     """
     from rayca.core.settings import check_ranges
+    from rayca.workflows import assess as assessing
     from rayca.workflows import plan as planning
     from rayca.workflows import rolling_out
 
     check_ranges(episodes=episodes)
     _check_out(out, _FILES_OF_A_FIT, fitted)
     valuer = _valuer(fitted, seed)
+    if policy is not None:
+        if not roll_out:
+            raise InputError("--policy: only a roll-out can try another policy than the fit's.\nAdd --roll-out.")
+        valuer = assessing.with_policy(valuer, _or_checkpoint(policy))
     with _ray_for([valuer.config]), _workers(None, None, None, "plan"):
         return _saved((rolling_out.plan if roll_out else planning.plan)(valuer, episodes), out)
 
@@ -332,7 +339,7 @@ def evaluate(
 
     check_ranges(seed=seed, episodes=episodes, horizon=horizon)
     domains = domain if domain is None or isinstance(domain, str) else ",".join(domain)
-    return evaluating.evaluate(fitted, make_task(str(task)), domains, episodes, horizon, seed)
+    return evaluating.evaluate(_or_checkpoint(fitted), make_task(str(task)), domains, episodes, horizon, seed)
 
 
 def transfer(
@@ -420,6 +427,35 @@ def make_env(source: Any, *, num_envs: int | None = None, domain: str | None = N
 
     check_ranges(num_envs=num_envs, horizon=horizon)
     return environment(source, num_envs, domain, horizon)
+
+
+def from_rllib(checkpoint: Location, source: Any = None) -> Policy:
+    """Return the policy in a checkpoint of RLlib's. Its files are pickles, so open only those that you trust.
+
+    `source` is what `make_env` takes. It is needed if the algorithm's config does not name its environment.
+    """
+    from rayca.distributed.checkpoints import policy_in
+
+    return policy_in(Path(checkpoint).expanduser(), source)
+
+
+def to_rllib(source: Source | Episodes, out: Location, **columns: Any) -> None:
+    """Write a log, or the counterfactuals of `augment`, as the Parquet file that RLlib's offline algorithms read."""
+    from rayca.data import writer
+    from rayca.workflows.environments import as_transitions
+
+    writer.check_table_path(out, source)
+    writer.write_table(as_transitions(read(source, **columns)), out)
+
+
+def trainable(*, watch: bool = False, **fixed: Any) -> Callable[[dict[str, Any]], None]:
+    """Return a Tune trainable that does one run of a sweep, and reports its row.
+
+    Its `config` and `fixed` take a run's keys. With `watch`, it first reports `validation_score` while a model trains.
+    """
+    from rayca.distributed.trainable import trainable
+
+    return trainable(fixed, watch, (os.getcwd(),))
 
 
 def register_rllib_env() -> str:
@@ -527,6 +563,17 @@ def _ray_for(configs: Iterable[Config]) -> AbstractContextManager[Any]:
     from rayca.distributed.runtime import connected
 
     return connected(None, dashboard=False)
+
+
+def _or_checkpoint(given: Any) -> Any:
+    """A checkpoint can run code, which a fit never does, so it is opened only when it is named as one."""
+    if isinstance(given, str) and given.startswith("rllib:"):
+        return from_rllib(given.removeprefix("rllib:"))
+    if isinstance(given, str | os.PathLike) and os.path.isfile(Path(given, "rllib_checkpoint.json")):
+        raise InputError(
+            f"{printable(str(given))}: this is a checkpoint of RLlib's.\nIf you trust it, write rllib: before it."
+        )
+    return given
 
 
 def _valuer(fitted: Fit | Location, seed: int) -> Valuer:

@@ -212,10 +212,10 @@ def test_an_exported_policy_picks_what_rllibs_own_does_and_has_learned(
         module, features = algorithm.get_module(), rng.normal(0, 3, (500, world.feature_count)).astype(np.float32)
         # RLlib's seed does not fix its course, so it has a budget and no exact step count.
         steps = 0
-        while steps < 4000 or play(world, rllib.export(module, choices), 100, 0).returns.mean() < goal:
+        while steps < 4000 or play(world, rllib.greedy(module, choices), 100, 0).returns.mean() < goal:
             steps = algorithm.train()["num_env_steps_sampled_lifetime"]
             assert steps < 40_000
-        output, rule = module.forward_inference({"obs": torch.tensor(features)}), rllib.export(module, choices)
+        output, rule = module.forward_inference({"obs": torch.tensor(features)}), rllib.greedy(module, choices)
     theirs = output["actions"] if "actions" in output else output["action_dist_inputs"].argmax(dim=1)
     assert len(set(theirs.tolist())) > 1
     assert rule.choose(features, 1)[:, 0].tolist() == theirs.tolist()
@@ -293,3 +293,37 @@ def test_ray_serve_answers_with_an_exported_policys_actions_on_loopback(tmp_path
             post({"observation": {}})
     finally:
         serve.shutdown()
+
+
+def test_a_users_tuner_gets_the_rows_of_a_sweep(tmp_path):
+    from ray import tune
+
+    fixed, space = {"trial_episodes": 64, "test_episodes": 100}, {"seed": tune.grid_search([1, 2])}
+    running = tune.RunConfig(storage_path=str(tmp_path / "tune"), verbose=0)
+    tuner = tune.Tuner(rayca.trainable(task="door", **fixed), param_space=space, run_config=running)
+    rayca.sweep({"task": "door", "settings": fixed, "seeds": [1, 2]}, tmp_path / "sweep", serial=True)
+    both = tuner.fit().get_dataframe(), rows(tmp_path / "sweep")
+    assert len({str(each.sort_values("seed")[["run_id", "imagined_return"]].to_numpy()) for each in both}) == 1
+
+
+@pytest.mark.parametrize("name", ["sac", "ppo"])
+def test_an_rllib_checkpoint_acts_as_its_algorithm_does_and_can_be_rolled_out(name, tmp_path):
+    import torch
+    from ray.rllib.algorithms import ppo, sac
+
+    from rayca.distributed.rllib import scratch_ray
+
+    fitted = rayca.load(V1 / "plant")
+    config, env = {"sac": sac.SACConfig, "ppo": ppo.PPOConfig}[name](), rayca.make_env(fitted)
+    with scratch_ray():
+        config = config.environment(rayca.register_rllib_env(), env_config={"env": env}).env_runners(num_env_runners=0)
+        algorithm = config.build_algo()
+        module, seen = algorithm.get_module(), np.random.default_rng(0).normal(0, 3, (50, *env.observation_space.shape))
+        algorithm.save_to_path(tmp_path / "own")
+        algorithm.stop()
+    outputs = module.forward_inference({"obs": torch.tensor(seen).float()})["action_dist_inputs"]
+    shares = module.get_inference_action_dist_cls().from_logits(outputs).to_deterministic().sample().detach().numpy()
+    theirs = env.action_space.low + (shares.clip(-1, 1) + 1) / 2 * (env.action_space.high - env.action_space.low)
+    np.testing.assert_allclose(rayca.from_rllib(tmp_path / "own").rule.choose(seen, 1), theirs, atol=1e-4)
+    assessed = rayca.assess(fitted, policy=f"rllib:{tmp_path / 'own'}")
+    assert assessed["policy"]["estimate"] < fitted.summary["policy"]["estimate"]

@@ -225,6 +225,9 @@ def plan(
     roll_out: Annotated[
         bool, Option("--roll-out", help="Give each episode to the policy or to today's practice, and look at any time.")
     ] = False,
+    policy: Annotated[
+        str | None, Option(metavar="DIR", help="Roll out another fit's policy, or rllib:CHECKPOINT.")
+    ] = None,
     episodes: Annotated[int | None, Option(help="The trial's size, if not what would settle the advice.")] = None,
     seed: Seed = 0,
     json: Json = False,
@@ -232,7 +235,7 @@ def plan(
     """Design the next trial."""
     from rayca.cli import printing
 
-    planned = _aside(api.plan)(folder, roll_out=roll_out, episodes=episodes, seed=seed, out=out)
+    planned = _aside(api.plan)(folder, roll_out=roll_out, policy=policy, episodes=episodes, seed=seed, out=out)
     if json:
         printing.print_json(planned.summary)
     else:

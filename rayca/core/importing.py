@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import importlib
 import os
+import site
 import sys
 from collections.abc import Iterable
 from functools import cache
@@ -13,6 +14,8 @@ from types import ModuleType
 from typing import Any
 
 from rayca.errors import InputError, choices, printable, quoted
+
+_named: set[str] = set()
 
 
 def look_in(folders: Iterable[str]) -> None:
@@ -25,12 +28,26 @@ def import_module(name: str, kind: str) -> ModuleType:
     look_in([os.getcwd()])
     importlib.invalidate_caches()
     try:
-        return importlib.import_module(name.partition(":")[0].removesuffix(".py"))
+        module = importlib.import_module(name.partition(":")[0].removesuffix(".py"))
     except (ImportError, SyntaxError, TypeError, ValueError) as error:
         raise InputError(
             f"the {kind} {quoted(name)} cannot be imported: {printable(str(error))}.\n"
             "Run from the folder that holds the module, or install it."
         ) from None
+    _named.add(module.__name__.partition(".")[0])
+    return module
+
+
+def own_modules() -> list[str]:
+    """Return the files and packages that a user has named and not installed, and the modules beside them in use."""
+    installed = (sys.prefix, sys.base_prefix, site.getuserbase(), str(Path(__file__).parents[1]))
+    places = {}
+    for name, module in list(sys.modules.items()):
+        file = getattr(module, "__file__", None)
+        if file and "." not in name and name != "__main__" and not file.startswith(installed):
+            places[name] = Path(file).parent if Path(file).name == "__init__.py" else Path(file)
+    folders = {places[name].parent for name in _named & places.keys()}
+    return sorted(str(place) for place in places.values() if place.parent in folders)
 
 
 def import_object(name: str, kind: str) -> Any:

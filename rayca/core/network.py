@@ -56,4 +56,9 @@ def _hardswish(values: Array) -> Array:
     return result
 
 
-_ACTIVATIONS: dict[str, Callable[[Array], Array]] = {"silu": _silu, "relu": _relu, "hardswish": _hardswish}
+_ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "silu": _silu,
+    "relu": _relu,
+    "hardswish": _hardswish,
+    "tanh": np.tanh,
+}

@@ -145,7 +145,7 @@ _STORED_BY_MODULE = {
     "policies.greedy": "Greedy Standardised",
     "policies.point_based": "AlphaVectors",
     "policies.model_free": "LinearValues RecentPast",
-    "policies.steering": "Blend Steering",
+    "policies.steering": "Blend Scaled Steering",
     "policies.trial": "TrialPolicy",
     "policies.roll_out": "RollOut",
     "policies.terms": "Terms",

@@ -33,7 +33,7 @@ Location = str | os.PathLike[str]
 
 ARCHIVE_VERSION = 1
 MAX_UNPACKED_BYTES = 2**31
-_BUCKETS = ("s3", "gcs")
+_BUCKETS = ("s3", "gcs", "abfs")  # an object appears whole there, and may not be movable
 
 
 def is_uri(location: Location) -> bool:

@@ -19,6 +19,7 @@ from rayca.distributed.runtime import connected, current_cluster
 from rayca.errors import InputError
 
 RETRIES = 3
+LOST = ray.exceptions.RayActorError, ray.exceptions.OutOfMemoryError  # Ray's memory monitor raises the second
 _FEWEST, _MOST = 8, 16  # actors on a cluster, where the user names no number
 _KEPT = 4  # shared objects: a fit and its baselines each have one
 
@@ -83,7 +84,7 @@ class Actors(Workers):
             lost = False
             try:
                 return result_of(actor.call.remote(*arguments))
-            except ray.exceptions.RayActorError:
+            except LOST:
                 lost = True
                 ray.kill(actor)  # it may only be out of reach
             finally:
@@ -151,7 +152,8 @@ def on_ray(
     """
     with connected(address, wait, dashboard=False):
         fixed = current_cluster().wait is None
-        count = count or min(max(int(present("CPU")), 1 if fixed else _FEWEST), _MOST)
+        room, fewest = ("GPU", 1) if device.startswith("cuda") else ("CPU", 1 if fixed else _FEWEST)
+        count = count or min(max(int(present(room)), fewest), _MOST)
         device = device if device != "auto" else "cuda" if present("GPU") >= count else "cpu"
         needs = {"CPU": 1.0, "GPU": float(device.startswith("cuda"))}
         if fixed:  # a small machine takes more workers than it has cores or GPUs: the answer is the same

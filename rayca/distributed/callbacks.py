@@ -1,15 +1,17 @@
-"""The Tune callbacks that a config names."""
+"""The Tune callbacks, searchers and schedulers that a config names."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, TypeVar
 
 from ray import tune
 
 from rayca.core.importing import import_object
 from rayca.errors import InputError, printable, quoted
+
+Made = TypeVar("Made")
 
 
 def make_callbacks(named: Iterable[tuple[str, dict[str, Any]]]) -> list[tune.Callback]:
@@ -23,12 +25,18 @@ def _made(name: str, arguments: dict[str, Any]) -> tune.Callback:
         name = "ray.air.integrations.mlflow:MLflowLoggerCallback"
     if ":" not in name:
         raise InputError(f"there is no callback {quoted(name)}.\nName mlflow, or a Tune callback as module:Class.")
+    return made({name: arguments}, "callback", tune.Callback)
+
+
+def made(named: str | dict[str, dict[str, Any]], what: str, kind: type[Made]) -> Made:
+    """`named` is `module:Class`, or maps that to its arguments."""
+    name, arguments = (named, {}) if isinstance(named, str) else next(iter(named.items()), ("", {}))
     try:
-        callback = import_object(name, "callback")(**arguments)
-    except TypeError as error:
+        found = import_object(name, what)(**arguments)
+    except (TypeError, AssertionError) as error:  # Tune asserts that a searcher's library is installed
         raise InputError(
-            f"the callback {quoted(name)} cannot be made: {printable(str(error))}.\nCheck its keys."
+            f"the {what} {quoted(name)} cannot be made: {printable(str(error))}.\nCheck its keys."
         ) from None
-    if not isinstance(callback, tune.Callback):
-        raise InputError(f"{quoted(name)} is not a Tune callback.\nSubclass ray.tune.Callback.")
-    return callback
+    if not isinstance(found, kind):
+        raise InputError(f"{quoted(name)} is not a Tune {what}.\nSubclass ray.tune's {kind.__name__}.")
+    return found

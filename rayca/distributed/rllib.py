@@ -12,23 +12,20 @@ from contextlib import contextmanager, redirect_stdout
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import ray
-import torch
 from ray import tune
 from ray.rllib.algorithms.dqn import DQNConfig
 from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 
 from rayca.core import workers
-from rayca.core.network import Network
-from rayca.core.torch_backend import to_numpy, torch_device
+from rayca.core.torch_backend import torch_device
 from rayca.core.types import Rng
 from rayca.distributed import internals
 from rayca.distributed.capacity import wait_for_room
+from rayca.distributed.checkpoints import greedy
 from rayca.distributed.runtime import connected
 from rayca.errors import InputError
-from rayca.policies.greedy import Greedy
 from rayca.policies.learning import Checkpoints, LearningProblem, Trained
 from rayca.simulation.env import WorldEnv, WorldVectorEnv
 from rayca.simulation.world import Choices
@@ -66,7 +63,7 @@ def train_rllib(name: str, problem: LearningProblem, total: int, runners: int, r
         while steps < total:
             before, steps = steps, int(algorithm.train()["num_env_steps_sampled_lifetime"])
             if 12 * steps // total > 12 * before // total:
-                checkpoints.offer(steps, export(algorithm.get_module(), choices))
+                checkpoints.offer(steps, greedy(algorithm.get_module(), choices))
         return checkpoints.trained()
 
 
@@ -142,14 +139,4 @@ def _config(name: str, problem: LearningProblem, steps: int, runners: int, rng: 
         )
         .reporting(min_time_s_per_iteration=0)
         .debugging(seed=int(rng.integers(2**31)), log_level="ERROR", log_sys_usage=False)
-    )
-
-
-def export(module: Any, choices: Choices) -> Greedy:
-    """Copy the path from features to action scores. In a dueling DQN the advantages alone decide."""
-    parts = (module.encoder.actor_encoder, module.pi) if hasattr(module, "pi") else (module.encoder, module.af)
-    layers = [layer for part in parts for layer in part.modules() if isinstance(layer, torch.nn.Linear)]
-    weights = tuple(np.ascontiguousarray(to_numpy(layer.weight).T)[None] for layer in layers)
-    return Greedy(
-        Network(weights, tuple(to_numpy(layer.bias)[None, None] for layer in layers), activation="relu"), choices
     )

@@ -17,6 +17,7 @@ from pathlib import Path
 
 import ray
 
+from rayca.core.importing import own_modules
 from rayca.core.settings import WAIT_SECONDS
 from rayca.distributed import internals
 from rayca.errors import InputError, printable
@@ -28,6 +29,7 @@ _FOR_WORKERS = {
 }
 _HOMES = "HOME", "USERPROFILE"  # Python reads the second on Windows
 _JOINING_SECONDS = 20
+_SUBMITTED = "RAY_JOB_CONFIG_JSON_ENV_VAR"  # such a job brings its own working folder
 _JOIN = "import ray, sys; ray.init(sys.argv[1], logging_level='ERROR', log_to_driver=False)"
 
 
@@ -65,10 +67,10 @@ def connected(address: str | None, wait: float | None = None, dashboard: bool = 
             yield cluster
     elif address and address != "local":
         _check_address(address)
+        shipped = {"py_modules": modules} if (modules := own_modules()) and _SUBMITTED not in os.environ else {}
         try:
-            context = ray.init(
-                address, logging_level=logging.ERROR, log_to_driver=False, runtime_env={"env_vars": _FOR_WORKERS}
-            )
+            runtime = {"env_vars": _FOR_WORKERS, **shipped}
+            context = ray.init(address, logging_level=logging.ERROR, log_to_driver=False, runtime_env=runtime)
         except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
             raise _cannot_join(address, str(error).splitlines()[0]) from None
         with context, _as_current(Cluster(wait, _url(context.dashboard_url))) as cluster:
@@ -85,7 +87,7 @@ def _check_address(address: str) -> None:
             f"cannot join Ray at {printable(address)}: rayca runs on a node of the cluster, not through Ray Client or "
             "the dashboard.\nGive HOST:6379 there, or send the command with `ray job submit`."
         )
-    if "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ and address in ("auto", os.environ.get("RAY_ADDRESS")):
+    if _SUBMITTED in os.environ and address in ("auto", os.environ.get("RAY_ADDRESS")):
         return  # a submitted job has its address from Ray itself
     try:
         subprocess.run([sys.executable, "-c", _JOIN, address], capture_output=True, timeout=_JOINING_SECONDS)

@@ -9,11 +9,13 @@ from uuid import uuid4
 import optuna
 from optuna import distributions
 from ray import tune
-from ray.tune.schedulers import ASHAScheduler
+from ray.tune.schedulers import ASHAScheduler, TrialScheduler
+from ray.tune.search import Searcher
 from ray.tune.search.optuna import OptunaSearch
 
 from rayca.core.importing import look_in
 from rayca.core.types import REPORTS
+from rayca.distributed.callbacks import made
 from rayca.distributed.trials import bundles, run_trials, width
 from rayca.experiment.data import Files
 from rayca.experiment.execute import validate
@@ -22,7 +24,7 @@ from rayca.experiment.search import Range, Record, Search, coerced, searchable
 from rayca.experiment.sweep import Observer
 from rayca.workflows.config import Config
 
-_SIDE_BY_SIDE = 16  # at most so many are asked of a cluster, since later trials learn from earlier ones
+_SIDE_BY_SIDE, _ROUNDS = 16, 6  # at most so many trials are asked of a cluster, and in at least so many rounds
 _FAILED = -1e9  # a score that steers the search away
 
 
@@ -30,18 +32,13 @@ def run_search(grid: Grid, search: Search, record: Record, observer: Observer, c
     """Do the trials that the record lacks, on a running Ray."""
     base, earlier = grid.runs[0].config.but(seed=search.seed), record.trials
     needs = bundles(base)[:1]  # a trial fits a model alone, on one GPU at most
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    seed = search.seed + len(earlier)
-    searcher = OptunaSearch(
-        {key: _distribution(base, key, values) for key, values in search.space.items()},
-        metric="score",
-        mode="max",
-        sampler=optuna.samplers.TPESampler(seed=seed, n_startup_trials=6)
-        if search.algorithm == "optuna"
-        else optuna.samplers.RandomSampler(seed),
-    )
-    for trial in earlier:
-        searcher.add_evaluated_point(trial["settings"], _FAILED if trial["error"] else trial["scores"][-1])
+    searcher, space = _searcher(search, base, earlier)
+    scheduler: Any = search.scheduler and ASHAScheduler(max_t=REPORTS, grace_period=2, reduction_factor=2)
+    if search.scheduler and search.scheduler != "asha":
+        scheduler = made(search.scheduler, "scheduler", TrialScheduler)
+    at_once = width(needs, min(_SIDE_BY_SIDE, search.trials))
+    if search.algorithm != "random":  # however large the cluster is, most trials must have results to learn from
+        at_once = min(at_once, max(1, search.trials // _ROUNDS))
 
     def keep(trial: Any) -> None:
         last = trial.last_result
@@ -53,17 +50,45 @@ def run_search(grid: Grid, search: Search, record: Record, observer: Observer, c
     run_trials(
         tune.with_parameters(search_trial, base=base, files=grid.files, module_folders=grid.module_folders),
         needs,
-        {},
+        space,
         on_end=keep,
         callbacks=callbacks,
         metric="score",
         mode="max",
         num_samples=search.trials - len(earlier),
-        max_concurrent_trials=width(needs, min(_SIDE_BY_SIDE, -(-search.trials // 2))),
+        max_concurrent_trials=at_once,
         search_alg=searcher,
-        scheduler=search.scheduler and ASHAScheduler(max_t=REPORTS, grace_period=2, reduction_factor=2),
+        scheduler=scheduler,
         trial_name_creator=partial(_name, base),
     )
+
+
+def _searcher(search: Search, base: Config, earlier: list[dict[str, Any]]) -> tuple[Searcher, dict[str, Any]]:
+    """Return it, and the space. Optuna's goes on from earlier trials, and another begins afresh."""
+    if search.algorithm not in ("optuna", "random"):
+        space = {key: _domain(_distribution(base, key, values)) for key, values in search.space.items()}
+        return made(search.algorithm, "searcher", Searcher), space
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    seed = search.seed + len(earlier)
+    searcher = OptunaSearch(
+        {key: _distribution(base, key, values) for key, values in search.space.items()},
+        metric="score",
+        mode="max",
+        sampler=optuna.samplers.TPESampler(seed=seed, n_startup_trials=6, constant_liar=True)
+        if search.algorithm == "optuna"
+        else optuna.samplers.RandomSampler(seed),
+    )
+    for trial in earlier:
+        searcher.add_evaluated_point(trial["settings"], _FAILED if trial["error"] else trial["scores"][-1])
+    return searcher, {}
+
+
+def _domain(values: Any) -> Any:
+    if isinstance(values, distributions.CategoricalDistribution):
+        return tune.choice(list(values.choices))
+    if isinstance(values, distributions.IntDistribution):
+        return (tune.lograndint if values.log else tune.randint)(values.low, values.high + 1)
+    return (tune.loguniform if values.log else tune.uniform)(values.low, values.high)
 
 
 def search_trial(settings: dict[str, Any], base: Config, files: Files | None, module_folders: tuple[str, ...]) -> None:

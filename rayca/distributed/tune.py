@@ -17,7 +17,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from rayca.core import store
 from rayca.core.importing import look_in
-from rayca.distributed.actors import result_of
+from rayca.distributed.actors import LOST, result_of
 from rayca.distributed.capacity import Bundle, Patience
 from rayca.distributed.ranks import on_ranks
 from rayca.distributed.runtime import current_cluster
@@ -71,7 +71,7 @@ class Runs(tune.Trainable):
 
     def _attempt(self, run: Run) -> dict[str, Any] | None:
         with on_ranks(int(run.config["gpus"])) if run.config["gpus"] > 1 else nullcontext():
-            row = attempt(run, self.job, fatal=(ray.exceptions.RayActorError,))
+            row = attempt(run, self.job, fatal=LOST)
         print(run.name, f"done in {row['cpu_seconds']:.2f} CPU s" if row else "failed", flush=True)
         return row
 

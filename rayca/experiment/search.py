@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
@@ -16,6 +16,8 @@ from rayca.experiment.columns import measured_columns
 from rayca.experiment.run import Run, digest, run_keys
 from rayca.protocols.method import Watchable
 from rayca.workflows.config import Config, Key, declared
+
+_Class = Annotated[str, Field(pattern=r"^[\w.]+:\w+$")]
 
 
 class Range(BaseModel):
@@ -39,8 +41,8 @@ class Search(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     space: dict[str, Range] = Field(min_length=1)
-    algorithm: Literal["optuna", "random"] = "optuna"
-    scheduler: Literal["asha"] | None = None
+    algorithm: Literal["optuna", "random"] | _Class | dict[_Class, dict[str, Any]] = "optuna"
+    scheduler: Literal["asha"] | _Class | dict[_Class, dict[str, Any]] | None = None
     trials: int = Field(16, ge=1, le=10_000)
     seed: int = Field(0, ge=0, lt=2**31)  # of the data and the fits that the search sees
 

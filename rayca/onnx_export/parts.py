@@ -24,7 +24,7 @@ def network(stored: Network, inputs: Node) -> Node:
     hidden = inputs = inputs if alone or inputs.sample.ndim == 3 else inputs.reshape(1, 1, len(inputs))
     for at, (weight, bias) in enumerate(zip(stored.weights, stored.biases, strict=True)):
         if at:
-            kind = {"silu": "Sigmoid", "relu": "Relu", "hardswish": "HardSwish"}[stored.activation]
+            kind = {"silu": "Sigmoid", "relu": "Relu", "hardswish": "HardSwish", "tanh": "Tanh"}[stored.activation]
             hidden = hidden.apply(kind) * hidden if kind == "Sigmoid" else hidden.apply(kind)
         hidden = hidden @ weight[0] + bias.ravel() if alone else hidden @ weight + bias
     return hidden if stored.skip is None else hidden + inputs @ (stored.skip[0] if alone else stored.skip)

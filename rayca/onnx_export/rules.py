@@ -45,6 +45,12 @@ def _steering(rule: Any, features: Node, left: Node) -> Node:
     return (shares * (OVERSHOOT * (high - low) / 2) + (high + low) / 2).apply("Max", low).apply("Min", high)
 
 
+def _scaled(rule: Any, features: Node, left: Node) -> Node:
+    (low, high), shares = rule.reach, network(rule.network, features).astype(float)[: rule.reach.shape[1]]
+    amounts = (shares.apply("Tanh") if rule.squashed else shares) * ((high - low) / 2) + (high + low) / 2
+    return amounts.apply("Max", rule.limits[0]).apply("Min", rule.limits[1])
+
+
 def _blend(rule: Any, features: Node, left: Node) -> Node:
     return chosen(rule.first, features, left) * (1 - rule.share) + chosen(rule.second, features, left) * rule.share
 
@@ -75,6 +81,7 @@ _RULES: dict[str, Callable[[Any, Node, Node], Node]] = {
     "LinearValues": _linear_values,
     "Greedy": _greedy,
     "Steering": _steering,
+    "Scaled": _scaled,
     "Blend": _blend,
     "BestOpen": _best_open,
     "ByStage": _by_stage,

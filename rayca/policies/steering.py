@@ -39,6 +39,20 @@ class Blend:
         return (1 - self.share) * self.first.choose(features, 0) + self.share * self.second.choose(features, 0)
 
 
+@dataclass(frozen=True, eq=False)
+class Scaled:
+    """RLlib's controllers: the first outputs, squashed or not, are the amounts on a scale from -1 to 1."""
+
+    network: Network
+    reach: Array  # (2, action columns): what -1 and 1 stand for
+    limits: Array
+    squashed: bool
+
+    def choose(self, features: Array, steps_left: int) -> Array:
+        (low, high), shares = self.reach, self.network(features)[0, :, : self.reach.shape[1]].astype(float)
+        return ((high + low) / 2 + (high - low) / 2 * (np.tanh(shares) if self.squashed else shares)).clip(*self.limits)
+
+
 class Smooth(Protocol):
     """A world in torch, through whose steps gradients pass."""
 

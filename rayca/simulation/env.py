@@ -29,6 +29,11 @@ def _spaces(world: World, continuous: bool) -> Spaces:
     return observations, discrete, choices.actions
 
 
+def _ends(world: World, terminated: Array, truncated: Array) -> tuple[Array, Array]:
+    """Nothing follows a single decision, so a learner must not add a value for what would."""
+    return (terminated | truncated, np.zeros_like(truncated)) if world.horizon == 1 else (terminated, truncated)
+
+
 class WorldEnv(gymnasium.Env[Array, Any]):
     """One episode at a time. Actions are picks from the world's choices or, if `continuous`, the values themselves."""
 
@@ -46,6 +51,7 @@ class WorldEnv(gymnasium.Env[Array, Any]):
         if self._batch is None:
             raise gymnasium.error.ResetNeeded("Call reset before step.")
         features, reward, terminated, truncated = self._batch.step(self._decode(np.reshape(action, (1, -1))))
+        terminated, truncated = _ends(self.world, terminated, truncated)
         return features[0], float(reward[0]), bool(terminated[0]), bool(truncated[0]), {}
 
 
@@ -71,6 +77,6 @@ class WorldVectorEnv(VectorEnv[Array, Array, Array]):
             raise gymnasium.error.ResetNeeded("Call reset before step.")
         advance, running = self._batch.step(self._decode(np.reshape(actions, (self.num_envs, -1)))), ~self._ended
         self._batch.restart(self._ended)
-        terminated, truncated = advance.terminated & running, advance.truncated & running
+        terminated, truncated = _ends(self.world, advance.terminated & running, advance.truncated & running)
         self._ended = terminated | truncated
         return self._batch.features, np.where(running, advance.reward, 0.0), terminated, truncated, {}

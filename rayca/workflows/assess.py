@@ -33,6 +33,7 @@ from rayca.workflows.valuing import Valuer
 
 _MOSTLY, _MOST_UNSEEN = 0.9, 0.05
 _BINS = 12
+_OF_THE_DATA = "method", "data", "horizon", "minimise", "level", "status_quo", "possible", "returns_seen", "follow_up"
 
 
 class _Data(NamedTuple):
@@ -75,6 +76,17 @@ def assess(
         **more,
         **valuer.about(more["rests_on"], notes),
     }
+
+
+def with_policy(valuer: Valuer, named: Any) -> Valuer:
+    """Return the fit with another policy, and with what its models say of that one alone."""
+    policy = named_policy(named, valuer.schema, valuer.horizon)[0]
+    if valuer.terms:
+        raise InputError("--policy: this fit's costs and restrictions belong to its own policy.\nLeave it out.")
+    said, kept = assess(valuer, policy, None, None, {}), valuer.found.to_json()
+    summary = {key: kept[key] for key in _OF_THE_DATA if key in kept}
+    summary |= {key: said[key] for key in ("policy", "improvement", "advice", "checks", "warnings")}
+    return replace(valuer, fit=replace(valuer.fit, policy=replace(policy, horizon=valuer.horizon), summary=summary))
 
 
 def _within_limits(

@@ -31,9 +31,8 @@ def measured(episodes: Episodes) -> Episodes:
         resolution = max(np.diff(values).min(), 1e-7 * np.abs(values).max())
         if (usual := float(np.median(sizes))) < _FINE * resolution:
             continue
-        at_rest = np.isin(seen[:, at], [0, values[0], values[-1]])
         found = {
-            "keeps its last value": _frozen(np.where(at_rest, np.nan, steps), steps, usual),
+            "keeps its last value": _frozen(seen[:, at], steps, usual),
             "lies on a straight line between readings": _interpolated(episodes, steps, resolution),
         }
         for what, filled in found.items():
@@ -64,8 +63,12 @@ def _rows(first: Array, end: Array, count: int) -> Array:
     return np.cumsum(np.bincount(first, minlength=count + 1) - np.bincount(end, minlength=count + 1))[:count] > 0
 
 
-def _frozen(inner: Array, steps: Array, usual: float) -> Array:
-    first, end = _long_runs(inner == 0)
+def _frozen(values: Array, steps: Array, usual: float) -> Array:
+    """A plant comes back to rest at zero or at a limit, and a sensor sticks wherever it happens to be."""
+    levels = [
+        each for each in (0, np.nanmin(values), np.nanmax(values)) if (np.diff(1 * (values == each)) > 0).sum() > 1
+    ]
+    first, end = _long_runs((steps == 0) & ~np.isin(values, levels))
     after = np.abs(np.append(steps, np.nan)[end])
     caught_up = np.isfinite(after).any() and np.nanmedian(after) > _CATCHING_UP * usual
     return _rows(first, end, len(steps)) & caught_up
