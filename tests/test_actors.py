@@ -231,6 +231,14 @@ def test_a_choice_written_with_an_exponent_is_a_number(tmp_path):
     assert rows(tmp_path / "out")["linear_ridge"].max() == 0.01
 
 
+def test_a_search_takes_a_searcher_and_a_scheduler_by_their_names(tmp_path):
+    search = {"space": {"states": {"uniform": [1, 6]}}, "trials": 3, "algorithm": "ray.tune.search.optuna:OptunaSearch"}
+    search["scheduler"] = {"ray.tune.schedulers:MedianStoppingRule": {"time_attr": "training_iteration"}}
+    settings = {"trial_episodes": 20, "horizon": 5, "preset": "single", "updates": 16, "learner": "none"}
+    found = rayca.sweep({"task": "tiger", "settings": settings, "search": search, "seeds": [1]}, tmp_path)["search"]
+    assert (found["trials"], found["failed"], found["winner"]["states"] in range(1, 7)) == (3, 0, True)
+
+
 def test_mlflow_gets_a_run_for_each_run_with_its_settings_and_scores(tmp_path, monkeypatch):
     monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
     monkeypatch.chdir(tmp_path)

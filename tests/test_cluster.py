@@ -154,6 +154,14 @@ def test_a_submitted_job_runs_a_users_own_task_and_shows_in_the_dashboard(cluste
     wait_until(lambda: "ray_rayca_runs_done_total" in fetch(f"{cluster.metrics}/metrics"), 30)
 
 
+def test_a_users_own_task_reaches_workers_that_cannot_import_it(cluster, tmp_path):
+    (tmp_path / "pond.py").write_text("import gymnasium\n\ndef make():\n    return gymnasium.make('FrozenLake-v1')\n")
+    command = "collect", "pond:make", "--episodes", 40, "--workers", 1, "--out", tmp_path / "trial.csv"
+    outcome = cluster.run("rayca", *command, "--address", cluster.address, cwd=tmp_path)
+    assert outcome.returncode == 0, outcome.stderr
+    assert len(rayca.read(tmp_path / "trial.csv")) == 40
+
+
 def test_a_wrong_address_is_refused_and_not_tried_for_ever(wrong_addresses):
     assert ["cannot join Ray" in each.communicate(timeout=120)[1] for each in wrong_addresses] == [True] * 3
     assert [each.returncode for each in wrong_addresses] == [2] * 3

@@ -38,7 +38,7 @@ def run_search(grid: Grid, search: Search, record: Record, observer: Observer, c
         scheduler = made(search.scheduler, "scheduler", TrialScheduler)
     at_once = width(needs, min(_SIDE_BY_SIDE, search.trials))
     if search.algorithm != "random":  # however large the cluster is, most trials must have results to learn from
-        at_once = min(at_once, max(1, search.trials // _ROUNDS))
+        at_once = min(at_once, max(2, search.trials // _ROUNDS))
 
     def keep(trial: Any) -> None:
         last = trial.last_result

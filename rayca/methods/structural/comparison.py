@@ -135,7 +135,7 @@ def _totals(
     np.add.at(by_bin, (played.episode_of_step // count, np.searchsorted(edges, played.rewards)), 1 / count)
     misfit = by_bin[:, None] * errors
     shown = [played.select(at * count + np.arange(min(count, _SHOWN_EPISODES))) for at in range(len(rewards))]
-    return _Totals(by_unit(rewards), by_unit(broken), 1.0 * broken.any(axis=2), by_unit(missed), misfit, shown)
+    return _Totals(by_unit(rewards), by_unit(broken), broken.max(axis=2), by_unit(missed), misfit, shown)
 
 
 def _reward_errors(model: StructuralModel, rows: Transitions) -> tuple[Array, Array]:

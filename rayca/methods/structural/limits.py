@@ -39,4 +39,4 @@ class Limits(NamedTuple):
 
     def broken(self, episodes: Episodes) -> Array:
         """Return which steps lead outside."""
-        return (self._beyond(episodes.observations[episodes.row_of_step + 1]) > 0).any(axis=1)
+        return self._beyond(episodes.observations[episodes.row_of_step + 1]).max(axis=1) > 0

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -64,7 +65,7 @@ def valued(
         notes.append(f"What random actions earn is a guess: {guessed:.0%} of their steps are unlike any in the data.")
     amounts = all(column.labels is None for column in model.schema.actions)
     source = f"The brackets hold a {settings.level:.0%} interval, from refits and the log's episodes. " * bool(fits[1:])
-    chosen = {"policy": "learned" if share else "imitation", "distance": share} if floor else {"policy": "learned"}
+    chosen: dict[str, Any] = {"policy": "learned" if share else "imitation", "distance": share}
     return policy, Findings.of(
         _stated(compared, at, episodes, log, model.horizon, settings)
         if fits[1:]

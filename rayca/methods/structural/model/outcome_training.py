@@ -37,17 +37,12 @@ def train_outcomes(
     apart = len(last) and len(others) and ((last < others.min()) | (last > others.max())).mean() > _UNLIKE
     if not apart:
         return replace(_paying(transitions, reward, training, stopping, backend, large), termination=ending)
-    going_on, final = (
-        _paying(
-            transitions[own],
-            reward[own],
-            *(np.flatnonzero(np.isin(own, each)) for each in (training, stopping)),
-            backend,
-            large,
-        )
-        for own in map(np.flatnonzero, (~terminated, terminated))
-    )
-    return replace(going_on, termination=ending, final=final)
+
+    def of_some(own: Array) -> Outcomes:
+        fitted, watched = (np.flatnonzero(np.isin(own, each)) for each in (training, stopping))
+        return _paying(transitions[own], reward[own], fitted, watched, backend, large)
+
+    return replace(of_some(np.flatnonzero(~terminated)), termination=ending, final=of_some(np.flatnonzero(terminated)))
 
 
 def _paying(
