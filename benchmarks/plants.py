@@ -72,6 +72,7 @@ def row(name: str, seed: int) -> dict[str, Any]:
     if plant.expert and not isinstance(plant.log, str):
         today = rayca.read(rayca.collect(task, episodes=plant.tests, expert=plant.expert, seed=seed + 1)).returns.mean()
     low, high = _scale(plant, task)
+    high = high if plant.scale else max(high, truth, today)  # a drawn plant's regulator may not be the best
     returns = {
         "log": today,
         "rayca": truth,
