@@ -15,8 +15,10 @@ from rayca.methods.sequence.model.encoding import Encoding
 from rayca.methods.sequence.model.model import Beliefs
 from rayca.methods.sequence.model.network import Weights
 from rayca.methods.sequence.rule import BestOpen
+from rayca.methods.structural.model.angles import Angles
 from rayca.policies.model_free import model_free
 from rayca.policies.policy import Policy
+from rayca.policies.steering import Blend, Scaled
 from rayca.policies.terms import Terms
 from rayca.tabular.alphabet import Alphabet
 from tests.test_effects import patients
@@ -49,6 +51,17 @@ def assert_acts_alike(policy, folder, low=-2.0, high=2.0, episodes=40):
 def test_a_stored_policy_of_each_family(kind, tmp_path):
     ends = {"effects": (20, 90), "structural": (-0.2, 0.2), "adversarial": (-0.2, 0.2)}.get(kind, ())
     assert_acts_alike(rayca.load(V1 / kind).policy.plain, tmp_path, *ends)
+
+
+def test_blended_and_rllibs_controllers_of_a_plant_with_an_angle(tmp_path):
+    policy = rayca.load(V1 / "plant").policy
+    rule, inner = policy.rule, policy.filter.inner
+    turn = 2 * np.pi * (np.arange(len(inner.dynamics.low)) == 0)
+    inner = replace(inner, dynamics=replace(inner.dynamics, angles=Angles(turn / 2, turn)))
+    smooth = replace(rule.network, activation="tanh")
+    scaled = (Scaled(smooth, rule.limits, rule.limits / 2, squashed) for squashed in (False, True))
+    for each in (Blend(rule, replace(rule, network=smooth), 0.25), *scaled):
+        assert_acts_alike(Policy(replace(policy.filter, inner=inner), each, policy.horizon), tmp_path)
 
 
 FORMULA = "drug: obs_site in ('a', 'b') and not max(obs_z % 2, cos(obs_x)) ** 2 > 3 or atan2(obs_z, -obs_x) >= 2"

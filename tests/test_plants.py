@@ -63,6 +63,13 @@ def test_a_limit_is_kept_at_a_price_and_the_gain_is_paired(tmp_path):
     assert "limits" not in failed(fitted)
     assert "will break a limit" in (tmp_path / "report.html").read_text()
 
+    plan = rayca.plan(fitted, roll_out=True, policy=rayca.load(tmp_path))
+    hot, cool = (heater(lambda heat, rng, power=power: power, episodes=60, steps=40) for power in (50.5, 30.5))
+    arm = hot["episode"].map(dict(enumerate(np.random.default_rng(0).random(60) < 0.5)))
+    look = rayca.assess(plan, trial=hot.where(arm, cool).assign(arm=np.where(arm, "policy", "today")))
+    assert look["improvement"]["low"] > 0
+    assert (look["advice"], [each["name"] for each in look["checks"] if not each["passed"]]) == ("test", ["limits"])
+
 
 @pytest.mark.parametrize("limit", ["heat=50:40", "heat=hot:", "heat", "colour=0:1"])
 def test_a_bad_limit_is_refused(limit):

@@ -24,6 +24,7 @@ _IN_NUMPY: dict[str, Callable[..., Any]] = {
     "Clip": np.clip,
     "Abs": np.abs,
     "Floor": np.floor,
+    "Round": np.round,
     "Sign": np.sign,
     "Exp": np.exp,
     "Log": np.log,
@@ -46,6 +47,7 @@ class Graph:
     def __init__(self) -> None:
         self.nodes: list[Any] = []
         self.constants: dict[tuple[Any, ...], Any] = {}
+        self.used: set[str] = set()
         self._names = (f"n{number}" for number in itertools.count())
 
     def constant(self, value: Any, dtype: Any = None) -> Node:
@@ -56,6 +58,7 @@ class Graph:
 
     def node(self, kind: str, inputs: Sequence[Node], sample: Any, name: str = "", **attributes: Any) -> Node:
         name = name or next(self._names)
+        self.used.update(each.name for each in inputs)
         self.nodes.append(helper.make_node(kind, [each.name for each in inputs], [name], **attributes))
         return Node(self, name, np.asarray(sample))
 

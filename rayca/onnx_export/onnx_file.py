@@ -46,8 +46,9 @@ def as_onnx(policy: Policy | None) -> bytes:
     results = {"action": action, "next_memory": joined(steps + 1, action, kept)}
     outputs = [graph.node("Identity", [node], node.sample, name) for name, node in results.items()]
     described = ([each.described() for each in nodes] for nodes in (inputs, outputs))
+    constants = [each for each in graph.constants.values() if each.name in graph.used]
     model = helper.make_model(
-        helper.make_graph(graph.nodes, "policy", *described, initializer=list(graph.constants.values())),
+        helper.make_graph(graph.nodes, "policy", *described, initializer=constants),
         opset_imports=[helper.make_opsetid("", _OPSET)],
         ir_version=_IR_VERSION,
         producer_name="rayca",

@@ -127,6 +127,14 @@ class Restating(Protocol):
 
 
 @runtime_checkable
+class Limiting(Protocol):
+    """A method whose keys can set limits, which a policy must break no more often than today's practice does."""
+
+    def breaking(self, episodes: Episodes, settings: Any) -> Array | None:
+        """Return which episodes break a limit, if there is one."""
+
+
+@runtime_checkable
 class Watchable(Protocol):
     """A method that a search can score without a policy, and perhaps stop early."""
 

@@ -33,7 +33,18 @@ from rayca.workflows.valuing import Valuer
 
 _MOSTLY, _MOST_UNSEEN = 0.9, 0.05
 _BINS = 12
-_OF_THE_DATA = "method", "data", "horizon", "minimise", "level", "status_quo", "possible", "returns_seen", "follow_up"
+_OF_THE_DATA = (
+    "method",
+    "data",
+    "horizon",
+    "minimise",
+    "level",
+    "status_quo",
+    "possible",
+    "returns_seen",
+    "violations_today",
+    "follow_up",
+)
 
 
 class _Data(NamedTuple):
@@ -60,7 +71,7 @@ def assess(
     more: dict[str, Any] = {"rests_on": "the trial" if tried else "the model"}
     if tried:
         value, own_checks, more["effective_episodes"] = _by_trial(valuer, policy, tried.episodes, notes)
-        more["episodes"] = len(tried.episodes)
+        more["episodes"], checks = len(tried.episodes), checks + valuer.limits(tried.episodes, practice)
     else:
         value, own_checks = _by_model(valuer, policy, practice)
     gain, checks = improvement(value, today, settings.sign), [*own_checks, *checks]
@@ -235,6 +246,7 @@ def _by_model(valuer: Valuer, policy: Policy, log: Episodes | None) -> tuple[Val
         played = valuer.imagined(policy)
         gains = np.array([valuer.net(each).returns.mean() for each in played]) - valuer.own_returns.mean(axis=1)
         gain, agreement = in_ensemble(gains), valuer.agreement(played)
+        checks = [each for each in checks if each.name != "limits"] + valuer.limits(concatenate(played), log)
     detail = f"The policy does as the fit's own at {agreement:.0%} of its steps"
     detail += "." if agreement >= _MOSTLY else ", so the fit's checks do not speak for it. A new --trial would."
     checks.append(Check(name="likeness", passed=agreement >= _MOSTLY, detail=detail))

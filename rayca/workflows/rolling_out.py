@@ -205,6 +205,7 @@ class Look:
         return [
             Check(name="ratio", passed=fair, detail=ratio),
             *[Check(name="order", passed=mixed, detail=order)] * fair,
+            *self.valuer.limits(*(self.episodes.select(arm) for arm in (self.on_policy, ~self.on_policy))),
         ]
 
     def _drifted(self) -> dict[str, dict[str, float]]:

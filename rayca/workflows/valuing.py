@@ -17,7 +17,8 @@ from rayca.metrics.returns import played_with_chances
 from rayca.policies.policy import Policy, Scoring, choices_along, memories_along
 from rayca.policies.terms import Terms
 from rayca.policies.trial import SAME_AMOUNT, spans
-from rayca.protocols.findings import Findings
+from rayca.protocols.findings import Check, Findings
+from rayca.protocols.method import Limiting
 from rayca.protocols.terms import TermsSettings
 from rayca.simulation.world import Choices, Observed
 from rayca.workflows.config import Config
@@ -89,6 +90,16 @@ class Valuer:
             | {"warnings": warnings, "reward": self.schema.reward}
             | ({"follow_up": follow_up} if follow_up else {})
         )
+
+    def limits(self, ours: Episodes, today: Episodes | None) -> list[Check]:
+        """Check any limits of the fit on a policy's episodes. With no episodes of today's, the fit's share stands."""
+        method, settings = self.config.method, self.config.settings
+        if not (isinstance(method, Limiting) and len(ours)) or (broke := method.breaking(ours, settings)) is None:
+            return []
+        usual = method.breaking(today, settings) if today else None
+        share = (self.found.violations_today or 0.0) if usual is None else float(usual.mean())
+        detail = f"{broke.mean():.0%} of the policy's episodes break a limit, and {share:.0%} of today's do."
+        return [Check(name="limits", passed=bool(broke.mean() <= share), detail=detail)]
 
     def net(self, episodes: Episodes) -> Episodes:
         if self.terms is None:

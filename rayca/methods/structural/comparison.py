@@ -18,7 +18,7 @@ from rayca.core.workers import parallel_calls
 from rayca.evaluation.estimate import Estimate
 from rayca.evaluation.model_based import in_ensemble
 from rayca.methods.structural.imitating import Practice
-from rayca.methods.structural.limits import Limits
+from rayca.methods.structural.limits import Limits, broken
 from rayca.methods.structural.model.model import StructuralModel
 from rayca.methods.structural.model.transitions import Transitions
 from rayca.methods.structural.retracing import Retraced
@@ -126,7 +126,7 @@ def _totals(
             *table.shape[:-2], -1
         )
 
-    rewards, broken = by_time(played.rewards), by_time(limits.broken(played) if limits else 0 * played.rewards)
+    rewards, outside = by_time(played.rewards), by_time(broken(limits.ends, played) if limits else 0 * played.rewards)
     inside = np.arange(horizon) < left[firsts, None]
     recorded = rows.reward[(firsts[:, None] + np.arange(horizon)) % len(rows)] * inside
     missed = recorded - rewards[TODAY] * (inside | log.terminated[owner[firsts], None])
@@ -135,7 +135,7 @@ def _totals(
     np.add.at(by_bin, (played.episode_of_step // count, np.searchsorted(edges, played.rewards)), 1 / count)
     misfit = by_bin[:, None] * errors
     shown = [played.select(at * count + np.arange(min(count, _SHOWN_EPISODES))) for at in range(len(rewards))]
-    return _Totals(by_unit(rewards), by_unit(broken), broken.max(axis=2), by_unit(missed), misfit, shown)
+    return _Totals(by_unit(rewards), by_unit(outside), outside.max(axis=2), by_unit(missed), misfit, shown)
 
 
 def _reward_errors(model: StructuralModel, rows: Transitions) -> tuple[Array, Array]:

@@ -22,21 +22,22 @@ class Limits(NamedTuple):
 
     @classmethod
     def of(cls, model: StructuralModel, episodes: Episodes, settings: StructuralSettings) -> Limits | None:
-        if not (given := settings.kept_within(episodes.schema)):
+        if (ends := settings.kept_within(episodes.schema)) is None:
             return None
-        ends = np.array([given.get(at, [-1e20, 1e20]) for at in range(episodes.observations.shape[1])]).T
         at_stake = episodes.rewards.std() or abs(episodes.rewards.mean()) or 1.0
         scatter = standard_deviations(episodes.observations)
         margin = np.minimum((_NOISES * model.dynamics.scale).clip(_LEAST * scatter, scatter), np.ptp(ends, axis=0) / 3)
         return cls(ends, margin, _DEARER * float(at_stake))
 
-    def _beyond(self, observation: Array) -> Array:
-        return np.maximum(self.ends[0] - observation, observation - self.ends[1])
-
     def charge(self, observation: Array) -> Array:
         """What a learner pays. It keeps a slope however far outside, which shows the way back."""
-        return self.price * np.log1p(np.maximum(self._beyond(observation) / self.margin + 1, 0)).sum(axis=1)
+        return self.price * np.log1p(np.maximum(_beyond(self.ends, observation) / self.margin + 1, 0)).sum(axis=1)
 
-    def broken(self, episodes: Episodes) -> Array:
-        """Return which steps lead outside."""
-        return self._beyond(episodes.observations[episodes.row_of_step + 1]).max(axis=1) > 0
+
+def _beyond(ends: Array, observation: Array) -> Array:
+    return np.maximum(ends[0] - observation, observation - ends[1])
+
+
+def broken(ends: Array, episodes: Episodes) -> Array:
+    """Return which steps lead outside. What was not recorded does not."""
+    return np.fmax.reduce(_beyond(ends, episodes.observations[episodes.row_of_step + 1]), axis=1) > 0

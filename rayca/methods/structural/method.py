@@ -15,6 +15,7 @@ from rayca.core.workers import parallel_calls
 from rayca.errors import InputError
 from rayca.methods.structural import control, preparing, transfer, valuation
 from rayca.methods.structural.findings import model_findings, stated_notes, with_training
+from rayca.methods.structural.limits import broken
 from rayca.methods.structural.model.dynamics import Dynamics
 from rayca.methods.structural.model.formulas import needs_last_action, step_formula
 from rayca.methods.structural.model.model import Fitted, StructuralModel
@@ -72,6 +73,11 @@ class Structural(Method):
     def prepared(self, episodes: Episodes, settings: StructuralSettings) -> tuple[Episodes, Array]:
         check_continuous(episodes.schema)
         return preparing.prepared(episodes, settings)
+
+    def breaking(self, episodes: Episodes, settings: StructuralSettings) -> Array | None:
+        if (ends := settings.kept_within(episodes.schema)) is None:
+            return None
+        return np.bincount(episodes.episode_of_step, broken(ends, episodes), len(episodes)) > 0
 
     def fit(self, episodes: Episodes, settings: StructuralSettings, context: Context) -> Solution:
         seed, learner = context.seed, context.learner if episodes.schema.reward else None

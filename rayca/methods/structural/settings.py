@@ -4,10 +4,11 @@ import json
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
+import numpy as np
 from pydantic import Field, ValidationInfo, field_validator
 
 from rayca.core.settings import MethodSettings, Searchable, named_pairs
-from rayca.core.types import Column, Schema
+from rayca.core.types import Array, Column, Schema
 from rayca.errors import InputError, choices, quoted
 from rayca.workflows.worlds import GridSettings
 
@@ -58,8 +59,11 @@ class StructuralSettings(DiscoverySettings, GridSettings):
         """Return the limits that were given, by the position of their action."""
         return _by_position(self.action_range, schema.actions, "--action-range: there is no action column")
 
-    def kept_within(self, schema: Schema) -> dict[int, list[float]]:
-        return _by_position(self.keep_within, schema.observations, "--keep-within: there is no measurement")
+    def kept_within(self, schema: Schema) -> Array | None:
+        """Return each measurement's least and greatest value, which lie far out where none was given."""
+        given = _by_position(self.keep_within, schema.observations, "--keep-within: there is no measurement")
+        ends = [given.get(at, [-_NO_LIMIT, _NO_LIMIT]) for at in range(len(schema.observations))]
+        return np.transpose(ends) if given else None
 
 
 def _by_position(given: str | None, columns: Sequence[Column], missing: str) -> dict[int, list[float]]:
