@@ -234,7 +234,7 @@ def test_a_choice_written_with_an_exponent_is_a_number(tmp_path):
 def test_a_search_takes_a_searcher_and_a_scheduler_by_their_names(tmp_path):
     search = {"space": {"states": {"uniform": [1, 6]}}, "trials": 3, "algorithm": "ray.tune.search.optuna:OptunaSearch"}
     search["scheduler"] = {"ray.tune.schedulers:MedianStoppingRule": {"time_attr": "training_iteration"}}
-    settings = {"trial_episodes": 20, "horizon": 5, "preset": "single", "updates": 16, "learner": "none"}
+    settings = {"trial_episodes": 20, "horizon": 5, "preset": "single", "updates": 16, "test_episodes": 10}
     found = rayca.sweep({"task": "tiger", "settings": settings, "search": search, "seeds": [1]}, tmp_path)["search"]
     assert (found["trials"], found["failed"], found["winner"]["states"] in range(1, 7)) == (3, 0, True)
 
@@ -315,7 +315,7 @@ def test_a_users_tuner_gets_the_rows_of_a_sweep(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["sac", "ppo"])
-def test_an_rllib_checkpoint_acts_as_its_algorithm_does_and_can_be_rolled_out(name, tmp_path):
+def test_an_rllib_checkpoint_acts_as_its_algorithm_does_and_is_assessed(name, tmp_path):
     import torch
     from ray.rllib.algorithms import ppo, sac
 

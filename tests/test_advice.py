@@ -201,7 +201,7 @@ def test_tables_do_not_advise_adopting_on_episodes_that_suit_another_model():
     binned = rayca.fit(*files, method="augmented", states=3).summary
     assert (labelled["advice"], binned["advice"]) == ("adopt", "test")
     assert [check["name"] for check in binned["checks"] if not check["passed"]] == ["family"]
-    assert sum("--method sequence" in warning for warning in binned["warnings"]) == 1
+    assert sum("--method effects" in warning for warning in binned["warnings"]) == 1
 
 
 @pytest.mark.parametrize("level", [0.8, 0.95])

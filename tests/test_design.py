@@ -151,8 +151,7 @@ def test_a_model_that_would_pool_unlike_files_sites_or_chances_refuses_them():
         ("propensities rest on", plain.assign(propensity=chance)),
     ):
         with pytest.raises(rayca.InputError, match=message):
-            rayca.fit(trial=source, method="augmented")
-        assert holds(rayca.fit(trial=source).summary["stages"][-1]["effects"][0], 0)
+            rayca.fit(trial=source)
 
 
 # Propensities

@@ -145,7 +145,8 @@ def test_a_trial_at_one_clinic_is_valued_and_a_proposal_may_have_any_name():
     truth, rng = garden(0.5), stream(0, "data")
     episodes = rollout(truth, lambda *seen: rng.integers(2, size=(60, 1)) * 1.0, 60, rng)
     episodes = replace(episodes, confounded=np.arange(60) < 40, clusters=np.arange(60).clip(max=40))
-    resting = always(episodes, truth.alphabet.actions, Terms((), np.zeros(2), (None, None), 1), 8, 0)
+    terms = Terms((), np.zeros(2), (None, None), 1)
+    resting = always(model_free(episodes, truth.alphabet.actions, terms, 8).filter, terms, 8, 0)
     found = CrossFit(episodes, truth.alphabet.actions, 8, MethodSettings(), 0).evaluated(
         [truth] * 4, {"fixed": resting}
     )

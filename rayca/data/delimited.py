@@ -125,7 +125,7 @@ def rows_of_units(file: str, rows: Sequence[Sequence[str]], columns: Columns) ->
         words = [cell for cell in cells if cell and not _NO_UNIT.fullmatch(cell)]
         if any(map(_is_number, cells)) or len(words) < 2:
             return count
-    return _MOST_UNITS
+    return min(_MOST_UNITS, len(rows) - 1)
 
 
 def units_note(file: str, count: int) -> tuple[str, ...]:

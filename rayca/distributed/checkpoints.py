@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import pickle
 from pathlib import Path
 from typing import Any
@@ -30,12 +31,13 @@ def policy_in(folder: Path, source: Any = None) -> Policy:
     place = folder.resolve() / "learner_group" / "learner" / "rl_module" / "default_policy"
     if not place.is_dir():
         raise InputError(f"{printable(str(folder))}: it holds no single agent's network.\n{_CURE}")
-    config = pickle.loads((folder / "algorithm_state.pkl").read_bytes())["config"]
+    config = pickle.loads((folder / "class_and_ctor_args.pkl").read_bytes())["ctor_args_and_kwargs"][0][0]
     named = (config.get("env_config") or {}).get("env") or config.get("env")
     if source is None and not isinstance(named, WorldEnv | str):
         raise InputError(f"{printable(str(folder))}: it does not name its environment.\nUse rayca.from_rllib.")
     env = named if source is None and isinstance(named, WorldEnv) else environment(source or named, None, None, None)
     assert isinstance(env, WorldEnv)
+    logging.getLogger("ray").setLevel(logging.ERROR)  # it warns of its own deprecated calls
     module = RLModule.from_checkpoint(str(place))
     connected = config.get("_env_to_module_connector") or config.get("_module_to_env_connector")
     if connected or module.is_stateful() or module.observation_space.shape != env.observation_space.shape:

@@ -37,8 +37,12 @@ _MUCH_DRIFT, _MOSTLY_FOLLOWED = 0.02, 0.9
 
 def plan(valuer: Valuer, episodes: int | None) -> Fit:
     found, own, settings, rng = valuer.found, valuer.own, valuer.config.settings, stream(valuer.seed, "roll-out")
-    if not (found.improvement and found.status_quo and (seen := found.returns_seen or found.possible)):
+    if not (found.improvement and found.status_quo):
         raise InputError("this fit does not compare its policy with today's practice.\nFit again.")
+    if not (seen := found.returns_seen or found.possible):
+        raise InputError(
+            "this fit is from an earlier release, which did not keep the range of the returns.\nFit again."
+        )
     slopes = np.zeros(start_terms(own, np.zeros((1, len(own.schema.observations)))).shape[1])
     slopes[0], least, most, spread = found.status_quo.estimate, seen.low, seen.high, (seen.high - seen.low) / 6
     if valuer.ensemble and not found.follow_up:

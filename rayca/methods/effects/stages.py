@@ -33,7 +33,12 @@ from rayca.tabular.alphabet import Alphabet
 
 
 def beats_tables(episodes: Episodes) -> bool:
-    """The latent model gets more from a confounded log of a few symbols, if every stage has the same actions."""
+    """The latent model gets more from a confounded log of a few symbols, if every stage has the same actions.
+
+    An arm that is kept for a whole episode makes no stages, since nothing is decided after the first.
+    """
+    if (episodes.actions == episodes.actions[episodes.first_steps[episodes.episode_of_step]]).all():
+        return False
     alphabet = Alphabet.of(episodes, BINS)
     kinds = np.unique(episodes.times * len(alphabet.actions) + alphabet.action_indices(episodes.actions))
     alike = len(kinds) == episodes.lengths.max() * len(alphabet.actions)

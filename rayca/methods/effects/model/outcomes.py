@@ -113,7 +113,7 @@ class Gap:
         """`usual` is of the trial's cases, and `log` of the log's. `spread` is the outcome's standard deviation."""
         if_inert, overall = (log.overall - log.outcome).mean(axis=0) / log.others.mean(axis=0), log.overall.mean()
         none, taken = np.zeros(0), (np.arange(len(trial.action)), trial.action)
-        in_log, in_trial = link.slopes(np.array([overall, trial.target.mean()]))
+        in_log, in_trial = link.slopes(np.array([overall, trial.target.mean() if len(trial.target) else overall]))
         # A ratio of what hardly happens in the log cannot reach what the trial shows.
         as_ratio = link.kind != "identity" and _FARTHEST_RATIO * in_log > in_trial
         if as_ratio:  # a rare outcome's gap is of the size of its rate, and not of its scatter
