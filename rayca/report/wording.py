@@ -154,7 +154,7 @@ def _violations(found: Findings) -> list[str]:
         return []
     low, high = share.limits
     return [
-        f"{share.estimate:.0%} [{low:.0%}, {high:.0%}] of its episodes will break a limit, "
+        f"Of its episodes, {share.estimate:.0%} [{low:.0%}, {high:.0%}] will break a limit, "
         f"and {found.violations_today:.0%} of today's do."
     ]
 
