@@ -13,6 +13,7 @@ from benchmarks.measuring import Figures
 from benchmarks.offline_peers import returns_after
 from rayca.core.types import concatenate
 from rayca.plugins import Episodes
+from rayca.tasks import make_task
 
 _TASK, _STEPS, _RATIO, _UPDATES = "cartpole-noisy-sd", 500, 4, 1500
 
@@ -49,3 +50,17 @@ def worth(seeds: Iterable[int] = range(FIRST_SEED, FIRST_SEED + 20)) -> Figures:
         | ({} if name == ours.name else {"p": stats.wilcoxon(ours, own).pvalue})
         for name, own in returns.items()
     }
+
+
+def ceiling(seeds: Iterable[int] = range(FIRST_SEED, FIRST_SEED + 20)) -> Figures:
+    """Were the model at fault, the true system's answers to the other action would help where ours do not."""
+    system, sets = make_task(_TASK).simulator, []
+    for seed in seeds:
+        real = rayca.read(rayca.collect(_TASK, steps=_STEPS, seed=seed))
+        before, other = (np.tile(each, (_RATIO, 1)) for each in (real.observations[real.row_of_step], 1 - real.actions))
+        step, none = system.step(before, other, np.random.default_rng(seed)), np.zeros(len(before), dtype=int)
+        seen = np.stack([before, step.observation], axis=1).reshape(2 * len(before), -1)
+        made = Episodes(real.schema, none + 1, seen, other, step.reward, step.terminated, none > 0, none)
+        sets += [concatenate([real, made]), rayca.read(rayca.collect(_TASK, steps=(1 + _RATIO) * _STEPS, seed=seed))]
+    true, more = np.reshape(returns_after("DQN", sets, _TASK, _UPDATES), (-1, 2)).T
+    return {"the true system's answers": true.tolist(), "as many real steps": more.tolist()}

@@ -127,6 +127,6 @@ def peer_scores(name: str, seconds: float) -> Figures:
     }
 
 
-def peers(seconds: float = 30) -> Figures:
+def peers(seconds: float = 20) -> Figures:
     """Each peer gets so many CPU seconds on the first seed's log."""
     return {name: peer_scores(name, seconds) for name in PLANTS}

@@ -127,9 +127,12 @@ def _totals(
         )
 
     rewards, outside = by_time(played.rewards), by_time(broken(limits.ends, played) if limits else 0 * played.rewards)
-    inside = np.arange(horizon) < left[firsts, None]
+    # After a gap in the record, today's controller no longer retraces it.
+    stretch = np.cumsum((np.diff(rows.step, prepend=-2) != 1) | (place == 0))
+    unbroken = np.searchsorted(stretch, stretch[firsts], "right") - firsts
+    inside, ended = np.arange(horizon) < unbroken[:, None], rows.terminated[firsts + unbroken - 1]
     recorded = rows.reward[(firsts[:, None] + np.arange(horizon)) % len(rows)] * inside
-    missed = recorded - rewards[TODAY] * (inside | log.terminated[owner[firsts], None])
+    missed = recorded - rewards[TODAY] * (inside | ended[:, None])
     edges, errors = _reward_errors(model, rows)
     by_bin = np.zeros((len(rewards), len(edges) + 1))
     np.add.at(by_bin, (played.episode_of_step // count, np.searchsorted(edges, played.rewards)), 1 / count)
