@@ -18,6 +18,7 @@ from rayca.core.torch_training import Optimiser
 from rayca.methods.structural.model.adversarial import _Game
 from rayca.methods.structural.model.problem import MechanismSettings, Problem
 from rayca.policies.learning import LearningProblem
+from rayca.policies.policy import imagined_return
 from rayca.tasks import make_task
 from rayca.testing import check_learner
 from rayca.workflows.worlds import task_world
@@ -334,4 +335,7 @@ def test_an_rllib_checkpoint_acts_as_its_algorithm_does_and_is_assessed(name, tm
     theirs = env.action_space.low + (shares.clip(-1, 1) + 1) / 2 * (env.action_space.high - env.action_space.low)
     np.testing.assert_allclose(rayca.from_rllib(tmp_path / "own").rule.choose(seen, 1), theirs, atol=1e-4)
     assessed = rayca.assess(fitted, policy=f"rllib:{tmp_path / 'own'}")
-    assert assessed["policy"]["estimate"] < fitted.summary["policy"]["estimate"]
+    ours, own = (imagined_return(fitted.model, each, 0) for each in (rayca.from_rllib(tmp_path / "own"), fitted.policy))
+    gain = assessed["policy"]["estimate"] - fitted.summary["policy"]["estimate"]
+    assert gain == pytest.approx(ours - own, abs=0.2 * abs(own))
+    assert assessed["advice"] == "test"

@@ -49,7 +49,9 @@ def _rule(module: Any, world: World, normalised: bool) -> Greedy | Scaled:
     if not isinstance(space := module.action_space, spaces.Box):
         return greedy(module, world.choices)
     limits = np.array([space.low.ravel(), space.high.ravel()], dtype=float)
-    squashed = "Squashed" in module.get_inference_action_dist_cls().__name__
+    # SAC squashes its samples, and yet RLlib's deterministic action is the plain mean. So its own class is asked.
+    far = module.get_inference_action_dist_cls().from_logits(torch.full((1, limits.size), 2.0))
+    squashed = bool(far.to_deterministic().sample().max() < 2)
     reach = limits if normalised else np.outer([-1.0, 1.0], np.ones(limits.shape[1]))
     return Scaled(_network(module), reach, limits, squashed)
 
