@@ -241,7 +241,7 @@ def _beyond_design(gaps: Array, line: Timeline) -> Array:
 
 def _past_the_start(cells: Cells, line: Timeline) -> Array:
     """Return the filled cells, less a word such as "start" with which every episode begins."""
-    rows, first = ~cells.empty, np.arange(len(cells.series))[line.order][line.starts]
+    rows, first = ~cells.empty, line.firsts
     rows[first] &= line.lengths.max() == 1 or not np.isnan(cells.numbers[first]).all()
     return rows
 
@@ -305,7 +305,7 @@ def _assemble(schema: Schema, part: _Part, taken: list[Array], sites: list[Array
         rewards[0][steps] if rewards else np.zeros(decided),
         line.terminated,
         np.full(count, part.confounded),
-        sites[0][line.order][line.starts].astype(np.int64) if sites else np.zeros(count, dtype=np.int64),
+        sites[0][line.firsts].astype(np.int64) if sites else np.zeros(count, dtype=np.int64),
         propensities=None if chances is None else chances[steps],
         **_of_each_episode(schema, part, taken, rewards),
     )
@@ -315,7 +315,7 @@ def _of_each_episode(schema: Schema, part: _Part, taken: list[Array], rewards: l
     line, roles, found = part.timeline, part.table.roles, {}
     if not (roles.cluster or roles.weight or roles.event or roles.received):
         return {}
-    firsts = np.arange(len(line.acted))[line.order][line.starts]
+    firsts = line.firsts
     if (roles.event or roles.received) and (line.lengths.max() > 1 or taken[1:] or not rewards):
         raise InputError(
             f"{part.table.file}: --event and --received take one action a case, and its --reward.\n"

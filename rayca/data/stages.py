@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from rayca.core.types import MAX_STAGES, Array, unused_name
+from rayca.core.types import MAX_STAGES, unused_name
 from rayca.data.cells import Cells
 from rayca.data.columns import plain
 from rayca.data.table import Table
@@ -50,9 +50,5 @@ def by_stage(table: Table) -> Table:
         header=[action if name == roles.action[0] else name for name in table.header if name not in dropped[1:]],
         columns=table.columns.model_copy(update={"one_step": False}),
         value_labels={**table.value_labels, action: meanings},
-        spare={name: partial(_repeated, table, name, case) for name in table.spare},
+        spare={name: partial(table.column, name, case) for name in table.spare},
     )
-
-
-def _repeated(table: Table, name: str, rows: Array) -> pd.Series:
-    return table.column(name, rows)

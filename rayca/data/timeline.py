@@ -29,6 +29,11 @@ class Timeline:
     unexplained: int = 0  # episodes that stop early, with no word on why
 
     @property
+    def firsts(self) -> Array:
+        """The first row of each episode."""
+        return self.starts if isinstance(self.order, slice) else self.order[self.starts]
+
+    @property
     def decisions(self) -> Array:
         """An index of the rows that are decisions, episode by episode."""
         return self.acted if isinstance(self.order, slice) else self.order[self.acted[self.order]]

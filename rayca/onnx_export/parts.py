@@ -19,7 +19,7 @@ from rayca.tabular.alphabet import Levels
 
 def network(stored: Network, inputs: Node) -> Node:
     """Map (in,), or (networks, rows, in), to (networks, rows, out); for one network and one row, to (out,)."""
-    hidden = inputs = inputs.astype(np.float32)
+    inputs = inputs.astype(np.float32)
     alone = inputs.sample.ndim == 1 and len(stored.weights[0]) == 1
     hidden = inputs = inputs if alone or inputs.sample.ndim == 3 else inputs.reshape(1, 1, len(inputs))
     for at, (weight, bias) in enumerate(zip(stored.weights, stored.biases, strict=True)):

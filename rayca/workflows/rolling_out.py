@@ -115,7 +115,7 @@ class Look:
         read, line = _in_the_fits_terms(reading, valuer), reading.timelines[0]
         if (read.events is None) != (follow_up is None) or read.weights is not None:
             raise InputError("a roll-out takes no --weight, and an --event just where its fit did.\nChange the flags.")
-        firsts = np.arange(len(table.frame))[line.order][line.starts]
+        firsts = line.firsts
         unfinished = np.logical_or.reduceat(waiting[line.order], line.starts)
         if not (unfinished.any() or follow_up):
             refuse_repeats(StudyFile(table, line, reading.episodes, "trial"))

@@ -148,9 +148,9 @@ def _reward_errors(model: StructuralModel, rows: Transitions) -> tuple[Array, Ar
     """
     rows = rows.complete()
     rows = rows.select(np.flatnonzero(~rows.terminated)[:_REWARD_ROWS])
-    learned = model.consequences(rows.state, rows.action, rows.following)[0]
     if model.outcomes.reward is None or not len(rows):
         return np.zeros(0), np.zeros((2, 1))
+    learned = model.consequences(rows.state, rows.action, rows.following)[0]
     tails = _TAILS[_TAILS * len(rows) >= _FEWEST_IN_A_TAIL]
     edges, left = np.quantile(learned, [*tails[::-1], *(1 - tails)]), rows.reward - learned
     bins = np.searchsorted(edges, learned)

@@ -170,8 +170,8 @@ def _count(model: StructuralModel) -> int:
     return max(10, min(_IMAGINED_EPISODES, _IMAGINED_STEPS // model.horizon))
 
 
-def played_in(model: StructuralModel, policy: Policy, seed: int, number: int = 0) -> Episodes:
-    return rollout(model, Actor(policy), _count(model), stream(seed, "imagine", number))
+def played_in(model: StructuralModel, policy: Policy, seed: int) -> Episodes:
+    return rollout(model, Actor(policy), _count(model), stream(seed, "imagine", 0))
 
 
 def _at_random(model: StructuralModel, seed: int) -> Episodes:
