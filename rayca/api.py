@@ -5,9 +5,11 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from rayca.core import progress
 from rayca.core.observer import Observer
 from rayca.errors import InputError, printable
 
@@ -105,17 +107,26 @@ def check(
     *,
     unconfounded: bool = False,
     follow_up: float | None = None,
+    sample_rows: int | None = None,
+    workers: int | None = None,
+    address: str | None = None,
+    wait: int | None = None,
     **columns: Any,
 ) -> dict[str, Any]:
     """Return what was read, how well the actions are covered, and whether log and trial agree. Nothing is fitted."""
-    from rayca.core.settings import validated
-    from rayca.data import reader
+    from rayca.core.settings import check_ranges, validated
     from rayca.data.columns import Columns
     from rayca.data.design.review import reviewed
+    from rayca.data.folder import Study
     from rayca.workflows import check as checking
+    from rayca.workflows.config import resolve
 
-    reading = reviewed(reader.read(log, trial, validated(Columns, columns, "the columns"), unconfounded))
-    return checking.check(reading, follow_up)
+    check_ranges(workers=workers, wait=wait)
+    most = resolve({"sample_rows": sample_rows} if sample_rows else {}, "the settings")["sample_rows"]
+    study = Study.of(log, trial, validated(Columns, columns, "the columns"), unconfounded, most)
+    with _workers(workers, address, wait, "check", study.is_large):
+        reading, folder = study.read()
+        return checking.check(reviewed(reading), follow_up, folder)
 
 
 def fit(
@@ -137,15 +148,19 @@ def fit(
     """
     from rayca.core.settings import check_ranges
     from rayca.data.design.review import reviewed
-    from rayca.data.folder import read_with_folder
+    from rayca.data.folder import Study
     from rayca.data.parquet import release_memory
     from rayca.workflows import fit as fitting
 
     check_ranges(seed=seed, workers=workers, wait=wait)
     columns, config = _columns_and_config(options)
     _check_out(out, _FILES_OF_A_FIT, log, trial)
-    with _workers(workers, address, wait, "fit", config["device"], config.ray_cpus is not None) as device:
-        reading, folder = read_with_folder(log, trial, columns, unconfounded, config["sample_rows"])
+    study, beside_rllib = (
+        Study.of(log, trial, columns, unconfounded, config["sample_rows"]),
+        config.ray_cpus is not None,
+    )
+    with _workers(workers, address, wait, "fit", study.is_large, config["device"], beside_rllib) as device:
+        reading, folder = study.read()
         reading = reviewed(reading, ends_are_stated=bool(config["terminate_when"]))
         release_memory()
         with _ray_for([config]):
@@ -154,16 +169,38 @@ def fit(
 
 
 def predict(
-    fitted: Fit | Policy | Location, source: Source, *, out: Location | None = None, **columns: Any
+    fitted: Fit | Policy | Location,
+    source: Source,
+    *,
+    out: Location | None = None,
+    workers: int | None = None,
+    address: str | None = None,
+    wait: int | None = None,
+    **columns: Any,
 ) -> pd.DataFrame:
-    """Return a table of single decisions with `recommended` and each action's value, and write it to any `out`."""
+    """Return a table of single decisions with `recommended` and each action's value, and write it to any `out`.
+
+    An `out` that ends in a slash becomes a folder of Parquet files, and the result is then the list of those. The
+    source is then Parquet too, of any size.
+    """
+    from rayca.core import outputs, store
+    from rayca.core.settings import check_ranges
     from rayca.data import writer
+    from rayca.data.stock import LARGE, Stock
     from rayca.workflows import predict as predicting
     from rayca.workflows.fitted import model_and_policy
 
+    check_ranges(workers=workers, wait=wait)
+    policy, roles = predicting.to_score(model_and_policy(fitted)[1], columns)
+    if out is not None and store.names_a_folder(out):
+        outputs.check_apart(out, source)
+        if (stock := Stock.of(source, roles)) is None:
+            raise InputError("a folder is written from Parquet files.\nGive those, or name a file with --out.")
+        with _workers(workers, address, wait, "predict", stock.rows > LARGE):
+            return predicting.predict_files(policy, stock, roles, out)
     if out is not None:
         writer.check_table_path(out, source)
-    frame = predicting.predict(model_and_policy(fitted)[1], source, columns)
+    frame = predicting.predict(policy, source, roles)
     if out is not None:
         writer.write_table(frame, out)
     return frame
@@ -178,6 +215,9 @@ def assess(
     follow_up: float | None = None,
     seed: int = 0,
     out: Location | None = None,
+    workers: int | None = None,
+    address: str | None = None,
+    wait: int | None = None,
     **columns: Any,
 ) -> dict[str, Any]:
     """Value a policy, and compare it with today's practice: by the fit's models or, with no model, by a new `trial`.
@@ -187,17 +227,21 @@ def assess(
     `out` names a page to draw it on.
     """
     from rayca.core import outputs, store
+    from rayca.core.settings import check_ranges
     from rayca.policies.roll_out import RollOut
     from rayca.workflows import assess as assessing
     from rayca.workflows import rolling_out
 
+    check_ranges(workers=workers, wait=wait)
     valuer, policy = _valuer(fitted, seed), _or_checkpoint(policy)
     if follow_up not in (None, valuer.found.follow_up):
         raise InputError("--follow-up: a policy is assessed for the follow-up of its fit.\nLeave it out, or fit again.")
     if not (isinstance(valuer.fit.policy, RollOut) and trial is not None and policy is None and log is None):
         if out is not None:
             raise InputError("--out: only a roll-out has a page.\nName the folder of its plan, and its --trial.")
-        return assessing.assess(valuer, policy, trial, log, columns)
+        return assessing.assess(
+            valuer, policy, trial, log, columns, partial(_workers, workers, address, wait, "assess")
+        )
     if out is not None:
         outputs.check_apart(out, trial)
         outputs.check_ours([out])
@@ -541,19 +585,26 @@ def write_report(*folders: Location, out: Location | None = None, by: Sequence[s
 
 @contextmanager
 def _workers(
-    count: int | None, address: str | None, wait: int | None, name: str, device: str = "cpu", beside_rllib: bool = False
+    count: int | None,
+    address: str | None,
+    wait: int | None,
+    name: str,
+    large: bool = False,
+    device: str = "cpu",
+    beside_rllib: bool = False,
 ) -> Iterator[str]:
-    """Yield the workers' device. Ray takes seconds to start, so without a request they are this process's threads."""
-    if count is None and address is None:
-        from rayca.core.workers import on_threads
+    """Yield the workers' device. Ray takes seconds to start, so it waits for a request or for a `large` input."""
+    with progress.shown():
+        if count is None and address is None and not large:
+            from rayca.core.workers import on_threads
 
-        with on_threads():
-            yield device
-    else:
-        from rayca.distributed.actors import on_ray
+            with on_threads():
+                yield device
+        else:
+            from rayca.distributed.actors import on_ray
 
-        with on_ray(count, address, wait, name, device, beside_rllib) as reserved:
-            yield reserved
+            with on_ray(count, address, wait, name, device, beside_rllib) as reserved:
+                yield reserved
 
 
 def _ray_for(configs: Iterable[Config]) -> AbstractContextManager[Any]:

@@ -27,7 +27,7 @@ def test_a_large_log_is_fitted_file_by_file_from_a_bucket_into_it(bucket, tmp_pa
         rayca.collect("tiger", episodes=2100, expert="noisy_good", out=log)
         rayca.fit(log, out=out, updates=20, **options)
     assert rayca.load(bucket.uri("fit")).summary == rayca.load(tmp_path / "fit").summary
-    assert "last steps of the fit used them all" in rayca.load(bucket.uri("fit")).summary["warnings"][-1]
+    assert "All 2,100 were checked and counted" in rayca.load(bucket.uri("fit")).summary["warnings"][-1]
     store.write_atomically(bucket.uri("one.pomdp"), POMDP.encode())
     assert rayca.solve(bucket.uri("one.pomdp"))["value"] == pytest.approx(2, abs=1e-3)
 

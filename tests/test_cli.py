@@ -69,7 +69,7 @@ def test_a_stage_that_reports_nothing_still_gives_a_sign_of_life(monkeypatch):
     monkeypatch.setattr(progress, "_GLANCE", 0.01)
     said = threading.Event()
     monkeypatch.setattr(
-        progress, "print", lambda line, **_: line.startswith("Still fitting") and said.set(), raising=False
+        progress, "print", lambda line, **_: line.startswith("Still working") and said.set(), raising=False
     )
     with progress.shown():
         assert said.wait(60)

@@ -190,9 +190,6 @@ def test_a_sampled_folder_keeps_its_rare_labels_and_names_its_faults(folder):
     rows.assign(reward=rows["reward"].mask(rows.index == 7)).to_parquet(file)
     with pytest.raises(rayca.InputError, match=r'part-00002048.parquet, row 8, column "reward"'):
         rayca.fit(folder, **options)
-    rows.assign(episode=rows["episode"] - 1).to_parquet(file)
-    with pytest.raises(rayca.InputError, match="Keep each episode in one file"):
-        rayca.fit(folder, **options)
 
 
 def test_a_box_of_whole_numbers_is_logged_as_it_was_played():

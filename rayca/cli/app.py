@@ -98,12 +98,24 @@ def check(
     trial: Trial = None,
     unconfounded: Unconfounded = False,
     follow_up: FollowUp = None,
+    workers: Workers = None,
+    address: Address = None,
+    wait: Wait = None,
     json: Json = False,
 ) -> None:
     """Look a log and a trial over, before any fit."""
     from rayca.cli import printing
 
-    result = api.check(log, trial, unconfounded=unconfounded, follow_up=follow_up, **columns)
+    result = _aside(api.check)(
+        log,
+        trial,
+        unconfounded=unconfounded,
+        follow_up=follow_up,
+        workers=workers,
+        address=address,
+        wait=wait,
+        **columns,
+    )
     (printing.print_json if json else printing.print_check)(result)
 
 
@@ -181,14 +193,19 @@ def predict(
     columns: dict[str, Any],
     folder: Annotated[str, Argument(metavar="DIR", help="The --out folder of a fit of one decision.")],
     file: Annotated[str, Argument(help="The cases to decide, with the columns that the fit had in --obs.")],
-    out: Annotated[str, Option(metavar="FILE", help="A .csv or .parquet file.")],
+    out: Annotated[str, Option(metavar="FILE", help="A .csv or .parquet file, or a folder that ends in /.")],
+    workers: Workers = None,
+    address: Address = None,
+    wait: Wait = None,
     json: Json = False,
 ) -> None:
     """Add the recommended action, and each action's value, to a file."""
     from rayca.cli import printing
+    from rayca.core.store import names_a_folder
 
-    frame = api.predict(folder, file, out=out, **columns)
-    printing.print_written(len(frame), len(frame), frame.attrs["warnings"], out, json)
+    frame = _aside(api.predict)(folder, file, out=out, workers=workers, address=address, wait=wait, **columns)
+    rows = int(frame["rows"].sum()) if names_a_folder(out) else len(frame)
+    printing.print_written(rows, rows, frame.attrs["warnings"], out, json)
 
 
 @app.command()
@@ -207,11 +224,15 @@ def assess(
     follow_up: FollowUp = None,
     out: Annotated[str | None, Option(metavar="FILE.html", help="Where to draw the page of a roll-out.")] = None,
     seed: Seed = 0,
+    workers: Workers = None,
+    address: Address = None,
+    wait: Wait = None,
     json: Json = False,
 ) -> None:
     """Value a policy, and say whether it beats today's practice."""
     from rayca.cli import printing
 
+    columns |= {"workers": workers, "address": address, "wait": wait}
     result = _aside(api.assess)(
         folder, policy=policy, trial=trial, log=log, follow_up=follow_up, seed=seed, out=out, **columns
     )

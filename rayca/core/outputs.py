@@ -8,7 +8,8 @@ import json
 import os
 import re
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from rayca.core import store
@@ -62,6 +63,24 @@ def write_output(file: store.Location, content: bytes) -> None:
     earlier = [_hash(store.read_bytes(file))] if store.is_file(file) else []
     store.write_atomically(_record(file), " ".join([_hash(content), *earlier]).encode(), store.name_of(file))
     store.write_atomically(file, content)
+
+
+@contextmanager
+def new_folder(folder: store.Location) -> Iterator[str]:
+    """Yield the marker of an empty folder that workers fill with Parquet files. Half a set would pass for a whole."""
+    store.check_folder(folder)
+    if store.list_files(folder, ""):
+        raise InputError(
+            f"{printable(str(folder))}: it is not empty, and old files would mix with the new.\nChoose another --out."
+        )
+    with store.marked(store.absolute(folder)) as marker:
+        try:
+            yield marker
+        except BaseException:
+            for file in store.list_files(folder, ".parquet"):
+                if store.name_of(file).startswith("part-"):
+                    store.remove(file)
+            raise
 
 
 def _is_ours(file: store.Location) -> bool:

@@ -1,4 +1,4 @@
-"""Telling someone who waits how far a long fit has come."""
+"""Telling someone who waits how far a long job has come."""
 
 from __future__ import annotations
 
@@ -9,27 +9,33 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from threading import Event, Thread
 
-PATIENCE = 10.0  # seconds of silence
-_GLANCE = 1.0
+PATIENCE = 2.0  # seconds of silence at first. Lines then thin out, so that a long job's log stays short.
+_LONGEST_SILENCE, _GLANCE = 30.0, 0.25
 
 
 class _Lines:
     def __init__(self) -> None:
-        self.started = self.spoke = time.monotonic()
+        self.started = self.spoke = self.began = self.heard = time.monotonic()
+        self.share = 0.0
 
     def __call__(self, doing: str, share: float) -> None:
-        if (now := time.monotonic()) - self.spoke >= PATIENCE and share > 0:
-            self.say(f"{doing}: {share:.0%} done, about {(now - self.started) * (1 - share) / share:,.0f} s left")
-
-    def say(self, line: str) -> None:
-        self.spoke = time.monotonic()
-        print(line, file=sys.stderr, flush=True)
+        """A share that falls begins a new stage, whose time is reckoned by itself."""
+        now, self.began = time.monotonic(), self.heard if share < self.share else self.began
+        self.heard, self.share = now, share
+        if 0 < share < 1:
+            self._say(f"{doing}: {share:.0%} done, about {(now - self.began) * (1 - share) / share:,.0f} s left", 0.5)
 
     def keep_alive(self, finished: Event) -> None:
         """A stage that cannot tell how far it has come still gives a sign of life."""
         while not finished.wait(_GLANCE):
-            if (now := time.monotonic()) - self.spoke >= 1.5 * PATIENCE:
-                self.say(f"Still fitting, after {now - self.started:,.0f} s")
+            self._say(f"Still working, after {time.monotonic() - self.started:,.0f} s", 1.0)
+
+    def _say(self, line: str, sooner: float) -> None:
+        now = time.monotonic()
+        silence = sooner * min((now - self.started) / 2, _LONGEST_SILENCE)
+        if now - self.started >= PATIENCE and now - self.spoke >= silence:
+            self.spoke = now
+            print(line, file=sys.stderr, flush=True)
 
 
 _shown: ContextVar[_Lines | None] = ContextVar("progress", default=None)

@@ -140,6 +140,7 @@ class Episodes:
     durations: Array | None = None  # (episodes,): how long each was followed, where the reward is a time
     events: Array | None = None  # (episodes,): whether that time ended in the event
     follow_up: float | None = None  # once set, each reward is an unbiased score for the time to the event, up to this
+    extremes: tuple[float, ...] = ()  # rewards of a large input of single decisions, which these may lack
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -263,7 +264,7 @@ def concatenate(parts: Sequence[Episodes]) -> Episodes:
             pairs = ((getattr(part, name), len(part if name in _IF_ABSENT else part.rewards)) for part in parts)
             arrays[name] = np.concatenate([np.full(size, unknown) if own is None else own for own, size in pairs])
     warnings, dropouts = (sum((getattr(part, name) for part in parts), ()) for name in ("warnings", "dropouts"))
-    arrays["follow_up"] = parts[0].follow_up
+    arrays |= {"follow_up": parts[0].follow_up, "extremes": sum((part.extremes for part in parts), ())}
     return Episodes(parts[0].schema, warnings=warnings, dropouts=tuple(dict.fromkeys(dropouts)), **arrays)
 
 

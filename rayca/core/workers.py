@@ -12,6 +12,8 @@ from typing import Any, TypeVar
 
 from threadpoolctl import threadpool_limits
 
+from rayca.core.parts import Parts
+
 Shared = TypeVar("Shared")
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -37,6 +39,9 @@ class Workers:
 
     def overlapped(self, calls: Sequence[Callable[[], Result]]) -> list[Result]:
         return [call() for call in calls]
+
+    def parts(self, loads: Sequence[Callable[[], Any]]) -> Parts:
+        return Parts(loads)
 
     def release(self) -> None:
         """Give up what the workers reserve, until there is work again."""

@@ -89,6 +89,9 @@ class Columns(BaseModel):
         parts = [each.partition(":") for each in ([self.stage] if isinstance(self.stage, str) else self.stage or ())]
         return [(action.strip(), [*filter(None, map(str.strip, seen.split(",")))]) for action, _, seen in parts]
 
+    def for_files(self, count: int) -> Columns:
+        return OneOfTwo.model_validate(dict(self), extra="ignore") if count > 1 else self
+
     def is_header(self, cells: Sequence[str]) -> bool:
         """Tell a header from a title above it."""
         wanted = _wanted(self, "action" if self.needs_action else "obs", cells)

@@ -1,119 +1,207 @@
-"""A large folder of Parquet files, which is read file by file where the work is done."""
+"""An input that is too large to hold. Models learn from a uniform sample, and the rest is read part by part."""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from pathlib import Path
+from functools import partial
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+from pyarrow import compute
 
-from rayca.core.types import Array, Episodes, stream
-from rayca.core.workers import parallel_map
-from rayca.data.columns import Columns, find_roles
-from rayca.data.parquet import Piece, check_alike, open_parquet, pieces
+from rayca.core.parts import Parts, Result
+from rayca.core.types import Array, Episodes, Schema
+from rayca.data.columns import Columns
+from rayca.data.parquet import release_memory
 from rayca.data.reader import Reading, Sources, read
-from rayca.data.table import Named, Source, Table, load_table
+from rayca.data.stock import LARGE, ROW, Framer, Stock, in_order
+from rayca.data.table import Source, Table, load_table
 from rayca.data.translate import with_labels_of
-from rayca.errors import InputError, printable
 
+GROUPS = 2**14  # clusters are merged into at most so many, which keeps them independent and their totals small
 _FEW_VALUES, _MOST_RARE = 64, 1000
 
 
 @dataclass(frozen=True, eq=False)
-class Folder:
-    files: tuple[Piece, ...]
+class Study:
+    """The inputs of a command, before any row is read."""
+
+    log: Source | Episodes | None
+    trial: Sources | None
     columns: Columns
-    episodes: int = 0
-    steps: int = 0
-    sampled: int = 0  # the episodes that stand for it in a reading, where they come first
-    possible: Episodes | None = None  # the reading's, and one more for each rare thing that a model must know of
+    unconfounded: bool
+    sample_rows: int
+    stock: Stock | None  # the log or, with no log, the one trial, if it is to be sampled
 
-    def read(self, at: int) -> Reading:
-        return read(None, self.files[at], self.columns)
+    @classmethod
+    def of(
+        cls, log: Source | Episodes | None, trial: Sources | None, columns: Columns, unconfounded: bool, most: int
+    ) -> Study:
+        """A series and a table of counts cannot be sampled, and are read whole."""
+        given = [it for it in (log, *(trial if isinstance(trial, list | tuple) else [trial])) if it is not None]
+        own = columns.for_files(len(given))
+        stock = Stock.of(given[0], own) if log is not None or len(given) == 1 else None
+        if stock and (stock.rows <= max(most, 0 if len(stock.files) > 1 else LARGE) or stock.roles.count):
+            stock = None
+        is_series = stock and stock.roles.time and not (stock.roles.episode or columns.one_step)
+        return cls(log, trial, own, unconfounded, most, None if is_series else stock)
 
+    @property
+    def is_large(self) -> bool:
+        return self.stock is not None and self.stock.rows > LARGE
 
-def read_with_folder(
-    log: Source | Episodes | None, trial: Sources | None, columns: Columns, unconfounded: bool, most_rows: int
-) -> tuple[Reading, Folder | None]:
-    """Read as `read` does, but of a log that is a folder with more than `most_rows` rows, keep a uniform sample."""
-    files = pieces(log) if isinstance(log, str | Path) else []
-    rows = sum(file.rows for file in files)
-    if len(files) < 2 or rows <= most_rows or not _check_whole(str(log), columns):
-        return read(log, trial, columns, unconfounded), None
-    folder = Folder(tuple(files), columns)
-    samples = parallel_map(_sample, (folder, most_rows / rows), range(len(files)))
-    _check_keys(files, [each.keys for each in samples])
-    uniform, rare = ([getattr(each, name) for each in samples] for name in ("uniform", "rare"))
-    reading, wider = (
-        read(
-            Named(pd.concat(frames, ignore_index=True), f"a sample of {printable(str(log))}"),
-            trial,
-            columns,
-            unconfounded,
+    def read(self, mixed: bool = False) -> tuple[Reading, Folder | None]:
+        """With `mixed`, each of the folder's parts is a uniform sample too."""
+        if (stock := self.stock) is None:
+            return read(self.log, self.trial, self.columns, self.unconfounded), None
+        roles, framer = stock.roles, stock.framer()
+        lots = _Lots(
+            stock.spelt([*roles.domain, *roles.episode] if roles.episode else []), self.sample_rows / stock.rows
         )
-        for frames in (uniform, uniform + rare)
-    )
-    reading = replace(reading, episodes=with_labels_of(reading.episodes, wider.episodes.schema))
-    count, steps = (sum(getattr(each, name) for each in samples) for name in ("count", "steps"))
-    return reading, replace(folder, episodes=count, steps=steps, sampled=reading.log_episodes, possible=wider.episodes)
+        flat = [each.name for each in stock.schema if each.name in framer.coded or not pa.types.is_nested(each.type)]
+        drawn = list(
+            stock.parts(flat, self.sample_rows).map(partial(_drawn, lots, stock.spelt(roles.episode)), "Sampling")
+        )
+        sample = in_order([rows for rows, _ in drawn])
+        reading = self._with(sample, framer._replace(name=f"a sample of {stock.name}"))
+        own = reading.episodes.select(slice(reading.log_episodes or None))
+        # Weights, censoring and cut episodes are put right within each part, which must then be like any other.
+        mixed |= bool(roles.weight or roles.event or (~own.terminated & (own.lengths < own.lengths.max())).any())
+        parts = stock.parts(framer.coded, self.sample_rows)
+        if mixed or _overlap([ids for _, ids in drawn]):
+            parts = parts.shuffled(partial(lots.dealt, len(parts)), in_order)
+        kinds = {"continuous" if column.labels is None else "discrete" for column in own.schema.actions}
+        columns = self.columns.model_copy(update={"action_kind": kinds.pop()} if len(kinds) == 1 else {})
+        reader = _PartReader(framer, columns, lots, self.log is not None, self.unconfounded)
+        counts, rare = zip(*parts.map(partial(_census, reader), "Reading"), strict=True)
+        wider = self._with(in_order([sample, *rare]), framer).episodes
+        release_memory()
+        episodes, steps, ended = np.sum(counts, axis=0).tolist()
+        reading = replace(reading, episodes=_like(wider.schema, _extremes(wider), reading.episodes))
+        return reading, Folder(parts, reader, stock.rows, episodes, steps, ended, len(own), wider)
 
-
-def _check_whole(folder: str, columns: Columns) -> bool:
-    """Refuse files that disagree. Return whether it can be sampled, as a series and a table of counts cannot."""
-    data = open_parquet(folder)
-    header = [name.strip() for name in data.schema.names]
-    roles = find_roles(columns, header, printable(folder))
-    check_alike(data, [name for name in data.schema.names if name.strip() in roles.names])
-    return bool(roles.episode or columns.one_step or not roles.time) and not roles.count
+    def _with(self, rows: pa.Table, framer: Framer) -> Reading:
+        """Read some of the stock's rows in its place."""
+        log, trial = (None, framer(rows)) if self.log is None else (framer(rows), self.trial)
+        return read(log, trial, self.columns, self.unconfounded)
 
 
 @dataclass(frozen=True, eq=False)
-class _Sample:
-    uniform: pd.DataFrame  # rows as the file has them
-    rare: pd.DataFrame
-    count: int
+class Folder:
+    """All the rows of a large input. Each part holds whole episodes."""
+
+    parts: Parts
+    reader: _PartReader
+    rows: int
+    episodes: int
     steps: int
-    keys: Array  # a hash of each episode's key
+    terminated: int
+    sampled: int  # the episodes that stand for it in a reading, where they come first
+    possible: Episodes  # the reading's, and one more for each rare or extreme thing that a model must know of
+
+    def map(self, function: Callable[[Reading], Result], doing: str, unsampled: bool = False) -> Iterator[Result]:
+        """Yield the function's result for each part, in the labels of the sample, or for its `unsampled` rows."""
+        like = partial(_like, self.possible.schema, _extremes(self.possible))
+        found = self.parts.map(partial(_applied, self.reader, like, function, unsampled), doing)
+        return (result for each in found for result in each)
 
 
-def _sample(shared: tuple[Folder, float], at: int) -> _Sample:
-    """Give every episode of a file the same chance, and set one apart for each rare thing that those lack."""
-    folder, share = shared
-    episodes, table = folder.read(at).episodes, load_table(folder.files[at], folder.columns)
-    keys = np.zeros(0, dtype=np.uint64)
-    if table.roles.episode:
-        keys = pd.util.hash_pandas_object(
-            table.frame[[*table.roles.domain, *table.roles.episode]], index=False
-        ).to_numpy()
-    owner = pd.factorize(keys)[0] if len(keys) else np.arange(len(table.frame))
-    count, rng = owner.max() + 1, stream(at, "sample")
-    kept = (rng.permutation(count) < max(at == 0, int(share * count + rng.random())))[owner]
-    rare = np.isin(owner, [np.bincount(owner).argmax(), *owner[_unlike(table, kept)]]) & ~kept
-    rows = pd.DataFrame(
-        {name: table.column(name, np.flatnonzero(kept | rare)) for name in table.header if name in table.names}
-    )
-    apart = rare[kept | rare]
-    return _Sample(rows[~apart], rows[apart], len(episodes), len(episodes.actions), pd.unique(keys))
+class _Lots(NamedTuple):
+    """Draws by a hash of an episode's key or, with no key, of the row's number. So no part need know of another."""
+
+    keys: list[str]
+    share: float
+
+    def hashes(self, rows: pa.Table) -> Array:
+        return pd.util.hash_pandas_object(rows.select(self.keys or [ROW]).to_pandas(), index=False).to_numpy()
+
+    def sampled(self, rows: pa.Table) -> Array:
+        return self.hashes(rows) / 2.0**64 < self.share
+
+    def dealt(self, count: int, rows: pa.Table) -> list[tuple[int, pa.Table]]:
+        numbers = (self.hashes(rows) % np.uint64(count)).astype(np.int64)
+        own = np.split(np.argsort(numbers, kind="stable"), np.cumsum(np.bincount(numbers))[:-1])
+        return [(number, rows.take(each)) for number, each in enumerate(own) if len(each)]
+
+
+class _PartReader(NamedTuple):
+    framer: Framer
+    columns: Columns
+    lots: _Lots
+    is_log: bool
+    unconfounded: bool
+
+    def table(self, rows: pa.Table) -> Table:
+        return load_table(self.framer(rows), self.columns)
+
+    def reading(self, table: Table) -> Reading:
+        log, trial = (table, None) if self.is_log else (None, table)
+        return read(log, trial, self.columns, self.unconfounded)
+
+
+def _applied(
+    reader: _PartReader,
+    like: Callable[[Episodes], Episodes],
+    function: Callable[[Reading], Result],
+    unsampled: bool,
+    rows: pa.Table,
+) -> list[Result]:
+    if not len(rows := rows.filter(~reader.lots.sampled(rows)) if unsampled else rows):
+        return []
+    reading = reader.reading(reader.table(rows))
+    return [function(replace(reading, episodes=like(reading.episodes)))]
+
+
+def _like(schema: Schema, extremes: tuple[float, ...], episodes: Episodes) -> Episodes:
+    clusters = None if (own := episodes.clusters) is None else np.where(own < 0, own, own % GROUPS)
+    return replace(with_labels_of(episodes, schema), clusters=clusters, extremes=extremes)
+
+
+def _extremes(episodes: Episodes) -> tuple[float, ...]:
+    return (episodes.rewards.min(), episodes.rewards.max()) * int(episodes.lengths.max() == 1)
+
+
+def _drawn(lots: _Lots, ids: list[str], rows: pa.Table) -> tuple[pa.Table, tuple[Any, ...]]:
+    """Return a part's share of the sample, and the least and the greatest of any ids."""
+    ends = [compute.min_max(_plain(rows[name])).as_py() for name in ids]
+    return rows.filter(lots.sampled(rows)), tuple(end for each in ends for end in each.values() if end is not None)
+
+
+def _plain(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    return cells.cast(cells.type.value_type) if pa.types.is_dictionary(cells.type) else cells
+
+
+def _overlap(ranges: list[tuple[Any, ...]]) -> bool:
+    """Whether an episode may have rows in two parts."""
+    return any(one[1] >= other[0] for one, other in pairwise(sorted(filter(None, ranges))))
+
+
+def _census(reader: _PartReader, rows: pa.Table) -> tuple[tuple[int, int, int], pa.Table]:
+    """Check and count a part, and return one of its episodes for each rare or extreme thing that the sample lacks."""
+    table, sampled = reader.table(rows), reader.lots.sampled(rows)
+    reading, numbers = reader.reading(table), rows[ROW].to_numpy()
+    episodes, kept = reading.episodes, sampled[np.searchsorted(numbers, table.frame.index)]
+    steps = [episodes.first_steps[episodes.lengths.argmax()]]
+    steps += [end(each) for each in (episodes.rewards, *episodes.actions.T) for end in (np.argmin, np.argmax)]
+    wanted = np.searchsorted(numbers, [*reading.step_rows[steps], *table.frame.index[_unlike(table, kept)]])
+    owner = reader.lots.hashes(rows)
+    counts = len(episodes), len(episodes.actions), int(episodes.terminated.sum())
+    return counts, rows.filter(np.isin(owner, owner[wanted]) & ~sampled)
 
 
 def _unlike(table: Table, kept: Array) -> Array:
     """Return a row for each label, flag or value of a few that the kept rows lack."""
     roles, found = table.roles, [np.zeros(0, dtype=np.int64)]
     for name in (*roles.obs, *roles.action, *roles.reward, *roles.domain, *roles.terminated):
-        codes, distinct = pd.factorize(table.frame[name])
+        cells = table.frame[name]
+        if pd.api.types.is_numeric_dtype(cells) and cells.iloc[:_MOST_RARE].nunique() > _FEW_VALUES:
+            continue
+        codes, distinct = pd.factorize(cells)
         if len(distinct) <= _FEW_VALUES or not pd.api.types.is_numeric_dtype(distinct):
             unseen = np.flatnonzero(~np.isin(codes, codes[kept]))
             found.append(unseen[np.unique(codes[unseen], return_index=True)[1][:_MOST_RARE]])
     return np.concatenate(found)
-
-
-def _check_keys(files: list[Piece], keys: list[Array]) -> None:
-    joined, owners = np.concatenate(keys), np.repeat(np.arange(len(keys)), [len(each) for each in keys])
-    order = np.argsort(joined, kind="stable")
-    if len(twice := np.flatnonzero(np.diff(joined[order]) == 0)):
-        one, other = (printable(files[owners[order[twice[0] + step]]].path) for step in (0, 1))
-        raise InputError(
-            f"{other}: one of its episodes is in {one} too, and a large folder is read file by file.\n"
-            "Keep each episode in one file, and give different episodes different ids."
-        )

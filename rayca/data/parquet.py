@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import pandas as pd
 import pyarrow as pa
@@ -20,24 +19,10 @@ _MANAGED = {
 }
 
 
-@dataclass(frozen=True)
-class Piece:
-    """One file of a folder. The names of the folders above it, such as `site=a`, may hold columns."""
-
-    path: str
-    root: str
-    rows: int
-
-    def __str__(self) -> str:
-        return self.path
-
-
-def open_parquet(source: store.Location | Piece) -> dataset.Dataset:
+def open_parquet(source: store.Location) -> dataset.Dataset:
     """A folder has every column that any of its files has, in a type that holds all their values."""
-    system, path = store.locate(source.root if isinstance(source, Piece) else source)
+    system, path = store.locate(source)
     options = {"format": "parquet", "filesystem": system}
-    if isinstance(source, Piece):
-        return dataset.dataset([source.path], partitioning="hive", partition_base_dir=path, **options)
     if not store.is_folder(source):
         return dataset.dataset(path, **options)
     _refuse_managed(source)
@@ -124,13 +109,3 @@ def read_columns(data: dataset.Dataset, names: Sequence[str], coded: Sequence[st
 def release_memory() -> None:
     """Arrow keeps what it has freed, which after reading is twice the table's size."""
     pa.default_memory_pool().release_unused()
-
-
-def pieces(folder: store.Location) -> list[Piece]:
-    """Return the files of a folder that have rows, or none if it is not a folder of Parquet files."""
-    try:
-        fragments = list(open_parquet(folder).get_fragments()) if store.is_folder(folder) else []
-        files = [Piece(each.path, store.absolute(folder), each.count_rows()) for each in fragments]
-    except (pa.ArrowException, OSError):
-        return []  # the reader will say what is wrong with it
-    return [file for file in files if file.rows]

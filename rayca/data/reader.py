@@ -13,11 +13,10 @@ from rayca.core.types import MAX_STAGES, Array, Column, Dropout, Episodes, Objec
 from rayca.data import assignment
 from rayca.data.actions import action, taken_together
 from rayca.data.cells import FILL_OR_DROP, Cells, cells_of
-from rayca.data.columns import Columns, OneOfTwo, check_named
+from rayca.data.columns import Columns, check_named
 from rayca.data.incomplete import Arms, without_incomplete
 from rayca.data.labels import encode_labels
 from rayca.data.oddities import kept_as_codes, refuse_codes, refuse_totals, stray_text
-from rayca.data.parquet import Piece
 from rayca.data.records import by_arm, finished_steps
 from rayca.data.stages import by_stage
 from rayca.data.table import Source, Table, load_table
@@ -60,17 +59,19 @@ class Reading:
         return np.concatenate([table.frame.index.to_numpy()[line.decisions] for table, line in pairs])
 
 
-def read(log: Source | Episodes | None, trial: Sources | None, columns: Columns, unconfounded: bool = False) -> Reading:
+def read(
+    log: Source | Episodes | Table | None, trial: Sources | None, columns: Columns, unconfounded: bool = False
+) -> Reading:
     """Read a log and any trials together, so that they share their labels."""
     trials = [(each, "trial") for each in (trial if isinstance(trial, list | tuple) else [trial])]
     given = [(source, name) for source, name in ((log, "log"), *trials) if source is not None]
     if not given:
         raise InputError("there is no data.\nPass --log, --trial or both.")
-    columns = OneOfTwo.model_validate(dict(columns), extra="ignore") if given[1:] else columns
+    columns = columns.for_files(len(given))
     loaded = [_load(source, columns, name, unconfounded) for source, name in given]
     parts = [part for own in loaded for part in own]
     notes = [note for source, _ in given if isinstance(source, Episodes) for note in source.warnings]
-    if not all(isinstance(source, Episodes | Piece | Table) for source, _ in given):
+    if not all(isinstance(source, Episodes | Table) for source, _ in given):
         present = (name for part in parts for name in (*part.table.header, *part.table.other_sheets))
         check_named(columns, list(dict.fromkeys(present)), parts[0].table.file)
     of_files = [note for part in parts for note in (*part.table.notes, *part.timeline.notes)] + _unused(parts)

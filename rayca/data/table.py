@@ -29,20 +29,21 @@ from rayca.data import minari_datasets, packages
 from rayca.data.arrays import arrays_to_frame, of_hdf5
 from rayca.data.columns import Columns, Roles, find_roles
 from rayca.data.delimited import read_delimited, too_wide
-from rayca.data.parquet import Piece, check_alike, open_parquet, read_columns
+from rayca.data.parquet import check_alike, open_parquet, read_columns
 from rayca.data.sheets import read_sheet
 from rayca.errors import InputError, printable, quoted
 
 
 @dataclass(frozen=True, eq=False)
 class Named:
-    """A DataFrame, and what messages call it."""
+    """Some rows of a large input, and what messages call them."""
 
     frame: pd.DataFrame
     name: str
+    files: Mapping[int, str]  # each by the number of its first row. The frame's index holds its rows' numbers.
 
 
-Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame | Mapping[str, Any] | Piece | Named
+Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame | Mapping[str, Any] | Named
 
 MAX_ROWS = 50_000_000
 
@@ -74,6 +75,7 @@ class Table:
     value_labels: packages.ValueLabels = field(default_factory=dict)
     spare: Mapping[str, Callable[[], pd.Series]] = field(default_factory=dict)  # what reads each other column
     other_sheets: tuple[str, ...] = ()
+    files: Mapping[int, str] = field(default_factory=dict)  # of a large input, each by the number of its first row
 
     @property
     def names(self) -> list[str]:
@@ -87,7 +89,9 @@ class Table:
         return whole.iloc[rows] if whole.index.equals(self.frame.index) else whole.loc[self.frame.index[rows]]
 
     def where(self, position: int, column: str) -> str:
-        return f"{self.file}, row {self.frame.index[position]}, column {quoted(column)}"
+        first = max((each for each in self.files if each <= self.frame.index[position]), default=1)
+        file = printable(self.files[first]) if self.files else self.file
+        return f"{file}, row {self.frame.index[position] - first + 1}, column {quoted(column)}"
 
 
 def load_table(source: Source | Table, columns: Columns, name: str = "the DataFrame") -> Table:
@@ -95,20 +99,18 @@ def load_table(source: Source | Table, columns: Columns, name: str = "the DataFr
     if isinstance(source, Table):
         return source
     if isinstance(source, Named):
-        source, name = source.frame, source.name
+        return replace(_table(source.name, source.frame, columns, first_row=None), files=source.files)
     if isinstance(source, pd.DataFrame):
         named_index = any(level is not None and level not in source.columns for level in source.index.names)
         return _table(name, source.reset_index(drop=not named_index), columns, first_row=0)
-    file = printable(str(source)) if isinstance(source, str | os.PathLike | Piece) else name
-    with _explained(file, columns):
+    file = printable(str(source)) if isinstance(source, str | os.PathLike) else name
+    with explained(file, columns):
         if minari_datasets.is_minari(source):
             dataset = minari_datasets.open_dataset(source)
             check_rows(file, dataset.total_steps)
             return _table(file, minari_datasets.dataset_to_frame(dataset), columns, first_row=0)
         if isinstance(source, Mapping):
             return _load_arrays(source, file, columns)
-        if isinstance(source, Piece):
-            return _load_parquet(source, file, columns)
         if not isinstance(source, str | os.PathLike):
             raise InputError(
                 f"{name}: {quoted(type(source).__name__)} is no table.\n"
@@ -149,11 +151,11 @@ def check_rows(file: str, rows: float, about: str = "") -> None:
     if rows > MAX_ROWS:
         raise InputError(
             f"{file}: it has {about}{rows:,.0f} rows, and the limit is {MAX_ROWS:,}.\n"
-            "Split a log into a folder of Parquet files, which fit reads one by one."
+            "Save it as Parquet, of which check, fit, assess and predict take any size."
         )
 
 
-def _load_parquet(source: store.Location | Piece, file: str, columns: Columns) -> Table:
+def _load_parquet(source: store.Location, file: str, columns: Columns) -> Table:
     data = open_parquet(source)
     if not data.files:
         raise InputError(f"{file}: the folder holds no files.\nCheck the path.")
@@ -169,7 +171,7 @@ def _load_parquet(source: store.Location | Piece, file: str, columns: Columns) -
 
 
 def _parquet_column(data: Any, name: str, file: str, columns: Columns) -> pd.Series:
-    with _explained(file, columns):
+    with explained(file, columns):
         cells = read_columns(data, [name])[name]
     return cells.set_axis(pd.RangeIndex(1, 1 + len(cells)))
 
@@ -189,7 +191,7 @@ def _load_zip(path: Path, file: str, columns: Columns) -> Table:
 
 
 @contextmanager
-def _explained(file: str, columns: Columns) -> Iterator[None]:
+def explained(file: str, columns: Columns) -> Iterator[None]:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("error", pd.errors.ParserWarning)

@@ -13,6 +13,7 @@ from uuid import uuid4
 
 import ray
 
+from rayca.core.parts import Parts
 from rayca.core.workers import Result, Workers, using
 from rayca.distributed.capacity import Bundle, Patience, present
 from rayca.distributed.runtime import connected, current_cluster
@@ -67,6 +68,11 @@ class Actors(Workers):
 
     def overlapped(self, calls: Sequence[Callable[[], Result]]) -> list[Result]:
         return super().overlapped(calls) if self.beside_rllib else self._in_threads(calls, len(calls))
+
+    def parts(self, loads: Sequence[Callable[[], Any]]) -> Parts:
+        from rayca.distributed.data import DataParts
+
+        return DataParts.of(loads, self)
 
     def _in_threads(self, calls: Sequence[Callable[[], Result]], count: int) -> list[Result]:
         threads = ThreadPoolExecutor(max(count, 1))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from scipy import special
@@ -12,7 +12,7 @@ from rayca.core.settings import MethodSettings
 from rayca.core.types import Episodes
 from rayca.evaluation.estimate import Estimate
 from rayca.evaluation.limits import limits_of
-from rayca.evaluation.status_quo import completed_returns, possible_returns, status_quo
+from rayca.evaluation.status_quo import completed_returns, possible_returns
 from rayca.evaluation.two_regimes import ALONE
 from rayca.policies.policy import Policy
 from rayca.protocols.findings import Advice, Advised, Bounds, Check, Checked, Compared, Estimates, Findings, Value
@@ -26,14 +26,18 @@ _WITH_A_LOG = 25, 2  # times surer, and times the variance
 
 
 def advised(
-    findings: Findings, episodes: Episodes, today: Episodes, settings: MethodSettings, policy: Policy | None = None
+    findings: Findings,
+    episodes: Episodes,
+    today: Callable[[int], tuple[Value, Check | None]],
+    settings: MethodSettings,
+    policy: Policy | None = None,
 ) -> Findings:
-    """Add the status quo, which `today` shows, the checks that every method has, and what follows from them."""
-    if episodes.schema.reward is None or not len(today):
+    """Add the status quo, which `today` gives for a horizon, the checks that every method has, and what follows."""
+    if episodes.schema.reward is None or not len(episodes):
         return findings
     horizon = findings.horizon or settings.horizon or int(episodes.lengths.max())
     limits = limits_of(episodes, policy, settings, horizon)
-    current, too_short = status_quo(today, horizon, settings.level)
+    current, too_short = today(horizon)
     value, checks = findings.policy, [*(findings.checks or ()), *filter(None, [too_short]), reward_varied(episodes)]
     gain = None
     if value and value.limits and not findings.checks:

@@ -22,12 +22,7 @@ def status_quo(episodes: Episodes, horizon: int, level: float) -> tuple[Value, C
     ):  # a few long series show their scatter in parts
         parts = in_stretches(episodes, np.full(count, _STRETCHES))
         returns, count, weights = horizon * parts.returns / parts.lengths, len(parts), parts.weights
-    check = None
-    if guessed > _MOST_EXTRAPOLATED:
-        detail = (
-            f"The data stop short of the horizon of {horizon:,}, so {guessed:.0%} of today's steps are extrapolated."
-        )
-        check = Check(name="horizon", passed=False, detail=detail)
+    check = too_short(guessed, horizon)
     if count < 2:  # one episode says nothing of the next, so only the rewards' range is left
         low, high = possible_returns(episodes, horizon)
         return Value(estimate=mean, low=min(low, mean), high=max(high, mean)), check
@@ -40,6 +35,11 @@ def status_quo(episodes: Episodes, horizon: int, level: float) -> tuple[Value, C
         unseen, (low, high) = 1 - ((1 - level) / 2) ** (1 / (units.max() + 1)), possible_returns(episodes, horizon)
         value = value.stretched(mean + unseen * (low - mean), mean + unseen * (high - mean))
     return value, check
+
+
+def too_short(guessed: float, horizon: int) -> Check | None:
+    detail = f"The data stop short of the horizon of {horizon:,}, so {guessed:.0%} of today's steps are extrapolated."
+    return Check(name="horizon", passed=False, detail=detail) if guessed > _MOST_EXTRAPOLATED else None
 
 
 def completed_returns(episodes: Episodes, horizon: int) -> tuple[Array, float, float]:
@@ -67,7 +67,8 @@ def possible_returns(episodes: Episodes, horizon: int) -> tuple[float, float]:
     """Return the least and the greatest total of rewards like those in the data."""
     if episodes.follow_up:
         return 0.0, episodes.follow_up
-    low, high = float(episodes.rewards.min()), float(episodes.rewards.max())
+    ends = episodes.rewards.min(), episodes.rewards.max(), *episodes.extremes
+    low, high = float(min(ends)), float(max(ends))
     if low == high and low in (0, 1) and not episodes.terminated.any():
         low, high = 0.0, 1.0  # nothing but successes does not show that failure is impossible
     if horizon == 1 or not episodes.terminated.any():

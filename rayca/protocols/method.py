@@ -67,7 +67,7 @@ class Solution:
     policy: Policy | None
     findings: Findings = field(default_factory=Findings)
     row: Row = field(default_factory=dict)  # such as `samples`, where they are not the steps that it was given
-    read_whole_folder: bool = False  # it went beyond the sample of `Context.folder`
+    read_whole_folder: bool = False  # its status quo and its bounds are those of all of `Context.folder`
     ensemble: tuple[Simulator, ...] = ()  # other models that the data allow, which pay rewards before any `--cost`
     seen: Array | None = None  # a digest of each episode that was fitted; `solve` adds it
 

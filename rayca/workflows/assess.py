@@ -2,37 +2,42 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy import special
 
-from rayca.core.types import Array, Episodes, concatenate
+from rayca.core.types import Array, Episodes, Schema, concatenate
 from rayca.data.design.repeats import refuse_shared_cases
 from rayca.data.design.reuse import digests, were_seen
 from rayca.data.design.review import reviewed
 from rayca.data.design.study_file import Kind
+from rayca.data.folder import Folder, Study
 from rayca.data.reader import Reading, Sources
-from rayca.data.translate import Translation, read_like, with_actions_of
+from rayca.data.translate import Translation, columns_like, with_actions_of
 from rayca.errors import InputError, quoted
 from rayca.evaluation import compatibility
 from rayca.evaluation.advice import advice_on, improvement
+from rayca.evaluation.all_rows import Totals, today_in
 from rayca.evaluation.estimate import Estimate
 from rayca.evaluation.limits import limits_of
 from rayca.evaluation.model_based import in_ensemble
+from rayca.evaluation.off_policy import Measurement
 from rayca.evaluation.status_quo import completed_returns, possible_returns, status_quo
 from rayca.policies.policy import Policy, Scoring
 from rayca.protocols.findings import Check, Value
 from rayca.protocols.method import Context
 from rayca.tabular.alphabet import Alphabet
-from rayca.workflows.fit import restated
+from rayca.workflows.fit import BINS, restated
 from rayca.workflows.rules import InColumn, named_policy, names_a_fit
 from rayca.workflows.valuing import Valuer
 
 _MOSTLY, _MOST_UNSEEN = 0.9, 0.05
-_BINS = 12
 _OF_THE_DATA = (
     "method",
     "data",
@@ -50,14 +55,35 @@ _OF_THE_DATA = (
 class _Data(NamedTuple):
     as_read: Reading
     episodes: Episodes  # of the fit's problem
+    folder: Folder | None  # of which those are a sample
+
+
+def _study(valuer: Valuer, policy: Policy, source: Sources | None, columns: Mapping[str, Any]) -> Study | None:
+    """Open a file with the columns that either policy needs."""
+    like = columns_like(_schema(valuer, policy), {"one_step": valuer.horizon == 1} | dict(columns))
+    return None if source is None else Study.of(None, source, like, False, valuer.config["sample_rows"])
 
 
 def assess(
-    valuer: Valuer, named: Any, trial: Sources | None, log: Sources | None, columns: Mapping[str, Any]
+    valuer: Valuer,
+    named: Any,
+    trial: Sources | None,
+    log: Sources | None,
+    columns: Mapping[str, Any],
+    workers: Callable[[bool], AbstractContextManager[Any]] = nullcontext,
+) -> dict[str, Any]:
+    """`workers` is told whether a file is large."""
+    policy, chose_it = (valuer.own, None) if named is None else named_policy(named, valuer.schema, valuer.horizon)
+    studies = [_study(valuer, policy, each, columns) for each in (trial, log)]
+    with workers(any(each and each.is_large for each in studies)):
+        tried, logged = (_read(valuer, policy, each, each is studies[0]) if each else None for each in studies)
+        return _assessed(valuer, named, policy, chose_it, tried, logged)
+
+
+def _assessed(
+    valuer: Valuer, named: Any, policy: Policy, chose_it: Array | None, tried: _Data | None, logged: _Data | None
 ) -> dict[str, Any]:
     found, settings = valuer.found, valuer.config.settings
-    policy, chose_it = (valuer.own, None) if named is None else named_policy(named, valuer.schema, valuer.horizon)
-    tried, logged = (None if each is None else _read(valuer, policy, each, columns) for each in (trial, log))
     notes = [note for each in (tried, logged) if each for note in each.episodes.warnings]
     if tried:
         valuer = _unless_seen(valuer, tried, chose_it, written=_was_written(named, found.rule), notes=notes)
@@ -67,11 +93,12 @@ def assess(
         if reading:
             reviewed(reading.as_read, kind, bool(valuer.config["terminate_when"]))
     practice = logged.episodes if logged else None
-    today, checks = _today(valuer, practice, tried.episodes if tried else None)
+    today, checks = _today(valuer, policy, logged, tried.episodes if tried else None)
     more: dict[str, Any] = {"rests_on": "the trial" if tried else "the model"}
     if tried:
-        value, own_checks, more["effective_episodes"] = _by_trial(valuer, policy, tried.episodes, notes)
-        more["episodes"], checks = len(tried.episodes), checks + valuer.limits(tried.episodes, practice)
+        value, own_checks, more["effective_episodes"] = _by_trial(valuer, policy, tried, notes)
+        more["episodes"] = tried.folder.episodes if tried.folder else len(tried.episodes)
+        checks += valuer.limits(tried.episodes, practice)
     else:
         value, own_checks = _by_model(valuer, policy, practice)
     gain, checks = improvement(value, today, settings.sign), [*own_checks, *checks]
@@ -116,14 +143,22 @@ def _within_limits(
     return limits.value(value, limits.lost_by_policy), limits.value(today, limits.lost_today), gain
 
 
-def _read(valuer: Valuer, policy: Policy, source: Sources, columns: Mapping[str, Any]) -> _Data:
-    """Return the episodes of the fit's problem, before costs, with the columns that either policy needs."""
+def _schema(valuer: Valuer, policy: Policy) -> Schema:
     ours = valuer.schema
     names = {column.name.casefold() for column in ours.observations}
     further = [column for column in policy.schema.observations if column.name.casefold() not in names]
-    schema = replace(ours, observations=(*ours.observations, *further), domain=None)
-    reading = read_like(schema, source, {"one_step": valuer.horizon == 1} | dict(columns))
-    episodes = reading.episodes
+    return replace(ours, observations=(*ours.observations, *further), domain=None)
+
+
+def _read(valuer: Valuer, policy: Policy, study: Study, is_trial: bool) -> _Data:
+    """Each part of a large trial finds its own chances and its own regression, so it must be like any other."""
+    reading, folder = study.read(mixed=is_trial)
+    return _Data(reading, _of_the_fit(valuer, policy, reading), folder)
+
+
+def _of_the_fit(valuer: Valuer, policy: Policy, reading: Reading) -> Episodes:
+    """Return the episodes of the fit's problem, before costs."""
+    episodes, schema = reading.episodes, _schema(valuer, policy)
     seen = Translation(episodes.schema.observations, schema.observations, reading.tables[0].file)(episodes.observations)
     episodes = replace(
         with_actions_of(schema, reading), observations=seen, schema=replace(schema, reward=episodes.schema.reward)
@@ -140,7 +175,7 @@ def _read(valuer: Valuer, policy: Policy, source: Sources, columns: Mapping[str,
     episodes = restated(episodes, valuer.config.but(cost=None, follow_up=valuer.found.follow_up), Context(0, None))[0]
     if episodes.schema.reward is None:
         raise InputError(f'{reading.tables[0].file}: there is no column "reward".\nName one with --reward.')
-    return _Data(reading, episodes)
+    return episodes
 
 
 def _check_column(policy: Policy, episodes: Episodes, reading: Reading) -> None:
@@ -153,21 +188,25 @@ def _check_column(policy: Policy, episodes: Episodes, reading: Reading) -> None:
         )
 
 
-def _today(valuer: Valuer, log: Episodes | None, trial: Episodes | None) -> tuple[Value, list[Check]]:
+def _today(valuer: Valuer, policy: Policy, logged: _Data | None, trial: Episodes | None) -> tuple[Value, list[Check]]:
     """Return the status quo, and any reasons not to compare with it."""
     found = valuer.found
-    if log is None:
+    if logged is None:
         if found.status_quo is None:
             raise InputError("this fit does not hold what today's practice earns.\nGive that with --log.")
         checks = [each for each in found.checks or () if each.name == "horizon" and trial]
         return found.status_quo, checks + [compatibility.as_check(found.mismatches or ())] * bool(
             found.mismatches and trial
         )
-    value, too_short = status_quo(valuer.net(log), valuer.horizon, valuer.config.settings.level)
+    log, over = logged.episodes, (valuer.horizon, valuer.config.settings.level)
+    if logged.folder:
+        value, too_short, _ = today_in(logged.folder, lambda part: valuer.net(_of_the_fit(valuer, policy, part)), *over)
+    else:
+        value, too_short = status_quo(valuer.net(log), *over)
     checks = [too_short] if too_short else []
     if trial and all(column.labels for column in log.schema.actions):
         both = concatenate([log.marked(confounded=True), trial])
-        checks.append(compatibility.as_check(compatibility.mismatches(both, Alphabet.of(both, _BINS))))
+        checks.append(compatibility.as_check(compatibility.mismatches(both, Alphabet.of(both, BINS))))
     return value, checks
 
 
@@ -205,19 +244,34 @@ def _unless_seen(valuer: Valuer, trial: _Data, chose_it: Array | None, written: 
     return replace(valuer, saw_the_trial=by_fit)
 
 
-def _by_trial(valuer: Valuer, policy: Policy, trial: Episodes, notes: list[str]) -> tuple[Value, list[Check], float]:
+def _measured(valuer: Valuer, policy: Policy, trial: Episodes) -> Measurement:
     chances = np.full(len(trial.actions), np.nan) if trial.propensities is None else trial.propensities.copy()
     if (unknown := np.isnan(chances)).any():
         files = np.zeros(len(trial)) if trial.files is None else trial.files
         strata = np.column_stack([np.column_stack([files, trial.domains])[trial.episode_of_step], trial.stages])
         with_it, in_all = (_alike(each[unknown]) for each in (np.hstack([strata, trial.actions]), strata))
         chances[unknown] = with_it / in_all
+    return valuer.by_trial(policy, replace(trial, propensities=chances))
+
+
+def _terms(valuer: Valuer, policy: Policy, part: Reading) -> tuple[Episodes, list[Array | float]]:
+    measurement = _measured(valuer, policy, trial := _of_the_fit(valuer, policy, part))
+    return trial, [measurement.terms, measurement.effective / len(trial)]
+
+
+def _by_trial(valuer: Valuer, policy: Policy, tried: _Data, notes: list[str]) -> tuple[Value, list[Check], float]:
+    trial, folder = tried.episodes, tried.folder
+    if unknown := len(trial.actions) if trial.propensities is None else np.isnan(trial.propensities).sum():
         notes.append(
-            f"{unknown.sum():,} of the trial's steps have no propensity. Nothing recorded predicts their actions, so "
-            "each action's share of its file, site and any stage stands for its chance."
+            f"{unknown:,} of the {'sample' if folder else 'trial'}'s steps have no propensity. Nothing recorded "
+            "predicts their actions, so each action's share of its file, site and any stage stands for its chance."
         )
-    measurement = valuer.by_trial(policy, replace(trial, propensities=chances))
-    overlap, value = measurement.check(), measurement.estimate.value(valuer.config.settings.level)
+    measurement = _measured(valuer, policy, trial)
+    estimate, effective = measurement.estimate, measurement.effective
+    if folder:
+        estimate, share = Totals.of(folder, partial(_terms, valuer, policy), "Valuing the policy").means()
+        effective = share.mean * folder.episodes
+    overlap, value = measurement.check(), estimate.value(valuer.config.settings.level)
     checks, possible = [overlap], possible_returns(valuer.net(trial), valuer.horizon)
     if (unseen := 1 - completed_returns(trial, valuer.horizon)[1]) > _MOST_UNSEEN:
         detail = f"The trial's episodes stop short of the horizon, so {unseen:.0%} of their steps are extrapolated."
@@ -225,13 +279,13 @@ def _by_trial(valuer: Valuer, policy: Policy, trial: Episodes, notes: list[str])
     if not all(each.passed for each in checks):
         ends = (*possible, *(valuer.possible or ()))
         value = Value(estimate=np.clip(value.estimate, min(ends), max(ends)), low=min(ends), high=max(ends))
-    return value, checks, measurement.effective
+    return value, checks, effective
 
 
 def _alike(rows: Array) -> Array:
     """Return how many rows equal each."""
-    _, kind, counts = np.unique(rows, axis=0, return_inverse=True, return_counts=True)
-    return counts[kind]
+    kind = pd.DataFrame(rows).groupby(list(range(rows.shape[1]))).ngroup().to_numpy()
+    return np.bincount(kind)[kind]
 
 
 def _by_model(valuer: Valuer, policy: Policy, log: Episodes | None) -> tuple[Value, list[Check]]:

@@ -9,10 +9,10 @@ from typing import Any
 import pandas as pd
 
 from rayca.core import store
+from rayca.core.outputs import new_folder
 from rayca.core.types import Schema, concatenate
 from rayca.core.workers import parallel_map
 from rayca.data.writer import to_frame
-from rayca.errors import InputError, printable
 from rayca.policies.policy import Policy
 from rayca.tasks import make_task
 from rayca.tasks.task import Task
@@ -34,18 +34,13 @@ def collect_files(
 ) -> pd.DataFrame:
     """Write the episodes that `collect` gives, each file by the worker that made it, and return the files' list."""
     schema, shares = allot(task, episodes, None, expert, horizon, domain)
-    store.check_folder(folder)
-    if store.list_files(folder, ""):
-        raise InputError(
-            f"{printable(str(folder))}: it is not empty, and old files would mix with the new.\nChoose another --out."
-        )
     size = task.block * max(1, _FILE_STEPS // (task.block * (horizon or task.simulator.horizon)))
     parts, before = [], 0
     for name, share in shares.items():
         source = Source(task.name, name, expert, horizon, seed, policy)
         parts += [(source, range(first, min(first + size, share)), before) for first in range(0, share, size)]
         before += share
-    with store.marked(store.absolute(folder)) as marker:
+    with new_folder(folder) as marker:
         return pd.DataFrame(parallel_map(_write_part, (schema, marker), parts))
 
 

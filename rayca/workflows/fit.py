@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from rayca.core import progress
 from rayca.core.registry import BASELINES_OF, DEFAULT_METHODS
 from rayca.core.types import Episodes
 from rayca.core.workers import overlapped
@@ -19,14 +18,18 @@ from rayca.data.folder import Folder
 from rayca.data.reader import Reading
 from rayca.errors import InputError, choices, quoted
 from rayca.evaluation.advice import advised
+from rayca.evaluation.all_rows import today_in
+from rayca.evaluation.status_quo import status_quo
 from rayca.policies.policy import Policy
 from rayca.protocols import parts
 from rayca.protocols.findings import Check, Checked, Compared, DataRead, Findings, Provenance, signed
 from rayca.protocols.method import Context, Default, Restating, Solution
 from rayca.protocols.terms import action_named
+from rayca.tabular.alphabet import Alphabet
 from rayca.workflows.config import Config, keys_of, kinds_named_in, resolve, unused_warnings
 from rayca.workflows.fitted import Fit
 
+BINS = 12
 _NEVER_IGNORED = {
     **dict.fromkeys(("cost", "allow"), "The default fit"),
     **dict.fromkeys(("budget", "tree", "follow_up"), "The default fit of one decision"),
@@ -116,6 +119,11 @@ def solve(episodes: Episodes, config: Config, context: Context) -> Solution:
     own = Findings.of(
         solution.findings, Provenance(horizon=solved.horizon if solved else None), Checked(warnings=notes)
     )
+    if solution.read_whole_folder:
+        own, context = (
+            Findings.of(own, Provenance(data=describe(episodes, context.folder))),
+            replace(context, folder=None),
+        )
     findings = completed(own, solution.policy, episodes, config, context)
     # This check can take a fit of two models, so it is made only where it could change the advice.
     if findings.advice == "adopt" and (doubt := _passed_over(episodes, config)):
@@ -157,7 +165,7 @@ def completed(
         method=config["method"],
         minimise=settings.minimise,
         level=settings.level,
-        data=describe(episodes, context.folder),
+        data=findings.data or describe(episodes, context.folder),
         curves=curves and {name: signed(curve, settings.sign) for name, curve in curves.items()},
     )
     findings = Findings.of(Checked(warnings=episodes.warnings), findings, facts)
@@ -165,7 +173,19 @@ def completed(
         reference = names[action_named(settings.reference, names)]
         others = findings.baselines and {name: each.against(reference) for name, each in findings.baselines.items()}
         findings = findings.against(reference).but(baselines=others)
-    return advised(findings, episodes, episodes.select(context.practice(episodes)), settings, policy)
+    if (folder := context.folder) is None or episodes.schema.reward is None:
+        today = partial(status_quo, episodes.select(context.practice(episodes)), level=settings.level)
+        return advised(findings, episodes, today, settings, policy)
+    horizon = findings.horizon or settings.horizon or int(folder.possible.lengths.max())
+    alphabet = Alphabet.of(folder.possible, BINS) if findings.bounds else None
+    restating = partial(restated_part, config.but(follow_up=episodes.follow_up))
+    whole = context.cached("today", partial(today_in, folder, restating, horizon, settings.level, alphabet))
+    findings = findings.but(bounds=whole.bounds or None, status_quo=findings.status_quo and whole.status_quo)
+    return advised(findings, episodes, lambda _: (whole.status_quo, whole.too_short), settings, policy)
+
+
+def restated_part(config: Config, part: Reading) -> Episodes:
+    return restated(part.episodes, config, Context(0, None))[0]
 
 
 def fit(reading: Reading, given: Config, seed: int, device: str, folder: Folder | None = None) -> Fit:
@@ -177,15 +197,15 @@ def fit(reading: Reading, given: Config, seed: int, device: str, folder: Folder 
     context = replace(context, all_episodes=folder.possible if folder else None)
     others = [partial(_baseline, episodes, config.but(method=name), context) for name in config.method.baselines]
     calls: list[Callable[[], Solution | None]] = [partial(solve, episodes, config, context), *others]
-    with progress.shown():
-        solution, *beside = overlapped(calls)
+    # A pass over a folder takes the workers' CPUs, so nothing can run beside it.
+    solution, *beside = [call() for call in calls] if folder else overlapped(calls)
     assert solution
     findings = solution.findings
     notes = unused_warnings(dict(config.changed), config.used, config["method"])
     if folder:
-        used = "The last steps of the fit used them all, and the rest" if solution.read_whole_folder else "The fit"
         notes.append(
-            f"The log has {folder.episodes:,} episodes. {used} used a sample of {folder.sampled:,} (sample_rows)."
+            f"The models learned from a sample of {folder.sampled:,} episodes (sample_rows). All {folder.episodes:,} "
+            "were checked and counted, and give the status quo."
         )
     baselines = {each.findings.method: each.findings.estimates for each in beside if each} or findings.baselines
     findings = Findings.of(findings, Compared(baselines=baselines), Checked(warnings=notes))

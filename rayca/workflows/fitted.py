@@ -67,9 +67,10 @@ class Fit:
 
     def predict(self, source: Source, **columns: Any) -> pd.DataFrame:
         """Return a table of single decisions, with `recommended` and each action's value."""
-        from rayca.workflows.predict import predict  # a stored fit opens without the reader
+        from rayca.workflows.predict import predict, to_score  # a stored fit opens without the reader
 
-        return predict(self.policy, source, columns)
+        policy, roles = to_score(self.policy, columns)
+        return predict(policy, source, roles)
 
     def save(self, folder: store.Location) -> None:
         """Write `model.zip` and `policy.zip`. If that fails, an earlier fit in the folder stays as it was."""

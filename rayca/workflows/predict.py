@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
+import io
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+from pyarrow import parquet
 
+from rayca.core import store
+from rayca.core.outputs import new_folder
 from rayca.core.settings import validated
 from rayca.core.types import Array, Column, Rng, Schema
 from rayca.data.cells import Cells
 from rayca.data.columns import ToScore
+from rayca.data.stock import ROW, Framer, Stock
 from rayca.data.table import Source, Table, load_table
 from rayca.data.writer import decoded
 from rayca.errors import InputError, quoted
@@ -21,13 +28,42 @@ from rayca.policies.trial import TrialPolicy
 from rayca.workflows.assigning import OwnLuck, ids_of, keys_of
 
 _ROWS_AT_ONCE = 2**13
+_MOST_NOTES = 20
 
 
-def predict(policy: Policy | None, source: Source, columns: Mapping[str, Any]) -> pd.DataFrame:
+def to_score(policy: Policy | None, columns: Mapping[str, Any]) -> tuple[Policy, ToScore]:
     if policy is None or policy.horizon > 1:
         raise InputError("predict takes the fit of a single decision.\nFor episodes, use session().act in Python.")
-    known = policy.schema.observations
-    table = load_table(source, validated(ToScore, {"obs": [each.name for each in known], **columns}, "the columns"))
+    return policy, validated(
+        ToScore, {"obs": [each.name for each in policy.schema.observations], **columns}, "the columns"
+    )
+
+
+def predict_files(policy: Policy, stock: Stock, columns: ToScore, folder: store.Location) -> pd.DataFrame:
+    """Write each part where it is scored, and return the list of the files. Their names keep the rows' order."""
+    with new_folder(folder) as marker:
+        score = partial(_write_part, policy, stock.framer(), columns, marker)
+        files, notes = zip(*sorted(stock.parts(stock.schema.names, stock.rows).map(score, "Scoring")), strict=True)
+    listed = pd.DataFrame(files, columns=["file", "rows"])
+    listed.attrs["warnings"] = [note for each in notes for note in each][:_MOST_NOTES]
+    return listed
+
+
+def _write_part(
+    policy: Policy, framer: Framer, columns: ToScore, marker: str, rows: pa.Table
+) -> tuple[tuple[str, int], list[str]]:
+    store.check_shared(marker)
+    scored, own, content = predict(policy, framer(rows), columns), rows.drop_columns(ROW), io.BytesIO()
+    added = pa.Table.from_pandas(scored.iloc[:, own.num_columns :], preserve_index=False)
+    parquet.write_table(pa.table([*own.columns, *added.columns], own.column_names + added.column_names), content)
+    store.write_atomically(
+        file := store.renamed(marker, f"part-{rows[ROW][0].as_py():012d}.parquet"), content.getvalue()
+    )
+    return (file, len(rows)), scored.attrs["warnings"]
+
+
+def predict(policy: Policy, source: Source, columns: ToScore) -> pd.DataFrame:
+    known, table = policy.schema.observations, load_table(source, columns)
     if len(table.roles.obs) != len(known):
         raise InputError(f"--obs: the policy has {len(known)} columns.\nName them in the order of the fit.")
     values = [_encoded(Cells(table, name), column) for name, column in zip(table.roles.obs, known, strict=True)]

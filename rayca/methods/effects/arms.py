@@ -12,7 +12,7 @@ from rayca.evaluation.advice import possible
 from rayca.evaluation.bounds import action_bounds
 from rayca.evaluation.status_quo import status_quo
 from rayca.evaluation.two_regimes import ALONE, set_aside
-from rayca.methods.effects import budget, censoring, population, sensitivity, tree
+from rayca.methods.effects import budget, censoring, population, sensitivity, tree, unsampled
 from rayca.methods.effects.assignment import Assignment
 from rayca.methods.effects.cases import Cases, without_covariates
 from rayca.methods.effects.compliers import compliers
@@ -35,7 +35,10 @@ def solved(cases: Cases, context: Context) -> Solution:
     log, today = confounded & (not reasons), ~confounded if reasons else practice
     free = Valuation(cases, cross_fit(cases, log, ~confounded), compared, log, ~confounded, today)
     valued, tried = _restricted(free), bool(free.trial.any())
-    told, found = Description(valued, context.all_episodes), valued.findings(todays_value(cases, practice))
+    whole, current, of_log = valued, todays_value(cases, practice), bounds(cases) if confounded.any() else {}
+    if context.folder:
+        whole, current, of_log = unsampled.extended(valued, context.folder, of_log)
+    told, found = Description(valued, context.all_episodes), whole.findings(current)
     pooled = _pooled(valued)
     baselines = {"no-obs": _alone(valued).estimates.but(meaning=ALONE)} if tried and not cases.observational else {}
     baselines["naive"] = pooled.estimates.but(meaning="all the rows pooled, as if nothing were hidden")
@@ -45,7 +48,7 @@ def solved(cases: Cases, context: Context) -> Solution:
         _checked(found, cases, reasons),
         set_aside(found.verdict, reasons),
         Estimates(meaning="log and trial, allowing for confounding" if log.any() else "the unconfounded rows"),
-        Compared(baselines=baselines, bounds=bounds(cases) if confounded.any() else None),
+        Compared(baselines=baselines, bounds=of_log or None),
         Explained(policy_table=told.policy_table(), outside_trial=compared.described(cases)),
         Explained(subgroups=told.subgroups(), modifiers=told.modifiers(), by_benefit=told.by_benefit())
         if tried and len(cases.names) > 1
@@ -58,7 +61,9 @@ def solved(cases: Cases, context: Context) -> Solution:
         Provenance(chosen={"contexts": np.count_nonzero(model.initial).item(), "link": link}),
     )
     policy = Policy(AsRecorded(episodes.schema, *familiar_range(episodes)), _for_single_cases(valued), 1)
-    return Solution(model, policy, found, {"mismatch": int(bool(reasons))}, ensemble=ensemble(valued))
+    return Solution(
+        model, policy, found, {"mismatch": int(bool(reasons))}, read_whole_folder=True, ensemble=ensemble(valued)
+    )
 
 
 def todays_value(cases: Cases, rows: Array) -> Value:

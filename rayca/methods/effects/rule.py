@@ -94,9 +94,14 @@ class BestAction:
     effect_errors: Array | float = 0.0  # the standard error of each action's mean effect against the reference
 
     def choose(self, features: Array, steps_left: int) -> Array:
-        encoded = self.covariates(features)
+        return self.actions[self.decided(features)[2]]
+
+    def decided(self, features: Array) -> tuple[Array, Array, Array]:
+        """Return each action's value, its chance in the data, and the position of the one that is taken."""
+        encoded, allowed = self.covariates(features), self.terms.allowed(features)
         values = self.outcomes.means(encoded, self.outcomes.usual(encoded)) + self.terms.charges
-        return self.actions[self._chosen(features, values, self.terms.allowed(features), self._shown(encoded))]
+        chances = self.assignment(encoded)
+        return values, chances, self._chosen(features, values, allowed, chances >= self.least_chances)
 
     def _chosen(self, features: Array, values: Array, allowed: Array, shown: Array) -> Array:
         if self.tree:

@@ -47,6 +47,24 @@ class Choice(NamedTuple):
     fields: Mapping[str, Any] = {}  # by which the stored rule differs from the one that takes the best action
 
 
+class Shifts(NamedTuple):
+    """How the rows outside the sample of a large input move each estimate."""
+
+    today: Estimate = Estimate(0.0)
+    policy: Estimate = Estimate(0.0)
+    actions: Mapping[int, Estimate] = {}
+    share: float = 1.0  # of the residuals that are the sample's
+
+    def action(self, at: int) -> Estimate:
+        return self.actions.get(at, Estimate(0.0))
+
+    def moved(self, estimate: Estimate, shift: Estimate) -> Estimate:
+        return replace(estimate, third_moment=estimate.third_moment * self.share**2) + shift
+
+
+_NO_SHIFTS = Shifts()
+
+
 @dataclass(frozen=True, eq=False)
 class Valuation:
     cases: Cases
@@ -56,6 +74,7 @@ class Valuation:
     trial: Array  # the unconfounded ones
     today: Array
     restricted: Choice | None = None  # the policy, where it may not simply take the best action
+    shifts: Shifts = _NO_SHIFTS
 
     @classmethod
     def of_trial(cls, cases: Cases, rows: Array | None = None) -> Valuation:
@@ -146,15 +165,21 @@ class Valuation:
 
     @cached_property
     def fixed(self) -> list[Estimate]:
-        return [self.estimate([(action, 1.0)]) for action in range(len(self.cases.names))]
+        shifts, count = self.shifts, len(self.cases.names)
+        return [shifts.moved(self.estimate([(at, 1.0)]), shifts.action(at)) for at in range(count)]
 
-    def of_policy(self, *others: tuple[Array | int, float], less: Array | float = 0.0) -> Estimate:
-        return unsettled(self.estimate([(self.choice.held_out, 1.0), *others], less), self.unsettled_share)
+    def of_policy(
+        self, *others: tuple[Array | int, float], less: Array | float = 0.0, shift: Estimate | float = 0.0
+    ) -> Estimate:
+        """`shift` is that of what is taken off the policy's value."""
+        on_sample = self.estimate([(self.choice.held_out, 1.0), *others], less)
+        moved = self.shifts.moved(on_sample, self.shifts.policy - shift)
+        return unsettled(moved, self.unsettled_share * self.shifts.share)
 
     @cached_property
     def gain(self) -> Estimate:
         """The improvement on today's practice, case by case."""
-        return self.of_policy(less=self.cases.net.rewards) * self.cases.settings.sign
+        return self.of_policy(less=self.cases.net.rewards, shift=self.shifts.today) * self.cases.settings.sign
 
     @cached_property
     def policy(self) -> Estimate:
@@ -201,15 +226,20 @@ class Valuation:
     def estimates(self) -> Estimates:
         names = self.cases.names
         ranges = [self._range(at) for at in range(len(names))]
-        values = [self._within(self.stated([(at, 1.0)], each), *ranges[at]) for at, each in enumerate(self.fixed)]
+        moves = [-self.shifts.action(at).mean for at in range(len(names))]
+        stated = [self.stated([(at, 1.0)], each, moves[at]) for at, each in enumerate(self.fixed)]
+        values = [self._within(each, *ends) for each, ends in zip(stated, ranges, strict=True)]
+        policy = self.stated([(self.chosen, 1.0)], self.policy, -self.shifts.policy.mean)
 
         def effect(one: int, other: int) -> Effect:
-            value = self.stated([(one, 1.0), (other, -1.0)], self.fixed[one] - self.fixed[other])
+            value = self.stated(
+                [(one, 1.0), (other, -1.0)], self.fixed[one] - self.fixed[other], moves[one] - moves[other]
+            )
             value = self._within(value, ranges[one][0] - ranges[other][1], ranges[one][1] - ranges[other][0])
             return Effect(action=names[one], versus=names[other], **dict(value))
 
         return Estimates(
-            policy=self._within(self.stated([(self.chosen, 1.0)], self.policy), *self._range(self.chosen)),
+            policy=self._within(policy, *self._range(self.chosen)),
             actions=dict(zip(names, values, strict=True)),
             effects=tuple(effect(*pair) for pair in combinations(range(len(names)), 2)),
         ).against("" if self.cases.reference is None else names[self.cases.reference])
@@ -220,8 +250,8 @@ class Valuation:
         sign, level = cases.settings.sign, cases.settings.level
         gain = improvement(policy, status_quo, sign)
         if self.trial.any() and not self.population.mismatches:
-            by_case = self.stated([(self.chosen, 1.0)], self.of_policy(less=cases.net.rewards), status_quo.estimate)
-            gain = _signed(by_case, sign)
+            less = status_quo.estimate - self.shifts.policy.mean
+            gain = _signed(self.stated([(self.chosen, 1.0)], self.gain * sign, less), sign)
         return Findings.of(
             self.estimates,
             Advised(status_quo=status_quo, improvement=gain),
@@ -236,7 +266,7 @@ class Valuation:
         cases, open_ = self.cases, self.allowed[self.today].all(axis=0) & self.usable
         open_ &= (np.arange(len(open_)) == cases.reference) | ((cases.settings.budget or 1) == 1)
         others = [at for at in np.flatnonzero(open_).tolist() if (self.chosen[self.today] != at).any()]
-        gains = [self.of_policy((at, -1.0)) * cases.settings.sign for at in others]
+        gains = [self.of_policy((at, -1.0), shift=self.shifts.action(at)) * cases.settings.sign for at in others]
         return verdict(drawn_together(gains, cases.seed), cases.net, len(open_))
 
     def _overruling(self, status_quo: Value) -> Overruling | None:
@@ -268,7 +298,7 @@ class Valuation:
         return [self._agreement(), self._overlap(), support]
 
     def _agreement(self) -> Check:
-        estimate = self.policy
+        estimate = replace(self, shifts=_NO_SHIFTS).policy if self.shifts.actions else self.policy
         said = self.estimate.mean_of(self.fitted.held_out, [(self.choice.held_out, 1.0)])
         detail = (
             f"Found again without each part of the {self.cases.evidence}, the policy is worth "

@@ -81,8 +81,7 @@ class Latent(Method):
         )
         row = {"samples": len(seen.actions), "episodes": len(seen)}
         row |= {"mismatch": int(bool(reasons))} if self is AUGMENTED and not settings.preset else {}
-        read_whole = solved.passed and fitting.all_parts is not None
-        return Solution(solved.model, solved.policy, findings, row, read_whole, solved.ensemble)
+        return Solution(solved.model, solved.policy, findings, row, ensemble=solved.ensemble)
 
     def _on_the_log(self, episodes: Episodes, settings: LatentSettings, mismatches: tuple[str, ...]) -> list[Check]:
         if settings.preset or episodes.confounded.all() or not episodes.confounded.any():

@@ -1,36 +1,38 @@
-"""A folder's files and a trial, as the parts of an exact pass."""
+"""A large log and a trial, as the data of an exact pass."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
+from rayca.core.parts import Result
 from rayca.core.types import Array, Episodes
 from rayca.data.folder import Folder
-from rayca.data.translate import translate
+from rayca.data.reader import Reading
 from rayca.methods.latent.model.corpus import Corpus
 from rayca.tabular.alphabet import Alphabet
 
 
 @dataclass(frozen=True, eq=False)
 class Shards:
-    """A worker reads a file when it is first asked for it, and keeps its symbols."""
-
     folder: Folder
     trial: Episodes
     alphabet: Alphabet
     confounded: bool
-    _held: dict[int, Corpus] = field(default_factory=dict)
 
-    def __len__(self) -> int:
-        return len(self.folder.files) + bool(len(self.trial))
+    def map(self, function: Callable[[Corpus, Array], Result]) -> Iterator[Result]:
+        of_episodes = partial(_on_all, function, self.alphabet)
+        yield from self.folder.map(partial(_of_part, of_episodes, self.confounded), "An exact pass")
+        if len(self.trial):
+            yield of_episodes(self.trial)
 
-    def __getitem__(self, at: int) -> tuple[Corpus, Array]:
-        if at not in self._held:
-            episodes = self.trial
-            if at < len(self.folder.files):
-                episodes = translate(self.folder.read(at).episodes, self.alphabet.schema, self.folder.files[at].path)
-                episodes = episodes.marked(confounded=self.confounded)
-            self._held[at] = Corpus.of(episodes, self.alphabet)
-        return self._held[at], np.arange(len(self._held[at].repeats))
+
+def _on_all(function: Callable[[Corpus, Array], Result], alphabet: Alphabet, episodes: Episodes) -> Result:
+    return function(corpus := Corpus.of(episodes, alphabet), np.arange(len(corpus.repeats)))
+
+
+def _of_part(function: Callable[[Episodes], Result], confounded: bool, part: Reading) -> Result:
+    return function(part.episodes.marked(confounded=confounded))

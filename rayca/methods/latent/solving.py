@@ -57,7 +57,6 @@ class Solved:
     model: Pomdp
     policy: Policy
     findings: Findings
-    passed: bool = False  # exact passes were taken
     ensemble: tuple[Pomdp, ...] = ()
     misled: str | None = None  # why the log is best set aside
 
@@ -83,7 +82,7 @@ def plain(fitting: Fitting, learner: BoundLearner) -> Solved:
     stated = _from_draws(np.array([_own_value(model, policy, fitting.seed)]), fixed, fitting)
     source = "These are one model's own estimates, not measurements, and a model can flatter its own policy."
     findings = Findings.of(stated, Provenance(source=source), _trained(curve))
-    return Solved(model, policy, findings, passed=fitting.settings.preset == "single" and fitting.passes > 0)
+    return Solved(model, policy, findings)
 
 
 def _own_value(model: Pomdp, policy: Policy, seed: int) -> float:
@@ -175,7 +174,7 @@ def ensemble(fitting: Fitting, learner: BoundLearner) -> Solved:
     model = members[0].model
     chosen = Provenance(chosen={"states": len(model.initial), "prior": vars(members[0].prior), "fits": len(members)})
     findings = Findings.of(chosen, findings, _trained(best.curve) if best else None)
-    return Solved(model, policy, findings, fitting.passes > 0, draws, misled)
+    return Solved(model, policy, findings, draws, misled)
 
 
 def _refitted(shared: tuple[Member, Episodes, int | None], job: tuple[Array, Rng]) -> Member:

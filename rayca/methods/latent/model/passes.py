@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Protocol
@@ -10,7 +10,7 @@ from typing import Protocol
 import numpy as np
 
 from rayca.core.types import Array
-from rayca.core.workers import current, parallel_map
+from rayca.core.workers import Result, current, parallel_map
 from rayca.methods.latent.model.corpus import Corpus
 from rayca.methods.latent.model.kernels import Tables, forward_backward
 from rayca.methods.latent.model.layout import Layout
@@ -20,12 +20,8 @@ _PART_ROWS = 8192
 
 
 class Parts(Protocol):
-    """Episodes in parts. A part is fetched by the worker that holds it."""
-
-    def __len__(self) -> int: ...
-
-    def __getitem__(self, at: int) -> tuple[Corpus, Array]:
-        """Return a corpus, and the positions of the part's episodes in it."""
+    def map(self, function: Callable[[Corpus, Array], Result]) -> Iterable[Result]:
+        """Call the function on each part: a corpus, and the positions of the part's episodes in it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,34 +30,26 @@ class Slices:
 
     corpus: Corpus
 
-    def __len__(self) -> int:
-        return min(64, -(-len(self.corpus.sequences.actions) // _PART_ROWS))
-
-    def __getitem__(self, at: int) -> tuple[Corpus, Array]:
-        count = len(self.corpus.repeats)
-        return self.corpus, np.arange(at * count // len(self), (at + 1) * count // len(self))
+    def map(self, function: Callable[[Corpus, Array], Result]) -> Iterable[Result]:
+        count = min(current().count, -(-len(self.corpus.sequences.actions) // _PART_ROWS))
+        shares = np.array_split(np.arange(len(self.corpus.repeats)), count)
+        return parallel_map(function, self.corpus, shares, compiled=True)
 
 
 def full_pass(parts: Parts, fits: Sequence[tuple[Layout, Tables]]) -> list[tuple[float, Tables]]:
     """Return the log-likelihood and the padded expected counts under each of several fits."""
-    workers = min(current().count, len(parts))
-    shares = parallel_map(
-        partial(_share, fits), parts, [range(at, len(parts), workers) for at in range(workers)], compiled=True
-    )
-    return [
-        (sum(score for score, _ in each), total([counts for _, counts in each])) for each in zip(*shares, strict=True)
-    ]
+    found = [(0.0, layout.zeros()) for layout, _ in fits]
+    for share in parts.map(partial(_share, fits)):
+        found = [(ours[0] + its[0], total([ours[1], its[1]])) for ours, its in zip(found, share, strict=True)]
+    return found
 
 
-def _share(fits: Sequence[tuple[Layout, Tables]], parts: Parts, held: range) -> list[tuple[float, Tables]]:
-    found = []
+def _share(fits: Sequence[tuple[Layout, Tables]], corpus: Corpus, episodes: Array) -> list[tuple[float, Tables]]:
+    found, repeats = [], corpus.repeats[episodes]
     for layout, tables in fits:
-        score, counts = 0.0, layout.zeros()
         tables = layout.padded(*layout.unpadded(tables))  # what came from another process is read-only, and unaligned
-        for corpus, episodes in (parts[at] for at in held):
-            repeats = corpus.repeats[episodes]
-            score += float(forward_backward(tables, corpus.sequences, episodes, repeats, counts) @ repeats)
-        found.append((score, counts))
+        counts = layout.zeros()
+        found.append((float(forward_backward(tables, corpus.sequences, episodes, repeats, counts) @ repeats), counts))
     return found
 
 
