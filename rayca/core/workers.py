@@ -37,9 +37,6 @@ class Workers:
     def calls(self, calls: Sequence[Callable[[], Result]]) -> list[Result]:
         return self.map(_call, None, calls, False)
 
-    def overlapped(self, calls: Sequence[Callable[[], Result]]) -> list[Result]:
-        return [call() for call in calls]
-
     def parts(self, loads: Sequence[Callable[[], Any]]) -> Parts:
         return Parts(loads)
 
@@ -92,8 +89,3 @@ def parallel_map(
 def parallel_calls(calls: Sequence[Callable[[], Result]]) -> list[Result]:
     """Make each call on a worker, in order of the list: put the longest first. Any use of a device belongs in one."""
     return current().calls(calls)
-
-
-def overlapped(calls: Sequence[Callable[[], Result]]) -> list[Result]:
-    """Make calls that hand work to the workers themselves, side by side if that keeps the workers busier."""
-    return current().overlapped(calls)

@@ -22,7 +22,7 @@ from rayca.errors import InputError
 RETRIES = 3
 LOST = ray.exceptions.RayActorError, ray.exceptions.OutOfMemoryError  # Ray's memory monitor raises the second
 _FEWEST, _MOST = 8, 16  # actors on a cluster, where the user names no number
-_KEPT = 4  # shared objects: a fit and its baselines each have one
+_KEPT = 4  # shared objects
 
 
 class Worker:
@@ -65,9 +65,6 @@ class Actors(Workers):
     def calls(self, calls: Sequence[Callable[[], Result]]) -> list[Result]:
         """RLlib starts actors of its own, so work that may hold its training stays in this process."""
         return [call() for call in calls] if self.beside_rllib else super().calls(calls)
-
-    def overlapped(self, calls: Sequence[Callable[[], Result]]) -> list[Result]:
-        return super().overlapped(calls) if self.beside_rllib else self._in_threads(calls, len(calls))
 
     def parts(self, loads: Sequence[Callable[[], Any]]) -> Parts:
         from rayca.distributed.data import DataParts

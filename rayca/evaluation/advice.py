@@ -10,19 +10,17 @@ from scipy import special
 
 from rayca.core.settings import MethodSettings
 from rayca.core.types import Episodes
-from rayca.evaluation.estimate import Estimate
+from rayca.evaluation.estimate import Estimate, average
 from rayca.evaluation.limits import limits_of
 from rayca.evaluation.status_quo import completed_returns, possible_returns
-from rayca.evaluation.two_regimes import ALONE
 from rayca.policies.policy import Policy
 from rayca.protocols.findings import Advice, Advised, Bounds, Check, Checked, Compared, Estimates, Findings, Value
 
 # An interval misses on its low side once in twenty, and a wrong `adopt` must be rarer than that.
 _TIMES_SURER = 5
-# Over many steps, the policy leans on whatever a confounded log taught the model, and the trial's correction leaves a
-# part of that in. With no real gain, the stated one is then about half a standard error too high. Folds that all fall
-# for one pattern of luck also double its variance, and agree too well to show it.
-_WITH_A_LOG = 25, 2  # times surer, and times the variance
+# Where no action matters, every policy ties with today's. A log and the trial's luck then make the whole policy: the
+# folds fall for one pattern, which doubles the variance, and they agree too well to show it. That tie must be refuted.
+_AGAINST_A_TIE = 25, 2  # times surer, and times the variance
 
 
 def advised(
@@ -50,8 +48,7 @@ def advised(
         gain, checks = paired or improvement(value, current, settings.sign), [*checks, promise]
     sound = all(each.passed or (findings.mismatches and each.name == "log") for each in checks)
     if findings.trial_value and gain and gain.limits and gain.limits[0] > 0:
-        log_helped = horizon > 1 and episodes.confounded.any() and findings.meaning != ALONE
-        checks += _beyond_luck(gain, settings.level, *(_WITH_A_LOG if log_helped else (_TIMES_SURER, 1)))
+        checks += _beyond_luck(gain, settings.level, *(_AGAINST_A_TIE if findings.may_be_a_tie else (_TIMES_SURER, 1)))
     # A mismatch has a verdict and warnings of its own.
     failed = [it.detail for it in checks if not it.passed and not (findings.mismatches and it.name == "log")]
     recommended = [key for key in ("verdict", "verdict_of_trial") if getattr(findings, key) == "recommend"]
@@ -65,6 +62,16 @@ def advised(
     returns = completed_returns(episodes, horizon)[0] if horizon > 1 else np.array([limits.least, limits.most])
     found = Findings.of(limits.findings(found), Advised(returns_seen=Bounds(low=returns.min(), high=returns.max())))
     return Findings.of(found, Advised(advice=advice_on(found.improvement, checks)))
+
+
+def may_be_a_tie(policy: Estimate, fixed: Sequence[Estimate], settings: MethodSettings) -> bool:
+    """Whether luck could explain both the policy's lead over the fixed actions, and how those differ."""
+    if not fixed:
+        return True
+    (times, variance), usual = _AGAINST_A_TIE, average(fixed)
+    chance, lead = (1 - settings.level) / 2 / times, (policy - usual) * settings.sign
+    leads = (lead + Estimate.allowance(lead.error * math.sqrt(variance - 1))).clearly_positive(chance)
+    return not (leads or any((each - usual).clearly_not_zero(chance / len(fixed)) for each in fixed))
 
 
 def advice_on(gain: Value | None, checks: Sequence[Check]) -> Advice:

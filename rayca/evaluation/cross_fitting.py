@@ -16,6 +16,7 @@ import numpy as np
 from rayca.core.types import Array, Rng, stream
 from rayca.core.workers import parallel_calls
 from rayca.evaluation import diagnostics
+from rayca.evaluation.advice import may_be_a_tie
 from rayca.evaluation.folds import FOLDS, Appraisal, ByFold, Folds, Valued
 from rayca.evaluation.selection import select, unsettled
 from rayca.evaluation.status_quo import possible_returns
@@ -75,10 +76,16 @@ class CrossFit(Folds):
         gains = [(value - valued[at].stated) * sign for at in open_ if not self._is_fixed(taken, at) and at != winner]
         checked = self._checked(columns[winner], valued[winner], valued[:count])
         wrong = [check.detail for check in checked.checks or () if check.name == "effects" and not check.passed]
-        unaided = not (proposed or self.without_log) and bool(self.episodes.confounded.any())
+        with_log = bool(self.episodes.confounded.any()) and not self.without_log
+        unaided = with_log and not proposed
         findings = Findings.of(
             stated,
-            Advised(trial_value=stated.policy if len(taken) else None),
+            Advised(
+                trial_value=stated.policy,
+                may_be_a_tie=with_log and may_be_a_tie(value, [*actions.values()], self.settings),
+            )
+            if len(taken)
+            else None,
             diagnostics.reproduction(replayed),
             checked,
             Checked(warnings=[_NO_HELP]) if unaided and kind == MODEL_FREE else None,

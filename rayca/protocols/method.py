@@ -53,6 +53,7 @@ class Context:
     folder: Folder | None = None  # a log too large to hold, of which the episodes begin with a sample
     all_episodes: Episodes | None = None  # with those held out: take from it which values can occur, and no more
     from_log: Array | None = None  # which episodes are the log's, where that is not confounded
+    rough: bool = False  # its estimates only stand beside another fit's, as a baseline, so a quick fit will do
     task: Task | None = None  # only for a method that `needs_task`
 
     def practice(self, episodes: Episodes) -> Array:

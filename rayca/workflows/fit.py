@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -11,7 +11,6 @@ import numpy as np
 
 from rayca.core.registry import BASELINES_OF, DEFAULT_METHODS
 from rayca.core.types import Episodes
-from rayca.core.workers import overlapped
 from rayca.data.design.allocation import refuse_pooling
 from rayca.data.design.reuse import digests
 from rayca.data.folder import Folder
@@ -195,11 +194,8 @@ def fit(reading: Reading, given: Config, seed: int, device: str, folder: Folder 
     check_reading(reading, config)
     context = Context(seed, config.learner, folder=folder, from_log=np.arange(len(episodes)) < reading.log_episodes)
     context = replace(context, all_episodes=folder.possible if folder else None)
-    others = [partial(_baseline, episodes, config.but(method=name), context) for name in config.method.baselines]
-    calls: list[Callable[[], Solution | None]] = [partial(solve, episodes, config, context), *others]
-    # A pass over a folder takes the workers' CPUs, so nothing can run beside it.
-    solution, *beside = [call() for call in calls] if folder else overlapped(calls)
-    assert solution
+    solution, rough = solve(episodes, config, context), replace(context, rough=True, folder=None)
+    beside = [_baseline(episodes, config.but(method=name), rough) for name in config.method.baselines]
     findings = solution.findings
     notes = unused_warnings(dict(config.changed), config.used, config["method"])
     if folder:

@@ -13,7 +13,7 @@ import numpy as np
 
 from rayca.core.types import Array, Column, Episodes
 from rayca.evaluation import compatibility
-from rayca.evaluation.advice import improvement
+from rayca.evaluation.advice import improvement, may_be_a_tie
 from rayca.evaluation.estimate import Estimate
 from rayca.evaluation.selection import unsettled
 from rayca.evaluation.status_quo import status_quo
@@ -102,6 +102,7 @@ def solved(given: Cases, context: Context) -> Solution:
     found = Findings.of(
         stated if always else Estimates(policy=stated.policy),
         Advised(status_quo=current, improvement=by_case, trial_value=stated.policy),
+        Advised(may_be_a_tie=not (trial.all() or reasons) and may_be_a_tie(value, [*always.values()], settings)),
         Checked(checks=[*_checks(stages), *[compatibility.as_check(reasons)] * (not trial.all())]),
         against_fixed if always else None,
         set_aside(against_fixed.verdict, reasons),

@@ -47,7 +47,7 @@ def proposed(
     for at, member in enumerate(members[:_PLANNERS]):
         for kind in _KINDS:
             policy = made(kind, member, learner, stream(seed, "plan", at))
-            earned, varied = _returns(stack, policy, seed)
+            earned, varied = returns_in(stack, policy, seed)
             if varied and (score := _lower_value(sign * earned[authors != at])) > to_beat:
                 best, to_beat = Candidate(kind, policy, at), score
     return best, kept
@@ -69,7 +69,7 @@ def _lower_value(values: Array) -> float:
     return float(values.mean() - values.std())
 
 
-def _returns(stack: Stack, policy: Policy, seed: int) -> tuple[Array, bool]:
+def returns_in(stack: Stack, policy: Policy, seed: int) -> tuple[Array, bool]:
     """Return the policy's mean return in each model, and whether its actions vary.
 
     It stops early once luck accounts for little of how the models differ. Until then, policies meet the same luck.

@@ -134,7 +134,8 @@ def _solved(fitting: Fitting, episodes: Episodes, context: Context) -> Solved:
     )
     levels = tuple(each.values.tobytes() for each in alphabet.channels), alphabet.actions.tobytes()
     asked = settings.model_copy(update={"method": None}), learner.settings, fitting.seed, fitting.horizon
-    key = way, fitting.episodes.fingerprint(), levels, asked, fitting.all_parts is None
+    key = way, fitting.episodes.fingerprint(), levels, asked
+    way = solving.rough if context.rough and way is solving.ensemble else way
     return context.cached(key, lambda: way(fitting, learner))
 
 

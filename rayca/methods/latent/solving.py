@@ -17,7 +17,7 @@ from rayca.evaluation.cross_fitting import CrossFit
 from rayca.evaluation.one_decision import against_the_trial
 from rayca.evaluation.verdict import verdict
 from rayca.methods.latent.model.one_decision import infer
-from rayca.methods.latent.planner import plans, policy_in
+from rayca.methods.latent.planner import planned, plans, policy_in
 from rayca.methods.latent.settings import LatentSettings
 from rayca.policies.policy import Actor, Policy, imagined_return
 from rayca.protocols.findings import Checked, Curve, Effect, Estimates, Explained, Findings, Provenance, Value
@@ -25,6 +25,7 @@ from rayca.protocols.learner import BoundLearner
 from rayca.tabular.alphabet import Alphabet
 from rayca.tabular.first_decisions import FirstDecisions
 from rayca.tabular.pomdp import Pomdp
+from rayca.tabular.stack import Stack
 
 if TYPE_CHECKING:
     from rayca.methods.latent.model.passes import Parts
@@ -32,7 +33,7 @@ if TYPE_CHECKING:
 
 PLAIN_STATES = 32
 _PASSES_OVER_A_FOLDER = 3
-_IMAGINED_DECISIONS = 20_000
+_IMAGINED_DECISIONS, _DRAWS = 20_000, 24
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,6 +143,21 @@ def _from_draws(policy: Array, fixed: Array, fitting: Fitting) -> Estimates:
             Effect(action=action, versus=versus, **dict(stated(actions[action] - actions[versus])))
             for action, versus in combinations(actions, 2)
         ),
+    )
+
+
+def rough(fitting: Fitting, learner: BoundLearner) -> Solved:
+    """The best of a few starts values its own policy, with intervals from draws around it."""
+    from rayca.methods.latent.candidates import returns_in  # loads numba
+    from rayca.methods.latent.model.corpus import Corpus
+    from rayca.methods.latent.model.ensemble import fit_roughly
+
+    settings, seed, corpus = fitting.settings, fitting.seed, Corpus.of(fitting.episodes, fitting.alphabet)
+    member = fit_roughly(corpus, fitting.horizon, settings.states, settings.updates, stream(seed, "fit"))
+    policy, draws = planned(member.model, learner, stream(seed, "plan")), member.draws(_DRAWS, stream(seed, "choose"))
+    fixed = np.array([each.action_values() for each in draws])
+    return Solved(
+        member.model, policy, Findings.of(_from_draws(returns_in(Stack(draws), policy, seed)[0], fixed, fitting))
     )
 
 

@@ -32,13 +32,21 @@ def fit_ensemble(
     all_parts: Parts | None = None,
 ) -> list[Member]:
     """Return the plausible fits, best first."""
-    actions = len(corpus.alphabet.actions)
-    sizes = [states] if states else [size for size in _STATE_COUNTS if actions * size**2 <= _MAX_CELLS]
-    kept = _searched(Validator(corpus, rng), sizes, updates, rng)
+    kept = _searched(Validator(corpus, rng), _sizes(corpus, states), updates, rng)
     parts = all_parts or Slices(corpus)
     for _ in range(passes):
         kept = _recounted(kept, corpus, parts)
     return [Member(corpus, fit.counts, fit.prior, horizon) for fit in kept]
+
+
+def fit_roughly(corpus: Corpus, horizon: int, states: int | None, updates: int | None, rng: Rng) -> Member:
+    [best] = _searched(Validator(corpus, rng), _sizes(corpus, states), updates, rng, thoroughly=False)
+    return Member(corpus, best.counts, best.prior, horizon)
+
+
+def _sizes(corpus: Corpus, states: int | None) -> list[int]:
+    actions = len(corpus.alphabet.actions)
+    return [states] if states else [size for size in _STATE_COUNTS if actions * size**2 <= _MAX_CELLS]
 
 
 def refitted(member: Member, episodes: Episodes, updates: int | None, rng: Rng) -> Member:
@@ -55,7 +63,9 @@ def refitted(member: Member, episodes: Episodes, updates: int | None, rng: Rng) 
     return Member(corpus, (fresh if validator.is_plausible(fresh, warm) else warm).counts, member.prior, member.horizon)
 
 
-def _searched(validator: Validator, sizes: list[int], updates: int | None, rng: Rng) -> list[Validated]:
+def _searched(
+    validator: Validator, sizes: list[int], updates: int | None, rng: Rng, thoroughly: bool = True
+) -> list[Validated]:
     """Spare states let a fit explain the trial away as a rare kind of episode, and take the log at face value.
 
     So state counts are tried from below, until two in a row bring no gain. A count with no states to spare is the
@@ -76,7 +86,7 @@ def _searched(validator: Validator, sizes: list[int], updates: int | None, rng: 
     for position in range(len(sizes)):
         if position - (best := start(position, _FIRST_STARTS)) == 2:
             break
-    while True:
+    while thoroughly:
         kept = [fit for rank, fit in enumerate(fits) if rank < _FEWEST or validator.is_plausible(fit, fits[0])]
         agreed = sizes[best] > _FEW_STATES and len(kept) >= _MOST and starts[best] > _FIRST_STARTS
         if best and starts[best - 1] == _FIRST_STARTS:
@@ -85,6 +95,7 @@ def _searched(validator: Validator, sizes: list[int], updates: int | None, rng: 
             best = start(best, _MORE_STARTS)
         else:
             return kept[:_MOST]
+    return fits[:1]
 
 
 def _start(states: int, updates: int | None, validator: Validator, job: tuple[int, Rng]) -> Validated:
