@@ -15,13 +15,14 @@ import numpy as np
 
 from rayca.core.types import Array, Rng, stream
 from rayca.core.workers import parallel_calls
+from rayca.errors import quoted
 from rayca.evaluation import diagnostics
 from rayca.evaluation.advice import may_be_a_tie
 from rayca.evaluation.folds import FOLDS, Appraisal, ByFold, Folds, Valued
-from rayca.evaluation.selection import select, unsettled
+from rayca.evaluation.selection import outpredicts, select, unless_beaten, unsettled
 from rayca.evaluation.status_quo import possible_returns
 from rayca.evaluation.verdict import drawn_together, estimates, verdict
-from rayca.policies.model_free import RecentPast, always, model_free
+from rayca.policies.model_free import RecentPast, always, model_free, squared_errors
 from rayca.policies.policy import Policy, familiar_range
 from rayca.policies.terms import Terms
 from rayca.protocols.findings import Advised, Checked, Findings, Provenance
@@ -145,6 +146,10 @@ class CrossFit(Folds):
         steps = max(_PLAYED_STEPS, len(self.trial.actions))
         sizes = [steps // min(count, 5)] * count + [steps] * (len(policies) - count)
         appraisals = [self.appraised(validation, *each, fold) for each in zip(policies, sizes, strict=True)]
+        if len(policies) > count + len(proposals):
+            tried = self.trial.select(validation.held_out)
+            lead = validation.squared_errors() - squared_errors(policies[-1], tried)
+            appraisals[-1] = appraisals[-1]._replace(lead=np.bincount(tried.episode_of_step, lead))
         held_out = (self.fold == fold) & ~(self.without_log & self.episodes.confounded)
         return appraisals, diagnostics.replayed(model, self.episodes, held_out, rng)
 
@@ -156,7 +161,13 @@ class CrossFit(Folds):
         by_model = sign * np.mean(priors, axis=1)
         if not len(self.trial):
             return int(by_model.argmax())
-        return select(by_model, [self.valued(each).corrected * sign for each in rest])
+        corrected = [self.valued(each).corrected * sign for each in rest]
+        for at, each in enumerate(rest):
+            if (leads := [it.lead for it in each.values() if it.lead is not None]) and outpredicts(
+                np.concatenate(leads)
+            ):
+                return unless_beaten(at, corrected)
+        return select(by_model, corrected)
 
     def _checked(self, appraisals: ByFold, policy: Valued, actions: Sequence[Valued]) -> Checked:
         errors = [each.errors for each in appraisals.values() if each.errors]
@@ -165,9 +176,19 @@ class CrossFit(Folds):
             return tried
         share = float(np.mean([each.unmatched_share for each in errors]))
         detail = f"In the model, the policy takes {share:.0%} of its steps where the trial hardly shows its action."
-        said, seen = (
-            [policy.by_model - it.by_model for it in actions],
-            [policy.corrected - it.corrected for it in actions],
-        )
-        effects = Checked(checks=[diagnostics.effects(self._names, said, seen, self.episodes)])
+        best = max(range(len(actions)), key=lambda at: self.settings.sign * actions[at].by_model.mean)
+        leaders = {
+            "the policy's value": policy,
+            f"the value of always taking {quoted(self._names[best])}": actions[best],
+        }
+        gaps = {
+            f"{ours} less that of always taking {quoted(name)}": (
+                one.by_model - other.by_model,
+                one.corrected - other.corrected,
+            )
+            for ours, one in leaders.items()
+            for name, other in zip(self._names, actions, strict=True)
+            if one is not other
+        }
+        effects = Checked(checks=[diagnostics.effects(gaps, self.episodes)])
         return Findings.of(effects, diagnostics.support(share, detail), tried)

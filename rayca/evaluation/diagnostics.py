@@ -152,13 +152,13 @@ def reproduction(folds: Sequence[Replayed]) -> Checked:
     )
 
 
-def effects(names: Sequence[str], by_model: Sequence[Estimate], corrected: Sequence[Estimate], data: Episodes) -> Check:
-    """Hold the model against the trial, on how much more the policy earns than always taking each of some actions."""
+def effects(gaps: Mapping[str, tuple[Estimate, Estimate]], data: Episodes) -> Check:
+    """Hold the model against the trial. `gaps` has some differences of values by name: in the model, and corrected."""
     spread = float(data.returns.std()) + 1e-9 * float(np.abs(data.returns).max())
     flaws = [
         (abs(said.mean - seen.mean), name, said.mean, seen.mean)
-        for name, said, seen in zip(names, by_model, corrected, strict=True)
-        if is_flaw(said - seen, spread, len(names))
+        for name, (said, seen) in gaps.items()
+        if is_flaw(said - seen, spread, len(gaps))
         and abs(said.mean - seen.mean) > _OF_AN_EFFECT * max(abs(said.mean), abs(seen.mean))
     ]
     if not flaws:
@@ -166,7 +166,7 @@ def effects(names: Sequence[str], by_model: Sequence[Estimate], corrected: Seque
         return Check(name="effects", passed=True, detail=detail)
     _, name, ours, theirs = max(flaws)
     detail = (
-        f"The model has the actions' effects wrong: the policy's value less that of always taking {quoted(name)} is "
+        f"The model has the actions' effects wrong: {name} is "
         f"{ours:,.3g} in it, and {theirs:,.3g} by held-out steps of the trial."
     )
     return Check(name="effects", passed=False, detail=detail)

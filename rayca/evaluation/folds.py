@@ -29,6 +29,7 @@ class Appraisal(NamedTuple):
     in_model: Estimate  # its mean return, less the value function at the start
     starts: Array = np.zeros(0)  # the value function at the starts of the fold's episodes
     errors: StepErrors | None = None
+    lead: Array | None = None  # of a policy with its own regression: by episode, how much better that predicts rewards
 
     @property
     def value(self) -> float:

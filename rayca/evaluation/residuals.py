@@ -101,6 +101,11 @@ class Validation:
         weights = weights[self._is_held_out[agrees]]
         return StepErrors(steps, apart[:, 0], apart[:, 1:], weights, unmatched.sum(), share, chosen)
 
+    def squared_errors(self) -> Array:
+        """Return those of the rewards that the model expects, at the held-out steps."""
+        real, drawn = np.split(self._outcomes[1].reshape(-1, 1 + self._draws), [1], axis=1)
+        return (real[:, 0] - drawn.mean(axis=1)) ** 2 - drawn.var(axis=1, ddof=1) / self._draws
+
     def _one_hot(self, actions: Array) -> Array:
         return 1.0 * (actions[:, None] == self.actions).all(axis=2)
 

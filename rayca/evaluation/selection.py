@@ -11,6 +11,7 @@ from rayca.evaluation.estimate import Estimate, covariance
 
 _SHARES = np.linspace(0, 1, 201)[1:-1:2]
 _REFUTED = 0.005  # with some ten candidates, luck then overrules a right model once in twenty at most
+_BEATEN = 0.1  # a regression can be short-sighted, so it takes little to overrule it
 
 
 def select(by_model: Array, corrected: Sequence[Estimate]) -> int:
@@ -33,6 +34,17 @@ def select(by_model: Array, corrected: Sequence[Estimate]) -> int:
         if (each - corrected[leader] - (by_model[at] - by_model[leader])).clearly_positive(_REFUTED)
     ]
     return max([leader, *refuting], key=lambda at: corrected[at].mean)
+
+
+def outpredicts(leads: Array) -> bool:
+    """Whether a regression on the trial alone predicts held-out rewards better than the model does."""
+    return Estimate.mean_of(leads, "the episodes").clearly_positive(_REFUTED)
+
+
+def unless_beaten(favourite: int, corrected: Sequence[Estimate]) -> int:
+    """A model that was outpredicted is no prior. The regression's policy is taken, unless the trial shows a better."""
+    ahead = [at for at, each in enumerate(corrected) if (each - corrected[favourite]).clearly_positive(_BEATEN)]
+    return max([favourite, *ahead], key=lambda at: corrected[at].mean)
 
 
 def unsettled(estimate: Estimate, share: float) -> Estimate:

@@ -99,6 +99,15 @@ def model_free(trial: Episodes, actions: Array, terms: Terms, horizon: int, disc
     return Policy(history, replace(rule, coefficients=coefficients), horizon)
 
 
+def squared_errors(policy: Policy, episodes: Episodes) -> Array:
+    """Return those of the rewards that a policy of `model_free` expects, at each step of other episodes."""
+    rule = policy.rule
+    assert isinstance(rule, LinearValues)
+    values = rule.inputs(memories_along(policy.filter, episodes)) @ rule.coefficients[0]
+    expected = rule.terms.sign * values[(episodes.actions[:, None] == rule.actions).all(axis=2)]
+    return (episodes.rewards - expected.clip(episodes.rewards.min(), episodes.rewards.max())) ** 2
+
+
 def always(history: RecentPast, terms: Terms, horizon: int, action: int) -> Policy:
     actions = history.actions
     none, preferred = np.zeros(0), np.eye(len(actions))[action].reshape(1, 1, -1)
