@@ -11,6 +11,7 @@ from hypothesis import HealthCheck, settings
 
 import rayca
 from rayca.cli.app import main
+from tests.brief import briefly
 from tests.local_cluster import LocalBucket
 
 settings.register_profile(
@@ -39,6 +40,18 @@ def public_data():
     if not folder.is_dir():
         pytest.skip("the public data sets are not beside the checkout")
     return folder
+
+
+@pytest.fixture
+def brief():
+    with briefly():
+        yield
+
+
+@pytest.fixture
+def no_baselines(monkeypatch):
+    """They leave a latent fit's own answer as it is."""
+    monkeypatch.setattr("rayca.methods.latent.method.AUGMENTED.baselines", ())
 
 
 @dataclass

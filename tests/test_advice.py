@@ -14,7 +14,6 @@ from rayca.core.settings import MethodSettings
 from rayca.evaluation.advice import advised
 from rayca.evaluation.diagnostics import Replay
 from rayca.evaluation.status_quo import status_quo
-from rayca.methods.latent.method import AUGMENTED
 from rayca.metrics.scores import advice_regret, interval_score
 from rayca.policies.imitation import Imitation
 from rayca.protocols.findings import Check, Findings, Value
@@ -123,12 +122,6 @@ def test_minimise_and_level_reach_the_summary_the_report_and_the_stored_policy(c
     assert rayca.load("out").session().act({}) == "B"
 
 
-@pytest.fixture
-def no_baselines(monkeypatch):
-    """They take most of a small fit's time, and leave its own answer as it is."""
-    monkeypatch.setattr(AUGMENTED, "baselines", ())
-
-
 @pytest.mark.usefixtures("no_baselines")
 def test_minimising_costs_over_many_steps_is_maximising_rewards():
     log, trial = (
@@ -189,6 +182,7 @@ def test_a_sweep_judges_the_advice_by_the_true_task(tmp_path):
     assert [(tmp_path / "report_files" / name).exists() for name in ("covered.png", "return.png")] == [True, False]
 
 
+@pytest.mark.usefixtures("no_baselines")
 def test_tables_do_not_advise_adopting_on_episodes_that_suit_another_model():
     def episodes(count, seed):
         rng = np.random.default_rng(seed)

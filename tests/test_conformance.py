@@ -23,6 +23,7 @@ def test_every_task(name):
 
 
 @pytest.mark.parametrize("name", METHODS.built_in)
+@pytest.mark.usefixtures("brief")
 def test_every_method(name):
     testing.check_method(name, **FOR_METHOD.get(name, STRUCTURAL))
 
@@ -35,6 +36,7 @@ def test_every_learner(name):
 
 
 @pytest.mark.parametrize("name", METRICS.built_in)
+@pytest.mark.usefixtures("brief")
 def test_every_metric(name):
     if name == "mechanisms":
         testing.check_metric(name, method="d-mlp", **STRUCTURAL)

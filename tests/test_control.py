@@ -150,6 +150,7 @@ def test_a_transfer_says_what_it_gained_and_keeps_a_policy_that_needs_no_change(
     assert kept.policy is fitted.policy
 
 
+@pytest.mark.usefixtures("brief")
 def test_what_worked_on_the_grid_still_does():
     trial = rayca.collect("pendulum-sites", steps=1800, horizon=20)
     quick = {"updates": 30, "learner_steps": 3000, "ensemble": 0, "network": "small", "lags": 1, "use_graph": False}
@@ -182,6 +183,7 @@ def test_a_bad_statement_of_the_problem_is_refused(keys, message):
         fit(tank(episodes=3), **keys)
 
 
+@pytest.mark.usefixtures("brief")
 def test_a_fit_with_no_reward_says_why_it_has_no_policy():
     assert "because there is no reward" in " ".join(
         fit(tank(episodes=20), updates=20, use_graph=False).summary["warnings"]
@@ -256,6 +258,7 @@ def test_a_sweep_scores_held_out_rows_at_the_same_stride(tmp_path):
     assert short < long < 4 * short
 
 
+@pytest.mark.usefixtures("brief")
 def test_a_stored_policy_is_evaluated_and_collected_at_its_stride(tmp_path):
     task = "random-plant(seed=1)"
     keys = {"network": "linear", "lags": 1, "ensemble": 0, "learner_steps": 20_000, "stride": 5, "use_graph": False}

@@ -17,6 +17,7 @@ from rayca.policies.q_network import as_network, gradients, random_layers
 from rayca.policies.replay import Replay, Replayed
 from rayca.simulation.world import Advance
 from rayca.tasks.var import Var
+from tests.brief import briefly
 from tests.enumeration import ragged_episodes, random_pomdp
 from tests.test_formats import V1
 from tests.test_structural import PUSHED, pushed
@@ -186,9 +187,11 @@ def test_the_papers_fitter_finds_the_frequencies_of_a_trial():
 @pytest.fixture(scope="module")
 def coupled():
     quick = {"updates": 50, "learner_steps": 2000, "ensemble": 0, "use_graph": False}
-    return rayca.fit(trial=rayca.collect("var", steps=900), beta=3, **quick)
+    with briefly():
+        return rayca.fit(trial=rayca.collect("var", steps=900), beta=3, **quick)
 
 
+@pytest.mark.usefixtures("brief")
 def test_a_transfer_with_no_learner_gives_a_model_and_no_policy(coupled, tmp_path):
     rayca.transfer(coupled, rayca.collect("var", steps=100, domain="far"), learner="none", out=tmp_path)
     moved = rayca.load(tmp_path)
@@ -197,12 +200,14 @@ def test_a_transfer_with_no_learner_gives_a_model_and_no_policy(coupled, tmp_pat
     assert len(moved.summary["embedding"]) == coupled.model.dynamics.embeddings.shape[1]
 
 
+@pytest.mark.usefixtures("brief")
 def test_after_a_warm_start_the_fitted_episodes_still_cannot_assess_the_policy(coupled):
     warm = rayca.transfer(coupled, task="var", target="far", learner_steps=1000)
     with pytest.raises(rayca.InputError, match="a fit saw these episodes"):
         rayca.assess(warm, trial=rayca.collect("var", steps=900))
 
 
+@pytest.mark.usefixtures("brief")
 def test_a_warm_start_keeps_the_fits_warnings_and_counts_every_real_step(coupled, monkeypatch):
     taken, step = [], Var.step
     monkeypatch.setattr(Var, "step", lambda self, state, *rest: taken.append(len(state)) or step(self, state, *rest))

@@ -32,6 +32,7 @@ def stored_numbers(folder):
         ((1, 600), {"updates": 20, "method": "acamda-flow", "learner": "none"}),
     ],
 )
+@pytest.mark.usefixtures("brief")
 def test_of_the_users_measurements_only_a_few_extremes_are_stored(shape, options, tmp_path):
     rng = np.random.default_rng(1)
     rows = pd.concat([episodes(*shape), trial()], axis=1)

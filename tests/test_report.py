@@ -101,6 +101,7 @@ def test_odd_labels_stay_text_in_a_latent_fit_its_check_and_its_export(cli):
 
 
 @pytest.mark.usefixtures("_no_mathematics")
+@pytest.mark.usefixtures("brief")
 def test_odd_column_names_stay_text_in_a_graph_and_its_counterfactuals(cli):
     simulate(lambda state, action, noise: 0.8 * state + action + noise, NAMES, 0, episodes=20).to_csv(
         "plant.csv", index=False

@@ -159,6 +159,7 @@ def test_a_transfer_predicts_the_new_site_better_and_does_no_harm(fitted):
     assert after["return"] > before["return"] - 3 * before["return_se"]
 
 
+@pytest.mark.usefixtures("brief")
 def test_a_policy_keeps_to_what_is_allowed_and_today_pays_the_costs_too():
     log, trial = ward(200, 60)
     fit = rayca.fit(log, trial, cost={"drug": 2}, allow={"fluids": "obs_temperature > 1"}, states=1, updates=200)
@@ -170,6 +171,7 @@ def test_a_policy_keeps_to_what_is_allowed_and_today_pays_the_costs_too():
     assert pickle.loads(pickle.dumps(fit.policy)).session().act([0, -3, 2]) == "fluids"
 
 
+@pytest.mark.usefixtures("brief")
 def test_a_trial_from_another_system_is_a_mismatch_and_is_answered_alone():
     log, trial = ward(100, 60, horizon=3)
     fit = rayca.fit(log.assign(obs_temperature=log["obs_temperature"] + 10), trial, **QUICK)
@@ -194,6 +196,7 @@ def test_the_default_is_tabular_where_tables_hold_the_data(task, expert, expecte
     assert rayca.check(log, trial)["method"] == expected
 
 
+@pytest.mark.usefixtures("brief")
 def test_the_baselines_of_a_sweep_are_of_the_same_family(tmp_path):
     run = {"task": "ward", "expert": "doctor", "log_episodes": 30, "trial_episodes": 12, "horizon": 3}
     rayca.sweep({"settings": run | QUICK}, tmp_path, serial=True, method=["no-obs", "naive"], family="sequence")
@@ -209,6 +212,7 @@ def test_a_fit_past_a_limit_is_refused_before_any_training(monkeypatch):
         rayca.fit(*ward(20, 20))
 
 
+@pytest.mark.usefixtures("brief")
 def test_a_long_fit_tells_python_users_how_far_it_is(monkeypatch, capsys):
     monkeypatch.setattr(progress, "PATIENCE", 0)
     rayca.fit(*ward(20, 20, horizon=2), **QUICK)

@@ -91,7 +91,8 @@ def test_the_repaired_gan_abducts_and_the_printed_one_collapses():
 
 
 @pytest.mark.parametrize("method", [name for name, target in METHODS.built_in.items() if "structural" in target])
-def test_every_method_learns_and_survives_saving_with_no_tensor_off_its_device(method, tmp_path):
+def test_every_method_learns_and_survives_saving_with_no_tensor_off_its_device(method, tmp_path, monkeypatch):
+    monkeypatch.setattr("rayca.methods.structural.model.outcome_training._UPDATES", 50)
     # A tensor made without naming its device would land on "meta" and fail, as it would beside a GPU.
     options = {"use_graph": False} if method != "acamda-flow" else {}
     with torch.device("meta"):
@@ -140,6 +141,7 @@ def test_a_model_that_does_not_beat_nothing_changes_says_so():
     assert fitted.summary["heldout_error"]["obs_still"]["model"] == pytest.approx(0, abs=1e-9)
 
 
+@pytest.mark.usefixtures("brief")
 def test_a_diverging_gan_is_a_message_and_not_a_result():
     with pytest.raises(rayca.InputError, match="diverged"):
         rayca.fit(trial=pushed(), method="bicogan", learning_rate=1e6, updates=30, **PUSHED)

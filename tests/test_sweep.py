@@ -172,6 +172,7 @@ def test_one_series_from_each_site_is_held_out_in_stretches(tmp_path):
     assert rows(tmp_path)["heldout_error"][0] < 0.8
 
 
+@pytest.mark.usefixtures("brief")
 def test_a_run_of_a_sweep_is_the_fit_of_its_data_with_its_interval(tmp_path):
     settings = {"updates": 30, "learner_steps": 2000, "ensemble": 2, "method": "p-mlp", "horizon": 50}
     rayca.sweep(

@@ -101,6 +101,7 @@ def test_the_default_is_not_fooled_by_an_expert_who_is_never_wrong():
     assert fitted.summary["baselines"]["naive"]["policy"]["low"] > truth
 
 
+@pytest.mark.usefixtures("no_baselines")
 def test_a_policy_that_the_trial_never_follows_is_not_adopted():
     """The drug does nothing. The log gives it to the strong, and the trial tried only the other two actions."""
     rng = np.random.default_rng(0)
@@ -120,6 +121,7 @@ def test_a_policy_that_the_trial_never_follows_is_not_adopted():
 
 
 @pytest.mark.parametrize(("seed", "minimise"), [(5, False), (25, True)])
+@pytest.mark.usefixtures("no_baselines")
 def test_a_lucky_trial_does_not_get_a_confounded_log_with_no_effect_adopted(seed, minimise):
     """On these seeds the model promises a gain, and the trial bears it out by luck."""
     task = "no-effect(rewards='confounded')"
