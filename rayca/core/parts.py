@@ -25,6 +25,7 @@ class Parts:
 
     def map(self, function: Callable[[Any], Result], doing: str) -> Iterator[Result]:
         """Yield the function's result for each part, in any order, and tell whoever waits what it is `doing`."""
+        progress.reached(doing, 0)
         for done, result in enumerate(self._results(function), 1):
             progress.reached(doing, done / len(self))
             yield result

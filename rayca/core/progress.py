@@ -15,13 +15,12 @@ _LONGEST_SILENCE, _GLANCE = 30.0, 0.25
 
 class _Lines:
     def __init__(self) -> None:
-        self.started = self.spoke = self.began = self.heard = time.monotonic()
-        self.share = 0.0
+        self.started = self.spoke = self.began = time.monotonic()
 
     def __call__(self, doing: str, share: float) -> None:
-        """A share that falls begins a new stage, whose time is reckoned by itself."""
-        now, self.began = time.monotonic(), self.heard if share < self.share else self.began
-        self.heard, self.share = now, share
+        """A share of 0 begins a new stage, whose time is reckoned by itself."""
+        now = time.monotonic()
+        self.began = self.began if share else now
         if 0 < share < 1:
             self._say(f"{doing}: {share:.0%} done, about {(now - self.began) * (1 - share) / share:,.0f} s left", 0.5)
 

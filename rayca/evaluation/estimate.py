@@ -127,3 +127,8 @@ def covariance(estimates: Sequence[Estimate]) -> Array:
         influences = np.array([estimates[at].sources[name].by_unit for at in having])
         found[np.ix_(having, having)] += influences @ influences.T
     return found
+
+
+def unseen_chance(count: int, level: float) -> float:
+    """Return the chance that something may yet have, which never happened in so many independent tries."""
+    return 1 - ((1 - level) / 2) ** (1 / count)

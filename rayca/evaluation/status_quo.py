@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from rayca.core.types import Array, Episodes, in_stretches
-from rayca.evaluation.estimate import Estimate
+from rayca.evaluation.estimate import Estimate, unseen_chance
 from rayca.evaluation.splits import units_of
 from rayca.protocols.findings import Check, Value
 
@@ -31,8 +31,8 @@ def status_quo(episodes: Episodes, horizon: int, level: float) -> tuple[Value, C
     ways = [Estimate.mean_of(returns, "today", each, weights=weights) for each in (None, units)[: 1 + int(units.any())]]
     widest = max(ways, key=lambda each: each.margins(level))
     value = ((widest - widest.mean) * seen**-0.5 + mean).value(level)
-    if horizon == 1 and not np.ptp(returns):  # what never happened in so many episodes may yet have this chance
-        unseen, (low, high) = 1 - ((1 - level) / 2) ** (1 / (units.max() + 1)), possible_returns(episodes, horizon)
+    if horizon == 1 and not np.ptp(returns):
+        unseen, (low, high) = unseen_chance(units.max() + 1, level), possible_returns(episodes, horizon)
         value = value.stretched(mean + unseen * (low - mean), mean + unseen * (high - mean))
     return value, check
 

@@ -14,6 +14,7 @@ from rayca.core.workers import parallel_calls
 from rayca.errors import quoted
 from rayca.evaluation.advice import improvement
 from rayca.evaluation.diagnostics import MUCH_UNTRIED, TOO_MUCH_UNTRIED, support
+from rayca.evaluation.estimate import unseen_chance
 from rayca.evaluation.status_quo import possible_returns, status_quo
 from rayca.methods.structural.comparison import Comparison
 from rayca.methods.structural.imitating import Practice
@@ -124,8 +125,7 @@ def _stated(
 
 
 def _violations(compared: Comparison, at: int, level: float) -> Part:
-    share, count = compared.broke(at), len(compared.totals[0].broke[at])
-    unseen = 1 - ((1 - level) / 2) ** (1 / count)  # what never happened in so many episodes may yet have this chance
+    share, unseen = compared.broke(at), unseen_chance(len(compared.totals[0].broke[at]), level)
     value = share.value(level).stretched(min(share.mean, 1 - unseen), max(share.mean, unseen)).within(0, 1)
     today, passed = float(compared.totals[0].broke[0].mean()), _keeps_limits(compared, at, level)
     detail = (

@@ -118,9 +118,7 @@ def _dead_time(episodes: Episodes) -> int:
     episodes = _first_rows(episodes)
     rows = Transitions.of(episodes).complete()
     width, taken = rows.state.shape[1], encoded_actions(action_tables(episodes.schema), episodes.actions)
-    most = min(
-        _MOST_LAGS, int(np.median(episodes.lengths)) // 3, len(rows) // (_ROWS_PER_INPUT * (width + taken.shape[1]))
-    )
+    most = _most_lags(episodes, len(rows), width + taken.shape[1])
     rows = rows.select(episodes.times[rows.step] >= most - 1)
     if most < 2 or len(rows) < _ROWS_PER_INPUT * most or not varies(taken).any():
         return 0
@@ -133,6 +131,10 @@ def _dead_time(episodes: Episodes) -> int:
     return int(np.flatnonzero((clear & (sizes > sizes.max(axis=0) * _MUCH)).any(axis=1)).max(initial=0))
 
 
+def _most_lags(episodes: Episodes, rows: int, inputs: int) -> int:
+    return min(_MOST_LAGS, int(np.median(episodes.lengths)) // 3, rows // (_ROWS_PER_INPUT * inputs))
+
+
 def _first_rows(episodes: Episodes) -> Episodes:
     return episodes.select(slice(1 + int(np.searchsorted(np.cumsum(episodes.lengths), _PROBED_ROWS))))
 
@@ -142,7 +144,7 @@ def _lags_wanted(episodes: Episodes, dynamics: Dynamics) -> int:
     episodes = _first_rows(episodes)
     own = Transitions.of(episodes, dynamics.inputs.history).complete()
     width, each = own.following.shape[1], own.following.shape[1] + own.action.shape[1]
-    most = min(_MOST_LAGS, int(np.median(episodes.lengths)) // 3, len(own) // (_ROWS_PER_INPUT * each))
+    most = _most_lags(episodes, len(own), each)
     left = dynamics.apart(own.following, dynamics.predict(own.state, own.action, dynamics.embeddings[own.domain]))
     worth = left.std(axis=0) > _WORTH_EXPLAINING * standard_deviations(
         dynamics.apart(own.following, own.state[:, :width])
