@@ -3,7 +3,7 @@ PYTHON ?= python3
 RAY_WRAPPER ?=
 BIN := .venv/bin
 
-.PHONY: demo install quick test lint bench constraints
+.PHONY: demo install quick test lint bench docs figures constraints
 
 demo: install
 	$(RAY_WRAPPER) $(BIN)/rayca sweep tune_configs/quickstart.yaml --out runs/quickstart
@@ -15,7 +15,7 @@ install: .venv/installed
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "rayca needs Python 3.11 or later: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet torch==2.13.0
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev,docs]'
 	$(BIN)/pip install --quiet --no-deps icu-sepsis==2.0.1  # only its tables are read, and it asks for the retired gym
 	touch $@
 
@@ -36,6 +36,14 @@ lint: install
 bench: install
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev,peers]'
 	$(RAY_WRAPPER) $(BIN)/python -m benchmarks $(SECTIONS)
+
+docs: install
+	$(BIN)/mkdocs build --strict
+	@echo Open site/index.html
+
+# Each paper's figures and tables, from the stored rows.
+figures: install
+	$(BIN)/python analysis/papers.py runs/figures
 
 # Pin what is installed now. A local suffix such as +cpu names a build, not a version.
 constraints:

@@ -113,7 +113,11 @@ def check(
     wait: int | None = None,
     **columns: Any,
 ) -> dict[str, Any]:
-    """Return what was read, how well the actions are covered, and whether log and trial agree. Nothing is fitted."""
+    """Return what was read, how well the actions are covered, and whether log and trial agree. Nothing is fitted.
+
+    The keys are `rows`, `episodes`, `method`, `data`, `columns`, `coverage` and `warnings`. A log adds `bounds`, and
+    both files add `confounding`, `compatible`, `mismatches` and any `outside_trial`.
+    """
     from rayca.core.settings import check_ranges, validated
     from rayca.data.columns import Columns
     from rayca.data.design.review import reviewed
@@ -225,6 +229,10 @@ def assess(
     `policy` is the fit's own, another fit, a function, a rule such as `"drug: age > 60; none"`, or a column's name.
     `log` replaces the fit's record of today's practice. With the plan of a roll-out, `trial` is its file so far, and
     `out` names a page to draw it on.
+
+    The keys are `policy`, `status_quo`, `improvement`, `advice`, `checks`, `rests_on`, `horizon`, `reward`, `minimise`,
+    `level` and `warnings`. A trial adds `episodes` and `effective_episodes`. A roll-out adds `episodes_left`,
+    `unfinished`, `gain_so_far`, `drifted` and, with `out`, `history`.
     """
     from rayca.core import outputs, store
     from rayca.core.settings import check_ranges
@@ -265,6 +273,8 @@ def plan(
     """Return the fit with the policy of its next trial, and with `episodes` and `power` in its summary.
 
     In a `roll_out`, a coin gives each episode to the policy or to today's practice. That may be another `policy`.
+
+    The summary has the fit's keys, and `roll_out` or else `trial_cost`, `following` and, for one decision, `enrol`.
     """
     from rayca.core.settings import check_ranges
     from rayca.workflows import assess as assessing
@@ -296,6 +306,7 @@ def discover(
     """Recover the causal graph, and draw it in `out` if that is given. An edge is written `"CAUSE:EFFECT"`.
 
     `options` are the column flags, `lasso_strength` and `device`.
+    The command's JSON has `edges`, each as `[cause, effect]`, `edge_details` and `warnings`.
     """
     from dataclasses import replace
 
@@ -375,7 +386,12 @@ def evaluate(
 ) -> dict[str, float]:
     """Score a fit or a policy in the true task.
 
-    The policy may be a plain function from an observation to an action, or the `module:function` of one.
+    The policy may be a plain function from an observation to an action, or the `module:function` of one. It has no
+    memory, and uses the task's own labels. It gets the value of a lone column, or else a tuple that can also be
+    indexed by column name.
+
+    The keys are `return` and `return_se` and, where they apply, `success`, `js`, `shd`, `mse`, `pcc`,
+    `counterfactual_error` and `spread`.
     """
     from rayca.core.settings import check_ranges
     from rayca.tasks import make_task
@@ -400,6 +416,7 @@ def transfer(
 
     With `data`, a small unconfounded file from the site, only the domain embedding is refitted. With `task`,
     the policy goes on training in that task's domain `target`, beside one trained from scratch.
+    The summary gains `adaptation`, with a structural fit's `embedding`, or else `warm_start`.
     """
     from rayca.core.settings import check_ranges
     from rayca.data.design.review import reviewed
@@ -433,7 +450,10 @@ def transfer(
 
 
 def solve(file: Location, *, beliefs: int = 400, seed: int = 0) -> dict[str, Any]:
-    """Plan in a `.pomdp` file. `value` is the discounted value at its start, of the best policy that was found."""
+    """Plan in a `.pomdp` file. `value` is the discounted value at its start, of the best policy that was found.
+
+    The other keys are `values` (`reward` or `cost`), `discount`, `first_action`, `states`, `actions`, `observations`.
+    """
     from rayca.core.settings import check_ranges
     from rayca.methods.latent import pomdp_files
 
@@ -464,7 +484,8 @@ def make_env(source: Any, *, num_envs: int | None = None, domain: str | None = N
     """Return a Gymnasium environment or, with `num_envs`, a vector environment.
 
     `source` is a fit, a model, the folder of a fit, or a task. The observations are beliefs for a latent model;
-    for a structural one, the measurements followed by the estimate of the domain's embedding.
+    for a sequence model, its inputs and beliefs; and for a structural one, the measurements, any history and the
+    estimate of the domain's embedding. A vector environment restarts an episode at the step after its end.
     """
     from rayca.core.settings import check_ranges
     from rayca.workflows.environments import environment
@@ -522,7 +543,8 @@ def sweep(
 ) -> dict[str, Any]:
     """Do the runs of a grid that `out` does not hold yet: with Ray Tune or, if `serial`, in this process.
 
-    With `dry_run`, only count them and estimate their cost.
+    With `dry_run`, only count them and estimate their cost, as `estimated_cpu_seconds`.
+    The keys are `runs`, `done`, `failed`, `reused`, `dashboard`, `errors`, `warnings` and any `search`.
     """
     from rayca.core.settings import check_ranges
     from rayca.distributed.sweep import sweep_on_ray
@@ -563,7 +585,9 @@ def compare(*folders: Location, by: Sequence[str] | None = None) -> pd.DataFrame
 def write_report(*folders: Location, out: Location | None = None, by: Sequence[str] | None = None) -> dict[str, Any]:
     """Write the page of one or more sweeps, by default to `report.html` in the first, and return its tests.
 
-    Its figures and tables go in a folder beside it.
+    Its figures and tables go in a folder beside it. The keys are `report`, `files`, `warnings` and `comparisons`,
+    each with `metric`, `method`, `baseline`, `cell`, `n`, `mean_difference`, `effect_size`, `p_value`, `p_holm` and
+    `outcome`.
     """
     from rayca.core import store
     from rayca.core.outputs import check_ours

@@ -1,14 +1,19 @@
-import inspect
 import re
 import shlex
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
+from typer.main import get_command
 
 import rayca
+from rayca import plugins
+from rayca.cli.app import app
 from rayca.experiment.grid import load_grid
 from rayca.experiment.run import run_keys
+from rayca.protocols.findings import Findings
 
 ROOT = Path(__file__).parents[1]
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
@@ -16,6 +21,21 @@ PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 
 def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+def commands(text):
+    lines = re.findall(r"^rayca (\w+ .*)", text.replace("\\\n", ""), re.MULTILINE)
+    return [shlex.split(line, comments=True) for line in lines]
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    """A strict build fails on a link to no page or no heading, and on a page that the navigation lacks."""
+    folder = tmp_path_factory.mktemp("site")
+    command = [sys.executable, "-m", "mkdocs", "build", "--strict", "--site-dir", folder]
+    built = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert built.returncode == 0, built.stderr
+    return folder
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
@@ -27,17 +47,34 @@ def test_the_examples_run_as_written(page, cli, request):
         if language == "python":
             exec(block, names)
         elif page.name.startswith("tutorial"):
-            for command in re.findall(r"^rayca (.*)", block, re.MULTILINE):
-                outcome = cli(*shlex.split(command))
+            for command in commands(block):
+                outcome = cli(*command)
                 assert outcome.status == 0, outcome.err
 
 
-def test_the_reference_gives_each_functions_own_arguments():
-    listed = dict(re.findall(r"\| `(\w+)\((.*?)\)` \|", (ROOT / "docs" / "api.md").read_text()))
-    functions = {name: getattr(rayca, name) for name in rayca.__all__ if name.islower()}
-    assert {name: re.findall(r"\w+", arguments) for name, arguments in listed.items()} == {
-        name: list(inspect.signature(function).parameters) for name, function in functions.items()
-    }
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_commands_shown_have_only_flags_that_exist(page):
+    known = get_command(app).commands
+    for name, *words in commands("".join(blocks(page, "(?:sh|text)"))):
+        flags = {flag for parameter in known[name].params for flag in parameter.opts}
+        assert {word for word in words if word.startswith("--")} <= flags
+
+
+def test_the_reference_has_every_public_name(site):
+    def page(name):
+        return (site / "reference" / f"{name}.html").read_text()
+
+    pages = page("functions") + page("objects") + page("plugins")
+    names = [f"rayca.{name}" for name in rayca.__all__] + [f"rayca.plugins.{name}" for name in plugins.__all__]
+    assert [name for name in names if f'id="{name}"' not in pages] == []
+    assert [key for key in Findings.model_fields if f">{key}<" not in page("findings")] == []
+    assert [name for name in get_command(app).commands if f"Usage: rayca {name} " not in page("commands")] == []
+
+
+def test_the_site_loads_nothing_from_the_network(site):
+    remote = re.compile(r"""(?:\bsrc=|<link [^>]*href=|url\(|@import )["']?(?:https?:)?//""")
+    files = [*site.rglob("*.html"), *site.rglob("*.css")]
+    assert [file.name for file in files if remote.search(file.read_text())] == []
 
 
 def test_every_setting_is_in_the_manual():

@@ -22,7 +22,16 @@ _BINS = 12
 
 
 class Family(Method):
-    """Subclass it, and write `model`. Each of the two functions is called once for all the data, and once a fold."""
+    """Subclass it, and write `model`. Each of the two functions is called once for all the data, and once a fold.
+
+    `episodes.confounded` marks the log. The model's state is taken to be the last observation. It may also have:
+
+    - `states(memory, rng)` and `summary(memory)`, if its state is more. For each memory of its filter, they draw a
+      state and return a few dozen numbers.
+    - `as_logged(state, observation, reward, rng)`, which acts as the log's decision maker does. It is then checked
+      against a confounded log too.
+    - `without_rows(rng)`, which returns the model to be stored. A model that keeps rows of the data needs it.
+    """
 
     takes_series, takes_clusters = False, True
 

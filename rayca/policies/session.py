@@ -22,7 +22,10 @@ _REWARD = Column("reward")
 
 
 class Session:
-    """With a `record`, it writes each step there, and takes up any steps that the file has of its `episode`."""
+    """With a `record`, it writes each step there, and takes up any steps that the file has of its `episode`.
+
+    `steps` counts its steps so far. In a roll-out, `arm` is `policy` or `today`.
+    """
 
     def __init__(
         self,

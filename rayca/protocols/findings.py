@@ -223,6 +223,8 @@ class WarmStart(Part):
 
 
 class Estimates(Part):
+    """The values of the policy, and in `actions` of always taking each action."""
+
     meaning: str | None = None  # how the method takes the data, in a few words
     policy: Value | None = None
     actions: dict[str, Value] | None = None

@@ -74,7 +74,17 @@ class Solution:
 
 @runtime_checkable
 class Method(Protocol):
-    """Subclass it, and write `fit`. The rest has defaults."""
+    """Subclass it, and write `fit`. The rest has defaults.
+
+    - `version`: raise it when results change for a reason outside the module's own file.
+    - `baselines`: methods whose estimates `rayca fit` shows beside its own.
+    - `needs_reward`, `takes_series`: whether a file must have a reward, and whether one long series will do.
+    - `needs_task`: it gets `context.task` to learn in, and no episodes, as `v-dqn` does.
+    - `needs_torch`: it imports torch only inside `fit`, and a sweep must hold torch to one thread.
+    - `default_learner(settings)`: the learner where the user names none.
+    - `alternatives(solution, settings, context)`, if it has that: policies that would be best if a model of the
+      solution's `ensemble` were right. `rayca plan` randomises where they disagree.
+    """
 
     settings: type[MethodSettings] = MethodSettings
     version: int = 1  # raise it with any change that alters a result, and sweeps do their runs again
