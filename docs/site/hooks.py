@@ -92,5 +92,5 @@ def _entry(path: str, **options: object) -> str:
 
 def _help(command: str) -> str:
     with redirect_stdout(io.StringIO()) as printed:
-        app([command, "--help"], prog_name="rayca", standalone_mode=False, terminal_width=88)
+        app([command, "--help"], prog_name="rayca", standalone_mode=False, terminal_width=78)
     return printed.getvalue()
