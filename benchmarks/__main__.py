@@ -41,7 +41,7 @@ OTHERS = (
     *("studies.simulated", "public_studies.estimates", "public_studies.policies", "public_studies.with_a_log"),
     *("roll_outs.errors", "roll_outs.gains", "roll_outs.acting"),
     *("refusals.audit", "refusals.public"),
-    *("large_logs.ten_million", "large_logs.hundred_million"),
+    *("large_logs.ten_million", "large_logs.hundred_million", "large_logs.across_files"),
     *("plants.ours", "plants.peers", "augmentation.worth", "augmentation.ceiling"),
     *("sequences.fitted_q", "sequences.cql", "sequences.growth"),
     *("on_ray.sweep", "on_ray.tiny_runs", "on_ray.passes", "on_ray.large_log", "on_ray.fits_on_actors"),

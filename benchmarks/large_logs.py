@@ -41,21 +41,31 @@ def _in_a_process(command: str, *arguments: Any, **options: Any) -> Figures:
         return process.submit(_run, command, *arguments, **options).result()
 
 
-def _of(days: int) -> Figures:
+def _of(days: int, commands: tuple[str, ...]) -> Figures:
     with tempfile.TemporaryDirectory() as scratch:
         write_days(log := Path(scratch, "log"), days)
         fit = Path(scratch, "fit")
-        return {
-            "fit": _in_a_process("fit", log, unconfounded=True, out=fit),
-            "check": _in_a_process("check", log, unconfounded=True),
-            "assess": _in_a_process("assess", fit, log=log),
-            "predict": _in_a_process("predict", fit, log, out=f"{scratch}/scored/"),
+        runs = {
+            "fit": partial(_in_a_process, "fit", log, unconfounded=True, out=fit),
+            "check": partial(_in_a_process, "check", log, unconfounded=True),
+            "assess": partial(_in_a_process, "assess", fit, log=log),
+            "predict": partial(_in_a_process, "predict", fit, log, out=f"{scratch}/scored/"),
         }
+        return {command: runs[command]() for command in commands}
 
 
 def ten_million() -> Figures:
-    return _of(10)
+    return _of(10, ("fit", "check", "assess", "predict"))
 
 
 def hundred_million() -> Figures:
-    return _of(100)
+    return _of(100, ("fit", "predict"))
+
+
+def across_files() -> Figures:
+    """Ten million steps of tiger, in which every episode runs over ten files, so that all are shuffled."""
+    with tempfile.TemporaryDirectory() as scratch:
+        log = rayca.collect("tiger", episodes=200_000, expert="noisy_good", seed=1000)
+        log.assign(day=log["t"] // 5).to_parquet(scratch, partition_cols=["day"], row_group_size=250_000)
+        del log
+        return _in_a_process("check", scratch)

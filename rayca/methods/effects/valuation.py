@@ -186,12 +186,16 @@ class Valuation:
         return self.of_policy()
 
     def stated(self, aim: Aim, estimate: Estimate | None = None, less: float = 0.0) -> Value:
-        """The interval is the doubly robust one. So is the estimate, unless the model knows more from a log."""
+        """The interval is the doubly robust one. A model that knows more from a log moves the estimate within it.
+
+        It does so by a standard error at most, which keeps most of its gain and bounds its harm (Efron and Morris).
+        """
         settings, said = self.cases.settings, self.estimate.mean_of(self.fitted.values, aim) - less
         if not self.trial.any():
             return Value(estimate=said, low=said, high=said)
-        value = (estimate or self.estimate(aim)).value(settings.level)
-        return value.stretched(said, said).but(estimate=said) if self.log.any() else value
+        estimate = estimate or self.estimate(aim)
+        value, reach = estimate.value(settings.level), min(estimate.error, *estimate.margins(settings.level))
+        return value.but(estimate=estimate.mean + np.clip(said - estimate.mean, -reach, reach) * self.log.any())
 
     def _range(self, taken: Array | int) -> tuple[float, float]:
         """Return the least and the greatest value that the rewards and the log allow a rule."""
