@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import rayca
+from tests.studies import episodes, holds, study, trial
 from tests.test_effects import patients
 
 ROWS, SAMPLE = 24_000, 3000
@@ -106,3 +107,32 @@ def test_a_folder_is_scored_into_a_folder_or_not_at_all(tmp_path, monkeypatch, c
     pd.read_parquet(last).assign(**{column: np.inf}).to_parquet(last)
     assert f"{last.name}, row 1" in cli("predict", "fit", folder, "--out", "again/").err
     assert not list(tmp_path.glob("again/*"))
+
+
+def test_a_confounder_that_only_all_the_rows_show_is_refused_and_a_harmless_column_is_not(tmp_path):
+    rng = np.random.default_rng(0)
+    severity, age = rng.integers(2, size=(2, 100_000))
+    treated = rng.random(100_000) < 0.48 + 0.04 * severity
+    rows = study(treated, 2 * severity + 2 * age + rng.normal(size=100_000), severity=severity, age=age)
+    folder = by_date(rows, tmp_path, np.arange(100_000) // 20_000)
+    rayca.check(folder, unconfounded=True, sample_rows=1000)
+    with pytest.raises(rayca.InputError, match=r'"severity": it predicts the action[^\n]*answer.\n'):
+        rayca.fit(folder, unconfounded=True, sample_rows=1000)
+    [effect] = rayca.fit(folder, unconfounded=True, obs="severity", sample_rows=1000).summary["effects"]
+    assert holds(effect, 0)
+
+
+def test_arms_that_lose_a_little_more_are_seen_in_all_the_rows_and_a_day_may_be_pending(tmp_path):
+    rng = np.random.default_rng(0)
+    treated, died = rng.random((2, 100_000)) < [[0.5], [0.1]]
+    lost = (rng.random(100_000) < 0.03 + 0.1 * (treated & died)) | (np.arange(100_000) >= 99_000)
+    folder = by_date(study(treated, np.where(lost, np.nan, died)), tmp_path, np.arange(100_000) // 33_000)
+    flags = {"trial": folder, "drop_incomplete": True, "minimise": True}
+    ours, theirs = rayca.fit(sample_rows=2000, **flags).summary, rayca.fit(**flags).summary
+    assert (ours["advice"], ours["warnings"][0]) == ("test", theirs["warnings"][0])
+    agree(ours["effects"][0], theirs["effects"][0])
+
+
+def test_a_few_very_long_episodes_are_read_whole(tmp_path):
+    rows = pd.concat([episodes(4, 1000), trial(4000)], axis=1)
+    assert rayca.check(by_date(rows, tmp_path, rows["t"] // 500), sample_rows=500)["episodes"] == 4

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -14,8 +14,11 @@ import pyarrow as pa
 from pyarrow import compute
 
 from rayca.core.parts import Parts, Result
-from rayca.core.types import Array, Episodes, Schema
+from rayca.core.types import Array, Dropout, Episodes, Schema
 from rayca.data.columns import Columns
+from rayca.data.design.review import files_of
+from rayca.data.design.suspects import Suspect, suspects
+from rayca.data.incomplete import Losses
 from rayca.data.parquet import release_memory
 from rayca.data.reader import Reading, Sources, read
 from rayca.data.stock import LARGE, ROW, Framer, Stock, in_order
@@ -23,7 +26,7 @@ from rayca.data.table import Source, Table, load_table
 from rayca.data.translate import with_labels_of
 
 GROUPS = 2**14  # clusters are merged into at most so many, which keeps them independent and their totals small
-_FEW_VALUES, _MOST_RARE = 64, 1000
+_FEW_VALUES, _MOST_RARE, _FEWEST_SAMPLED = 64, 1000, 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,31 +61,33 @@ class Study:
         """With `mixed`, each of the folder's parts is a uniform sample too."""
         if (stock := self.stock) is None:
             return read(self.log, self.trial, self.columns, self.unconfounded), None
-        roles, framer = stock.roles, stock.framer()
-        lots = _Lots(
-            stock.spelt([*roles.domain, *roles.episode] if roles.episode else []), self.sample_rows / stock.rows
-        )
+        roles, framer, most = stock.roles, stock.framer(), self.sample_rows
+        lots = _Lots(stock.spelt([*roles.domain, *roles.episode] if roles.episode else []), most / stock.rows)
         flat = [each.name for each in stock.schema if each.name in framer.coded or not pa.types.is_nested(each.type)]
-        drawn = list(
-            stock.parts(flat, self.sample_rows).map(partial(_drawn, lots, stock.spelt(roles.episode)), "Sampling")
-        )
+        drawn = list(stock.parts(flat, most).map(partial(_drawn, lots, stock.spelt(roles.episode)), "Sampling"))
         sample = in_order([rows for rows, _ in drawn])
+        if len(pd.unique(lots.hashes(sample))) < _FEWEST_SAMPLED:  # a few very long episodes are as one series
+            return replace(self, stock=None).read()
         reading = self._with(sample, framer._replace(name=f"a sample of {stock.name}"))
-        own = reading.episodes.select(slice(reading.log_episodes or None))
-        # Weights, censoring and cut episodes are put right within each part, which must then be like any other.
-        mixed |= bool(roles.weight or roles.event or (~own.terminated & (own.lengths < own.lengths.max())).any())
-        parts = stock.parts(framer.coded, self.sample_rows)
+        if sum(bool(table.files) for table in reading.tables) > 1:  # the two arms of a roll-out
+            return replace(self, stock=None).read()
+        own, asked = (file := next(files_of(reading, "trial"))).episodes, tuple(suspects(file))
+        # What is put right within each part, or may be missing from one, needs parts that are all alike.
+        mixed |= bool(roles.weight or roles.event or self.columns.drop_incomplete)
+        mixed |= bool((~own.terminated & (own.lengths < own.lengths.max())).any())
+        parts = stock.parts(stock.spelt([*roles.names, *(each.name for each, _ in asked)]), most)
         if mixed or _overlap([ids for _, ids in drawn]):
             parts = parts.shuffled(partial(lots.dealt, len(parts)), in_order)
         kinds = {"continuous" if column.labels is None else "discrete" for column in own.schema.actions}
         columns = self.columns.model_copy(update={"action_kind": kinds.pop()} if len(kinds) == 1 else {})
         reader = _PartReader(framer, columns, lots, self.log is not None, self.unconfounded)
-        counts, rare = zip(*parts.map(partial(_census, reader), "Reading"), strict=True)
+        counts, losses, rare = zip(*parts.map(partial(_census, reader), "Reading"), strict=True)
         wider = self._with(in_order([sample, *rare]), framer).episodes
         release_memory()
-        episodes, steps, ended = np.sum(counts, axis=0).tolist()
-        reading = replace(reading, episodes=_like(wider.schema, _extremes(wider), reading.episodes))
-        return reading, Folder(parts, reader, stock.rows, episodes, steps, ended, len(own), wider)
+        episodes = _with_losses(reading, reduce(Losses.plus, losses), stock.name)
+        reading = replace(reading, episodes=_like(wider.schema, _extremes(wider), episodes))
+        count, steps, ended = np.sum(counts, axis=0).tolist()
+        return reading, Folder(parts, reader, stock.rows, count, steps, ended, len(own), wider, asked)
 
     def _with(self, rows: pa.Table, framer: Framer) -> Reading:
         """Read some of the stock's rows in its place."""
@@ -102,6 +107,7 @@ class Folder:
     terminated: int
     sampled: int  # the episodes that stand for it in a reading, where they come first
     possible: Episodes  # the reading's, and one more for each rare or extreme thing that a model must know of
+    suspects: tuple[tuple[Suspect, Array], ...]  # each with the groups of the sampled episodes
 
     def map(self, function: Callable[[Reading], Result], doing: str, unsampled: bool = False) -> Iterator[Result]:
         """Yield the function's result for each part, in the labels of the sample, or for its `unsampled` rows."""
@@ -156,6 +162,14 @@ def _applied(
     return [function(replace(reading, episodes=like(reading.episodes)))]
 
 
+def _with_losses(reading: Reading, losses: Losses, name: str) -> Episodes:
+    """Put what all the rows lost to --drop-incomplete in the place of what the sample did."""
+    episodes, table = reading.episodes, reading.tables[0]
+    (old, unequal), (notes, arms) = reading.losses.told(table), losses.told(replace(table, file=name))
+    dropouts = (Dropout(bool(episodes.confounded[0]), True, arms),) * bool(arms) + episodes.dropouts[bool(unequal) :]
+    return replace(episodes, dropouts=dropouts, warnings=(*notes, *(it for it in episodes.warnings if it not in old)))
+
+
 def _like(schema: Schema, extremes: tuple[float, ...], episodes: Episodes) -> Episodes:
     clusters = None if (own := episodes.clusters) is None else np.where(own < 0, own, own % GROUPS)
     return replace(with_labels_of(episodes, schema), clusters=clusters, extremes=extremes)
@@ -180,7 +194,7 @@ def _overlap(ranges: list[tuple[Any, ...]]) -> bool:
     return any(one[1] >= other[0] for one, other in pairwise(sorted(filter(None, ranges))))
 
 
-def _census(reader: _PartReader, rows: pa.Table) -> tuple[tuple[int, int, int], pa.Table]:
+def _census(reader: _PartReader, rows: pa.Table) -> tuple[tuple[int, int, int], Losses, pa.Table]:
     """Check and count a part, and return one of its episodes for each rare or extreme thing that the sample lacks."""
     table, sampled = reader.table(rows), reader.lots.sampled(rows)
     reading, numbers = reader.reading(table), rows[ROW].to_numpy()
@@ -190,7 +204,7 @@ def _census(reader: _PartReader, rows: pa.Table) -> tuple[tuple[int, int, int], 
     wanted = np.searchsorted(numbers, [*reading.step_rows[steps], *table.frame.index[_unlike(table, kept)]])
     owner = reader.lots.hashes(rows)
     counts = len(episodes), len(episodes.actions), int(episodes.terminated.sum())
-    return counts, rows.filter(np.isin(owner, owner[wanted]) & ~sampled)
+    return counts, reading.losses, rows.filter(np.isin(owner, owner[wanted]) & ~sampled)
 
 
 def _unlike(table: Table, kept: Array) -> Array:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -19,20 +20,48 @@ _BY_CHANCE = 0.05
 Arms = tuple[tuple[str, int, int], ...]
 
 
-def without_incomplete(table: Table, columns: Columns) -> tuple[Table, Arms]:
-    """Return what is left, and the arms if they lost different shares. In a lone series only the row goes."""
+class Losses(NamedTuple):
+    """Those of a file's parts add up."""
+
+    lost: int = 0
+    size: int = 0
+    by_first_action: Arms = ()
+    by_any_action: Arms = ()  # in steps: a later action may drive cases away, whatever the first was
+
+    def plus(self, other: Losses) -> Losses:
+        arms = []
+        for ours, theirs in zip(self[2:], other[2:], strict=True):
+            totals = pd.DataFrame([*ours, *theirs], columns=["arm", "lost", "size"]).groupby("arm").sum()
+            arms.append(tuple(totals.itertuples(name=None)))
+        return Losses(self.lost + other.lost, self.size + other.size, *arms)
+
+    def told(self, table: Table) -> tuple[tuple[str, ...], Arms]:
+        """Return any note, and the arms if they lost different shares."""
+        if not self.lost:
+            return (), ()
+        arms, unit = self.by_first_action, "episodes" if table.roles.episode else "rows"
+        note = f"{table.file}: {self.lost:,} of {self.size:,} {unit} lack an outcome or an action, and were left out."
+        if 0 < len(arms) <= _MOST_LISTED and any(gone for _, gone, _ in arms):
+            note += f" By arm: {', '.join(f'{quoted(name)} {gone:,} of {size:,}' for name, gone, size in arms)}."
+        chances = [_by_chance(each) for each in (arms, self.by_any_action) if each] or [1.0]
+        if (chance := min(chances) * len(chances)) >= _BY_CHANCE:
+            return (note,), ()
+        spanning = "so every interval spans what the missing outcomes could be."
+        return (f"{note} The arms differ beyond chance (p = {chance:.1g}), {spanning}",), arms
+
+
+def without_incomplete(table: Table, columns: Columns) -> tuple[Table, Losses]:
+    """Return what is left. In a lone series only the row goes."""
     roles, cells = table.roles, cells_of(table)
     actions = [cells[name] for name in roles.action]
     if not actions:
-        return table, ()
+        return table, Losses()
     order, begins, _ = in_order(table, cells, columns)
     rows = np.arange(len(begins))[order]
     lacking = np.logical_and.reduce([each.unrecorded for each in actions])
     lacking |= cells[roles.reward[0]].gaps if roles.reward else False
     final = ~decisions(table, cells)[rows] & np.roll(begins, -1) & ~begins
     lacking = lacking[rows] & ~final
-    if not lacking.any():
-        return table, ()
     begins |= not roles.episode
     lost = np.logical_or.reduceat(lacking, np.flatnonzero(begins))
     if lost.all():
@@ -40,21 +69,10 @@ def without_incomplete(table: Table, columns: Columns) -> tuple[Table, Arms]:
             f"{table.file}: every episode lacks an outcome somewhere, so --drop-incomplete leaves none.\n"
             "Write 0 where a decision earned nothing."
         )
-    unit = "episodes" if roles.episode else "rows"
-    note = f"{table.file}: {lost.sum():,} of {len(lost):,} {unit} lack an outcome or an action, and were left out."
     kept = np.sort(rows[~lost[np.cumsum(begins) - 1]])
-    arms = _by_arm(actions, rows[begins], lost)
-    if 0 < len(arms) <= _MOST_LISTED and any(gone for _, gone, _ in arms):
-        note += f" By arm: {', '.join(f'{quoted(name)} {gone:,} of {size:,}' for name, gone, size in arms)}."
-    chance = _by_chance(arms)
-    if not begins.all():  # a later action may drive cases away, whatever the first was
-        chance = min(1, 2 * min(chance, _by_chance(_by_arm(actions, rows[~final], lacking[~final]))))
-    if chance < _BY_CHANCE:
-        note += (
-            f" The arms differ beyond chance (p = {chance:.1g}), so every interval spans what the missing outcomes "
-            "could be."
-        )
-    return replace(table, frame=table.frame.iloc[kept], notes=(*table.notes, note)), arms * (chance < _BY_CHANCE)
+    later = () if begins.all() else _by_arm(actions, rows[~final], lacking[~final])
+    losses = Losses(int(lost.sum()), len(lost), _by_arm(actions, rows[begins], lost), later)
+    return replace(table, frame=table.frame.iloc[kept]) if losses.lost else table, losses
 
 
 def _by_arm(actions: list[Cells], rows: Array, lost: Array) -> Arms:

@@ -14,7 +14,7 @@ from rayca.data import assignment
 from rayca.data.actions import action, taken_together
 from rayca.data.cells import FILL_OR_DROP, Cells, cells_of
 from rayca.data.columns import Columns, check_named
-from rayca.data.incomplete import Arms, without_incomplete
+from rayca.data.incomplete import Arms, Losses, without_incomplete
 from rayca.data.labels import encode_labels
 from rayca.data.oddities import kept_as_codes, refuse_codes, refuse_totals, stray_text
 from rayca.data.records import by_arm, finished_steps
@@ -35,6 +35,7 @@ class _Part:
     timeline: Timeline
     confounded: bool
     dropouts: tuple[Arms, ...]
+    losses: Losses
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +48,7 @@ class Reading:
     one_series: bool  # some table has times but no episodes
     log_episodes: int  # so many come first, from the log, whether or not it is confounded
     objections: tuple[tuple[Objection, ...], ...]  # those that each source brought along
+    losses: Losses  # of the first source, to --drop-incomplete
 
     def without_cells(self) -> Reading:
         """Let go of the tables' cells, which the episodes now hold."""
@@ -124,6 +126,7 @@ def read(
             for (source, _), own in zip(given, loaded, strict=True)
             for _ in own
         ),
+        losses=parts[0].losses,
     )
 
 
@@ -143,12 +146,14 @@ def _part(table: Table, confounded: bool, dropouts: tuple[Arms, ...]) -> _Part:
     refuse_totals(table)
     table = assignment.counted_out(table) if table.roles.count else table
     table = by_stage(table) if columns.stage else table
+    losses = Losses()
     if columns.drop_incomplete:
-        table, arms = without_incomplete(table, table.columns)
-        dropouts = (arms,) * bool(arms)
+        table, losses = without_incomplete(table, table.columns)
+        notes, arms = losses.told(table)
+        table, dropouts = replace(table, notes=(*table.notes, *notes)), (arms,) * bool(arms)
     cells = cells_of(table)
     table = replace(table, notes=(*table.notes, *(note for each in cells.values() for note in kept_as_codes(each))))
-    return _Part(table, cells, find_timeline(table, cells, table.columns), confounded, dropouts)
+    return _Part(table, cells, find_timeline(table, cells, table.columns), confounded, dropouts, losses)
 
 
 def _pools_files(parts: Sequence[_Part]) -> bool:

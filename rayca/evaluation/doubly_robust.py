@@ -1,4 +1,4 @@
-"""The doubly robust estimate: a model's value, plus its held-out residuals under weights that stand for the policy.
+"""The doubly robust (AIPW) estimate: a model's value, plus its held-out residuals, weighted to stand for the policy.
 
 It is right if either the model or the weights are. One decision, a trial of many steps and a planned trial differ only
 in their weights.

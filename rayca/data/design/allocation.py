@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from typing import NoReturn
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,7 @@ from scipy import special
 
 from rayca.core.types import Array, Episodes, label_key
 from rayca.data.design.association import ALPHA, MATERIAL, Adjusted, Link, Variable, past, recorded, variable_of
-from rayca.data.design.study_file import StudyFile
+from rayca.data.design.study_file import Kind, StudyFile
 from rayca.data.unused import as_flag, words
 from rayca.errors import InputError, quoted
 
@@ -50,16 +51,25 @@ def refuse_left_out(file: StudyFile) -> None:
             f"time or from file to file.\nAdd a column of the period and name it with --domain, or {_CHANCES}. "
             "Only if the order has nothing to do with when or where the actions were chosen, shuffle the rows."
         )
-    columns = sorted((name for name in names if name is not None), key=lambda name: links[name].action)
+    refuse_columns(file.name, sorted(filter(None, names), key=lambda name: links[name].action), file.kind)
+
+
+def refuse_columns(file: str, columns: list[str], kind: Kind) -> NoReturn:
     others = f" So do {', '.join(map(quoted, columns[1:6]))}." if columns[1:] else ""
     uses = ["name it in --obs, in every file", "name it with --domain if it is a site, or a period such as a week"]
-    uses = [*uses * (file.kind != "measurement"), "name it with --cluster if its groups were assigned whole"]
+    uses = [*uses * (kind != "measurement"), "name it with --cluster if its groups were assigned whole"]
     raise InputError(
-        f"{file.name}, column {quoted(columns[0])}: it predicts the action, and leaving it out could change the answer."
+        f"{file}, column {quoted(columns[0])}: it predicts the action, and leaving it out could change the answer."
         f"{others}\nIf it was known before the decision: {'; '.join(uses)}; or, if the chances depended on it, "
         f"{_CHANCES}. If it came afterwards, it may be an --event or what was --received; if neither, "
         f"pass {as_flag('ignore', ','.join(columns))}."
     )
+
+
+def left_out(file: StudyFile) -> list[str]:
+    """Return the unused columns that may have come before the action."""
+    steps = file.at_every_step.steps
+    return [name for name in file.unused if not _follows_the_action(file, name, file.variable(name, steps), steps)]
 
 
 def _links(file: StudyFile) -> Iterator[tuple[str | None, Link]]:

@@ -34,7 +34,7 @@ def reviewed(reading: Reading, trials: Kind = "trial", ends_are_stated: bool = F
 
     `trials` says what its files other than the log serve as, and `ends_are_stated` that a formula ends its episodes.
     """
-    files = list(_files(reading, trials))
+    files = list(files_of(reading, trials))
     repeats.refuse_shared_cases([(file.name, file.episodes) for file in files])
     for file, objections in zip(files, reading.objections, strict=True):
         for objection in objections:
@@ -48,7 +48,7 @@ def reviewed(reading: Reading, trials: Kind = "trial", ends_are_stated: bool = F
 
 def with_objections(reading: Reading) -> Episodes:
     """Return one file's episodes with what a review would find in the parts of the file that they leave behind."""
-    [file], found = _files(reading, "trial"), list(reading.objections[0])
+    [file], found = files_of(reading, "trial"), list(reading.objections[0])
     tests = (*_OF_ANY_FILE, allocation.refuse_left_out) if file.unused else (row_meaning.refuse_unexplained_ends,)
     for test in tests:
         try:
@@ -58,7 +58,7 @@ def with_objections(reading: Reading) -> Episodes:
     return replace(reading.episodes, objections=tuple(found))
 
 
-def _files(reading: Reading, trials: Kind) -> Iterator[StudyFile]:
+def files_of(reading: Reading, trials: Kind) -> Iterator[StudyFile]:
     ends = np.cumsum([len(each.lengths) for each in reading.timelines])
     for table, timeline, end in zip(reading.tables, reading.timelines, ends, strict=True):
         own = reading.episodes.select(slice(end - len(timeline.lengths), end)) if ends[1:].size else reading.episodes

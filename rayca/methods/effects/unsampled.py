@@ -6,12 +6,18 @@ sampling). The sample's luck then cancels, and whatever its estimator does beyon
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import cycle
 
 import numpy as np
 
 from rayca.core.types import Array, Episodes
+from rayca.data.design.allocation import refuse_columns
+from rayca.data.design.association import ALPHA, MATERIAL
+from rayca.data.design.review import files_of
+from rayca.data.design.suspects import Suspect
 from rayca.data.folder import GROUPS, Folder
 from rayca.data.reader import Reading
 from rayca.evaluation.all_rows import Totals, as_bounds, ends_of_bounds
@@ -34,6 +40,7 @@ class _Scorer:
     known_chances: bool
     follow_up: float | None
     by_whole_sites: bool
+    suspects: tuple[tuple[Suspect, Array], ...] = ()  # each with the mean residual of its groups
 
     def weights(self, episodes: Episodes, chances: Array) -> Array:
         action = self.outline.action_indices(episodes.actions)
@@ -53,9 +60,18 @@ class _Scorer:
         episodes, count = censoring.completed(reading.episodes, self.follow_up), len(self.outline.actions)
         seen = episodes.observations[::2]
         decided = in_blocks(lambda rows: np.column_stack(self.rule.decided(seen[rows])), len(episodes))
-        scores = self.scores(episodes, decided[:, :count], decided[:, count:-1], decided[:, -1].astype(int))
-        ends = ends_of_bounds(without_covariates(episodes), self.outline if episodes.confounded[0] else None, 1)
-        return replace(episodes, clusters=episodes.domains) if self.by_whole_sites else episodes, [*scores, *ends]
+        values, chances, chosen = decided[:, :count], decided[:, count:-1], decided[:, -1].astype(int)
+        further = ends_of_bounds(without_covariates(episodes), self.outline if episodes.confounded[0] else None, 1)
+        columns: list[Array | float] = [*self.scores(episodes, values, chances, chosen), *further]
+        columns += self._omitted(reading, chances)
+        return replace(episodes, clusters=episodes.domains) if self.by_whole_sites else episodes, columns
+
+    def _omitted(self, reading: Reading, chances: Array) -> Iterator[Array]:
+        """Yield, for each suspect and action, terms whose mean is how far leaving it out moves the action's value."""
+        file, action = next(files_of(reading, "trial")), self.outline.action_indices(reading.episodes.actions)
+        for suspect, residuals in self.suspects:
+            own, weights = residuals[suspect.groups(file)], self.weights(reading.episodes, chances)
+            yield from ((weights * (action == at) - 1) * own for at in range(chances.shape[1]))
 
 
 def extended(
@@ -70,6 +86,8 @@ def extended(
     unit_of_group = np.full(GROUPS, -1)
     if (groups := sample.domains if scorer.by_whole_sites else sample.clusters) is not None:
         unit_of_group[groups[groups >= 0]] = units[groups >= 0]
+    left = valued.estimate.residuals[own]
+    scorer = replace(scorer, suspects=tuple((it, it.means(groups, left)) for it, groups in folder.suspects))
     totals = Totals.of(folder, scorer, "Valuing the policy", unsampled=True)
     if not totals.weights.any():
         return valued, mean(of_sample[0]).value(cases.settings.level), bounds
@@ -77,14 +95,28 @@ def extended(
     today, policy, *fixed = (
         (theirs - mean(ours)) * (1 - share) for ours, theirs in zip(of_sample, others, strict=False)
     )
-    if ends := others[len(of_sample) :]:
-        pairs = zip(as_bounds(cases.outline, ends).items(), cases.terms.charges, strict=True)
+    further = others[len(of_sample) :]
+    if sample.confounded[0]:
+        pairs = zip(as_bounds(cases.outline, further).items(), cases.terms.charges, strict=True)
         bounds = {name: _between(bounds[name], each, charge, share) for (name, each), charge in pairs}
     if not valued.population.mismatches:
         valued = replace(
             valued, shifts=Shifts(today, policy, dict(enumerate(fixed)), 1.0 if sample.confounded[0] else share)
         )
+    if folder.suspects:
+        _refuse_omitted(folder, further, valued.fixed)
     return valued, (mean(of_sample[0]) + today).value(cases.settings.level), bounds
+
+
+def _refuse_omitted(folder: Folder, biases: list[Estimate], fixed: list[Estimate]) -> None:
+    names, errors = [each.name for each, _ in folder.suspects for _ in fixed], cycle(each.error for each in fixed)
+    found = [
+        name
+        for name, bias, error in zip(names, biases, errors, strict=False)
+        if abs(bias.mean) > MATERIAL * error and bias.clearly_not_zero(ALPHA / len(biases))
+    ]
+    if found:
+        refuse_columns(folder.reader.framer.name, list(dict.fromkeys(found)), "trial")
 
 
 def _scorer(valued: Valuation, sample: Episodes, chances: Array) -> _Scorer:
