@@ -6,6 +6,7 @@ import pytest
 import rayca
 from rayca.core import store
 from rayca.experiment.results import read_rows
+from tests.local_cluster import free_port
 from tests.studies import POMDP
 from tests.test_sweep import DOOR, counts
 
@@ -53,3 +54,21 @@ def test_a_wrong_key_or_a_mistyped_bucket_is_refused_before_any_work(bucket, mon
             rayca.fit(trial=rayca.collect("door", episodes=4), out=out)
     with pytest.raises(rayca.InputError, match=r"absent\.csv"):
         rayca.read(bucket.uri("absent.csv"))
+
+
+@pytest.mark.parametrize(
+    ("trouble", "said"), [("absent", "no such file"), ("key", "ACCESS_DENIED"), ("network", "NETWORK_CONNECTION")]
+)
+def test_a_bucket_that_refuses_or_does_not_answer_is_not_taken_for_a_missing_file(bucket, trouble, said):
+    def uri(name):
+        return {
+            "absent": bucket.uri(f"absent/{name}"),
+            "key": bucket.uri(name).replace("//", "//made:wrong@"),
+            "network": bucket.uri(name).replace(bucket.endpoint, f"127.0.0.1:{free_port()}"),
+        }[trouble]
+
+    ways = (store.read_bytes, "a.json"), (rayca.load, "policy.zip"), (rayca.read, "a.parquet")
+    for opening, name in ways[: 1 if trouble == "network" else 3]:  # Arrow tries a dead address for six seconds
+        with pytest.raises(rayca.InputError, match=said) as raised:
+            opening(uri(name))
+        assert ("no such file" in str(raised.value)) == (trouble == "absent")

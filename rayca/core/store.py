@@ -99,10 +99,17 @@ def reaching(location: Location) -> Iterator[tuple[fs.FileSystem, str]]:
     try:
         yield locate(location)
     except OSError as error:
-        raise InputError(
-            f"{printable(str(location))}: it cannot be reached ({printable(str(error))}).\n"
-            "Check the path and, for a bucket, its keys and options."
-        ) from None
+        raise unreadable(location, error) from None
+
+
+def unreadable(location: Location, error: OSError) -> InputError:
+    """Only a file that is known to be absent is called so."""
+    if isinstance(error, FileNotFoundError):
+        return InputError(f"{printable(str(location))}: there is no such file.\nCheck the path.")
+    return InputError(
+        f"{printable(str(location))}: it cannot be reached ({printable(str(error))}).\n"
+        "Check the path and, for a bucket, its keys and options."
+    )
 
 
 def is_folder(location: Location) -> bool:
@@ -187,14 +194,8 @@ def local_copy(location: Location) -> Iterator[Path]:
 
 
 def read_bytes(location: Location) -> bytes:
-    system, path = locate(location)
-    try:
-        with system.open_input_file(path) as file:
-            return bytes(file.read())
-    except OSError:
-        raise InputError(
-            f"{printable(str(location))}: there is no such file, or it cannot be read.\nCheck the path."
-        ) from None
+    with reaching(location) as (system, path), system.open_input_file(path) as file:
+        return bytes(file.read())
 
 
 def read_json(location: Location) -> dict[str, Any]:

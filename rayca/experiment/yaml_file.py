@@ -7,6 +7,7 @@ from typing import Any
 
 import yaml
 
+from rayca.core.store import unreadable
 from rayca.errors import InputError, printable, quoted
 
 MAX_NODES = 100_000
@@ -23,8 +24,8 @@ def read_config(path: Path, depth: int = 0) -> dict[str, Any]:
         config = parse(path.read_text(encoding="utf-8-sig"), file)
     except UnicodeError:
         raise InputError(f"{file}: this is not UTF-8 text.\nSave it as UTF-8.") from None
-    except OSError:
-        raise InputError(f"{file}: there is no such file, or it cannot be read.\nCheck the path.") from None
+    except OSError as error:
+        raise unreadable(path, error) from None
     if not isinstance(config, dict):
         raise InputError(f"{file}: a config is a set of keys and values.\nStart from tune_configs/quickstart.yaml.")
     if isinstance(data := config.get("data"), dict):

@@ -8,6 +8,7 @@ from typing import NoReturn
 
 import numpy as np
 
+from rayca.core.store import unreadable
 from rayca.core.types import Array
 from rayca.errors import InputError, printable, quoted
 
@@ -26,8 +27,8 @@ class Tokens:
                     "Check the path."
                 )
             self.text = path.read_text(encoding="utf-8-sig", errors="surrogateescape")  # a comment may hold any bytes
-        except OSError:
-            raise InputError(f"{self.file}: there is no such file, or it cannot be read.\nCheck the path.") from None
+        except OSError as error:
+            raise unreadable(path, error) from None
         lines = [line.partition("#")[0].replace(":", " : ").split() for line in self.text.split("\n")]
         self._words, self._ends = [word for line in lines for word in line], np.cumsum([len(line) for line in lines])
         self.position = 0
