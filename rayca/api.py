@@ -448,10 +448,11 @@ def to_rllib(source: Source | Episodes, out: Location, **columns: Any) -> None:
     writer.write_table(as_transitions(read(source, **columns)), out)
 
 
-def trainable(*, watch: bool = False, **fixed: Any) -> Callable[[dict[str, Any]], None]:
+def trainable(*, watch: bool = True, **fixed: Any) -> Callable[[dict[str, Any]], None]:
     """Return a Tune trainable that does one run of a sweep, and reports its row.
 
-    Its `config` and `fixed` take a run's keys. With `watch`, it first reports `validation_score` while a model trains.
+    Its `config` and `fixed` take a run's keys. While a model trains it reports `validation_score` and saves
+    checkpoints, and the last checkpoint is the fit. With `watch=False` it reports the row alone, and saves nothing.
     """
     from rayca.distributed.trainable import trainable
 

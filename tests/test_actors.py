@@ -122,8 +122,9 @@ def test_two_ranks_have_the_gradients_of_one_process_on_the_whole_batch():
         "bigan", beta=10, alpha=True, mean_loss=1, encoder_sees_parents=True, bias_through_encoder=True
     )
 
-    def gradients(settings, part):
-        backend = Backend("cpu", np.random.default_rng(1), part.rank, part.ranks)
+    def gradients(ranks, job):
+        rank, part = job
+        backend = Backend("cpu", np.random.default_rng(1), rank, ranks)
         game, batch = _Game(part, settings, backend), backend.pick(part.training, 128)
         inputs, targets, domains = map(backend.tensor, (part.inputs, part.targets.T, part.domains))
         makers = [*game.generator.parameters(), *game.encoder.parameters(), *game.embedding.parameters()]
@@ -135,9 +136,9 @@ def test_two_ranks_have_the_gradients_of_one_process_on_the_whole_batch():
         return np.concatenate(found), len(batch)
 
     with on_ranks(2):
-        shared, held = workers.current().together(partial(gradients, settings), problem.parts(2), "cpu")
+        shared, held = workers.current().together(partial(gradients, 2), [*enumerate(problem.parts(2))], "cpu")
     assert 40 < held < 90
-    np.testing.assert_allclose(shared, gradients(settings, problem)[0], rtol=1e-3, atol=1e-5)
+    np.testing.assert_allclose(shared, gradients(1, (0, problem))[0], rtol=1e-3, atol=1e-5)
 
 
 def test_runs_take_a_fraction_of_a_gpu_or_two_and_learn_the_same(tmp_path):

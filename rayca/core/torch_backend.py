@@ -35,7 +35,7 @@ class Backend:
     def __init__(self, device: str, rng: Rng, rank: int = 0, ranks: int = 1) -> None:
         self.device = torch_device(device)
         self.rng, self.rank, self.ranks = rng, rank, ranks
-        self._held = np.ones(0, dtype=bool)  # of the last batch
+        self.batch, self.held = np.zeros(0, dtype=int), np.ones(0, dtype=bool)  # the last one, and this rank's rows
 
     def tensor(self, values: Array) -> Tensor:
         dtype = torch.int64 if values.dtype.kind in "iu" else torch.float32
@@ -50,17 +50,17 @@ class Backend:
 
     def own(self, batch: Array) -> Tensor:
         """Return where the rows of a batch that this rank holds lie among its own."""
-        self._held = batch % self.ranks == self.rank
-        return self.tensor(batch[self._held] // self.ranks)
+        self.batch, self.held = batch, batch % self.ranks == self.rank
+        return self.tensor(batch[self.held] // self.ranks)
 
     def noise(self, effects: int) -> Tensor:
         """Draw Gaussian noise, shape (effects, rows), for this rank's rows of the last batch."""
-        return self.tensor(self.rng.standard_normal((effects, len(self._held)), dtype=np.float32)[:, self._held])
+        return self.tensor(self.rng.standard_normal((effects, len(self.held)), dtype=np.float32)[:, self.held])
 
     def average(self, means: list[Tensor]) -> None:
         """Turn means over this rank's rows of the last batch into means over all of it, in place."""
         if self.ranks > 1:
-            share = float(self._held.mean())
+            share = float(self.held.mean())
             joined = torch.cat([each.flatten() for each in means])
             joined = joined * share if share else torch.zeros_like(joined)
             distributed.all_reduce(joined)

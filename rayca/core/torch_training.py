@@ -14,6 +14,7 @@ from torch.optim.adamw import adamw
 
 from rayca.core.network import Network
 from rayca.core.torch_backend import Backend, to_numpy
+from rayca.core.torch_course import Watch
 from rayca.core.types import Array
 from rayca.errors import InputError
 
@@ -94,6 +95,11 @@ class Optimiser:
         self._groups.append((min(decay, 2.0), [(each, torch.zeros_like(each), each.new_zeros(())) for each in added]))
 
     @property
+    def tensors(self) -> list[Tensor]:
+        """All that a step changes, but for `done`."""
+        return [*(each for _, members in self._groups for own in members for each in own), *self.mean_squares.values()]
+
+    @property
     def rate(self) -> float:
         return self.peak * (self.floor + (1 - self.floor) * (1 + math.cos(math.pi * self.done / self.updates)) / 2)
 
@@ -128,23 +134,28 @@ def minimise(
     rows: Array,
     stopping_rows: Array,
     batch: int,
-    after: Callable[[int], None] = lambda update: None,
+    watch: Watch | None = None,
+    export: Callable[[], Any] = lambda: None,
 ) -> None:
     """Descend on batches of `rows`, and end at the parameters that did best on `stopping_rows`."""
     watched = backend.rng.permutation(stopping_rows)[:4096]
-    best, kept = math.inf, None
-    for update in range(1, optimiser.updates + 1):
+    lowest, kept = torch.tensor(math.inf, dtype=torch.float64), [each.detach().clone() for each in optimiser.parameters]
+    for update in (watch or Watch()).updates(
+        optimiser.updates, [*optimiser.tensors, lowest, *kept], backend.rng, export
+    ):
+        optimiser.done = update - 1
         optimiser.step(loss(backend.pick(rows, batch)), backend)
-        after(update)
         if update % 50 == 0 or update == optimiser.updates:
             with torch.no_grad():
                 score = loss(backend.own(watched))
                 backend.average([score])
-            current = float(score)
-            # A later state has seen more data, and wins unless it is clearly worse.
-            if current < best + 0.01 * min(abs(best), 1):
-                best, kept = min(best, current), [each.detach().clone() for each in optimiser.parameters]
-    if kept is None:
+                current, best = float(score), float(lowest)
+                # A later state has seen more data, and wins unless it is clearly worse.
+                if current < best + 0.01 * min(abs(best), 1):
+                    lowest.fill_(min(best, current))
+                    for copy, parameter in zip(kept, optimiser.parameters, strict=True):
+                        copy.copy_(parameter)
+    if lowest == math.inf:
         raise diverged()
     for parameter, value in zip(optimiser.parameters, kept, strict=True):
         parameter.data = value

@@ -345,9 +345,5 @@ class Filter(Protocol):
         """Return, shaped like `observation`, which values lie outside the fitted data."""
 
 
-Report = Callable[[float], None]
-"""Hears a fit's score on validation data, `REPORTS` times in the course of training. Higher is better."""
-REPORTS = 8
-
 Behaviour = Callable[[Array, Array, Array, Rng], Array]
 """Picks actions from (hidden state, observation, last reward, generator). Only experts use the state."""

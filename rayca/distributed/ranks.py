@@ -16,9 +16,18 @@ from rayca.distributed.actors import result_of
 from rayca.distributed.runtime import environment
 
 _PATIENCE = timedelta(minutes=5)
+_VISIBLE = "CUDA_VISIBLE_DEVICES"
+Place = tuple[str, str]
+"""A rank's node, and its own GPU."""
 
 
 class Rank:
+    def place(self) -> Place:
+        return ray.get_runtime_context().get_node_id(), os.environ.get(_VISIBLE, "")
+
+    def see(self, gpus: str) -> None:
+        os.environ[_VISIBLE] = gpus
+
     def check(self, device: str) -> None:
         """Fail before the ranks meet, where the others would wait for this one."""
         from rayca.core.torch_backend import torch_device
@@ -77,11 +86,22 @@ class Ranks(Workers):
             raise
 
 
+def _visible(places: Sequence[Place]) -> list[str]:
+    """NCCL's peer transport needs each rank to see the GPUs of the others on its node. Its own is the first."""
+    return [",".join([own, *(gpu for at, gpu in places if at == node and gpu != own)]) for node, own in places]
+
+
 @contextmanager
-def on_ranks(count: int) -> Iterator[None]:
-    team = Ranks(count)
+def on_ranks(gpus: float) -> Iterator[None]:
+    """Enter before anything uses CUDA, which reads what it may see only once."""
+    if gpus <= 1:
+        yield
+        return
+    team = Ranks(int(gpus))
     try:
-        with using(team):
+        first, *others = _visible([Rank().place(), *result_of([each.place.remote() for each in team.others])])
+        result_of([each.see.remote(seen) for each, seen in zip(team.others, others, strict=True)])
+        with environment({_VISIBLE: first}), using(team):
             yield
     finally:
         for actor in team.others:

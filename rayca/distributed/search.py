@@ -13,10 +13,13 @@ from ray.tune.schedulers import ASHAScheduler, TrialScheduler
 from ray.tune.search import Searcher
 from ray.tune.search.optuna import OptunaSearch
 
+from rayca.core import store
 from rayca.core.importing import look_in
-from rayca.core.types import REPORTS
+from rayca.core.reporting import REPORTS
 from rayca.distributed.callbacks import made
-from rayca.distributed.trials import bundles, run_trials, width
+from rayca.distributed.reporting import Reporter
+from rayca.distributed.trials import bundles, run_trials, shared, width
+from rayca.errors import InputError
 from rayca.experiment.data import Files
 from rayca.experiment.execute import validate
 from rayca.experiment.grid import Grid
@@ -41,26 +44,30 @@ def run_search(grid: Grid, search: Search, record: Record, observer: Observer, c
         at_once = min(at_once, max(2, search.trials // _ROUNDS))
 
     def keep(trial: Any) -> None:
-        last = trial.last_result
+        if "refusal" in (last := trial.last_result):
+            return
         outcome = {"scores": list(last["scores"]), "error": last["error"]}
         cut = not (last["ended"] or len(last["scores"]) >= REPORTS)
         record.add(uuid4().hex, {"settings": trial.config, "stopped_early": cut, **outcome})
         observer.advanced(1)
 
-    run_trials(
-        tune.with_parameters(search_trial, base=base, files=grid.files, module_folders=grid.module_folders),
-        needs,
-        space,
-        on_end=keep,
-        callbacks=callbacks,
-        metric="score",
-        mode="max",
-        num_samples=search.trials - len(earlier),
-        max_concurrent_trials=at_once,
-        search_alg=searcher,
-        scheduler=scheduler,
-        trial_name_creator=partial(_name, base),
-    )
+    with shared(record.root) as marker:
+        known = {"base": base, "files": grid.files, "module_folders": grid.module_folders, "marker": marker}
+        run_trials(
+            tune.with_parameters(search_trial, **known),
+            needs,
+            space,
+            on_end=keep,
+            callbacks=callbacks,
+            checkpoints_in=record.folder,
+            metric="score",
+            mode="max",
+            num_samples=search.trials - len(earlier),
+            max_concurrent_trials=at_once,
+            search_alg=searcher,
+            scheduler=scheduler,
+            trial_name_creator=partial(_name, base),
+        )
 
 
 def _searcher(search: Search, base: Config, earlier: list[dict[str, Any]]) -> tuple[Searcher, dict[str, Any]]:
@@ -91,20 +98,25 @@ def _domain(values: Any) -> Any:
     return (tune.loguniform if values.log else tune.uniform)(values.low, values.high)
 
 
-def search_trial(settings: dict[str, Any], base: Config, files: Files | None, module_folders: tuple[str, ...]) -> None:
+def search_trial(
+    settings: dict[str, Any], base: Config, files: Files | None, module_folders: tuple[str, ...], marker: str
+) -> dict[str, Any]:
     look_in(module_folders)
-    scores: list[float] = []
+    try:
+        store.check_shared(marker)
+    except InputError as error:
+        return {"score": _FAILED, "refusal": str(error)}
+    reporter = Reporter()
 
-    def report(score: float, ended: bool = False, error: str | None = None) -> None:
-        scores.extend([] if ended else [float(score)])
-        tune.report({"score": float(score), "scores": tuple(scores), "ended": ended, "error": error})
+    def result(ended: bool = False, error: str | None = None) -> dict[str, Any]:
+        scores = tuple(reporter.scores)
+        return {"score": _FAILED if error else scores[-1], "scores": scores, "ended": ended, "error": error}
 
     try:
-        validate(base.but(**settings), files, report)
+        validate(base.but(**settings), files, reporter.as_report(result))
     except Exception as error:  # such as a GAN that diverges, which a retry would only repeat
-        report(_FAILED, True, " ".join(str(error).split()))
-    else:
-        report(scores[-1], True)
+        return result(True, " ".join(str(error).split()) or type(error).__name__)
+    return result(True)
 
 
 def _distribution(base: Config, key: str, values: Range) -> distributions.BaseDistribution:

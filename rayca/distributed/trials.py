@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import io
 import tempfile
-from collections.abc import Callable, Sequence
-from contextlib import redirect_stdout
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout, suppress
 from typing import Any
+from uuid import uuid4
 
+import ray
 from ray import tune
 from ray.tune.experiment import Trial
 from ray.tune.schedulers import FIFOScheduler
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from rayca.core import store
 from rayca.core.devices import reserved_gpus
-from rayca.distributed.actors import RETRIES
+from rayca.distributed.actors import RETRIES, result_of
 from rayca.distributed.capacity import Bundle, Patience, slots
 from rayca.distributed.runtime import current_cluster, environment
 from rayca.errors import InputError
@@ -32,6 +36,17 @@ def bundles(config: Config) -> list[Bundle]:
 def width(needs: list[Bundle], most: int = CLUSTER_SLOTS) -> int:
     """Return how many trials to plan for at once."""
     return slots(needs) if current_cluster().wait is None else max(slots(needs), most)
+
+
+@contextmanager
+def shared(folder: str) -> Iterator[str]:
+    """Refuse a folder that some node cannot see. Yield the marker by which a trial checks a node that joins later."""
+    here, check = ray.get_runtime_context().get_node_id(), ray.remote(num_cpus=0)(store.check_shared)
+    others = [node["NodeID"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
+    places = [NodeAffinitySchedulingStrategy(node, soft=True) for node in others if node != here]
+    with store.marked(folder) as marker:
+        result_of([check.options(scheduling_strategy=place).remote(marker) for place in places])
+        yield marker
 
 
 class Refusal(tune.Stopper):
@@ -95,6 +110,18 @@ class _Listener(tune.Callback):
         return _Listener, ()
 
 
+@contextmanager
+def _storage(folder: str | None) -> Iterator[dict[str, Any]]:
+    """Yield the keys that tell Tune where to write. Checkpoints need a `folder` that every node sees."""
+    with tempfile.TemporaryDirectory(prefix="rayca-tune-", ignore_cleanup_errors=True) as scratch:
+        (system, path), name = store.locate(folder or scratch), f"tune-{uuid4().hex[:8]}"
+        try:
+            yield {"name": name, "storage_path": path, "storage_filesystem": system}
+        finally:
+            with suppress(OSError):
+                system.delete_dir(f"{path}/{name}")
+
+
 def run_trials(
     trainable: Any,
     needs: list[Bundle],
@@ -103,6 +130,7 @@ def run_trials(
     on_result: Callable[[dict[str, Any]], None] | None = None,
     on_end: Callable[[Any], None] | None = None,
     callbacks: Sequence[tune.Callback] = (),
+    checkpoints_in: str | None = None,
     **settings: Any,
 ) -> None:
     """Our own folder says what is done, so Tune's is thrown away. `settings` are those of `tune.TuneConfig`."""
@@ -118,7 +146,7 @@ def run_trials(
     with (
         redirect_stdout(io.StringIO()),  # Tune prints a banner even when told to be silent
         environment(quiet),
-        tempfile.TemporaryDirectory(prefix="rayca-tune-", ignore_cleanup_errors=True) as scratch,
+        _storage(checkpoints_in) as storage,
     ):
         tune.Tuner(
             tune.with_resources(trainable, tune.PlacementGroupFactory(needs)),
@@ -127,8 +155,7 @@ def run_trials(
                 reuse_actors=True, trial_dirname_creator=lambda trial: trial.trial_id, **settings
             ),
             run_config=tune.RunConfig(
-                name="sweep",
-                storage_path=scratch,
+                **storage,
                 verbose=0,
                 stop=refusal,
                 callbacks=[_Listener(on_result, on_end), *callbacks],

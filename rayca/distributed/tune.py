@@ -5,7 +5,6 @@ from __future__ import annotations
 import time
 from collections import deque
 from collections.abc import Sequence
-from contextlib import nullcontext
 from functools import partial
 from numbers import Real
 from typing import Any
@@ -13,15 +12,14 @@ from typing import Any
 import ray
 from ray import tune
 from ray.util.metrics import Counter
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from rayca.core import store
 from rayca.core.importing import look_in
-from rayca.distributed.actors import LOST, result_of
+from rayca.distributed.actors import LOST
 from rayca.distributed.capacity import Bundle, Patience
 from rayca.distributed.ranks import on_ranks
 from rayca.distributed.runtime import current_cluster
-from rayca.distributed.trials import bundles, run_trials, width
+from rayca.distributed.trials import bundles, run_trials, shared, width
 from rayca.errors import InputError
 from rayca.experiment.columns import measured_columns
 from rayca.experiment.run import Run
@@ -70,7 +68,7 @@ class Runs(tune.Trainable):
         return {**scores, **counts, "done": not self.waiting}
 
     def _attempt(self, run: Run) -> dict[str, Any] | None:
-        with on_ranks(int(run.config["gpus"])) if run.config["gpus"] > 1 else nullcontext():
+        with on_ranks(run.config["gpus"]):
             row = attempt(run, self.job, fatal=LOST)
         print(run.name, f"done in {row['cpu_seconds']:.2f} CPU s" if row else "failed", flush=True)
         return row
@@ -86,8 +84,7 @@ def run_on_ray(runs: Sequence[Run], job: Job, observer: Observer, callbacks: Seq
         alike.setdefault(repr(bundles(run.config)), []).append(run)
     for group in alike.values() if current_cluster().wait is None else ():
         Patience(bundles(group[0].config)).check()
-    with store.marked(job.folder) as marker:
-        _check_on_every_node(marker)
+    with shared(job.folder) as marker:
         progress = _Progress(observer)
         for group in alike.values():
             needs = bundles(group[0].config)
@@ -95,14 +92,6 @@ def run_on_ray(runs: Sequence[Run], job: Job, observer: Observer, callbacks: Seq
             do([[run] for run in group] if callbacks else pack(group, width(needs)))
             # A run that kills every worker takes its pack along, so what is left goes one by one.
             do([[run] for run in unsettled(group, job.folder)])
-
-
-def _check_on_every_node(marker: str) -> None:
-    """A node that joins later is checked by its first trial."""
-    here, check = ray.get_runtime_context().get_node_id(), ray.remote(num_cpus=0)(store.check_shared)
-    others = [node["NodeID"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
-    places = [NodeAffinitySchedulingStrategy(node, soft=True) for node in others if node != here]
-    result_of([check.options(scheduling_strategy=place).remote(marker) for place in places])
 
 
 class _Progress:

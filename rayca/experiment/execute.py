@@ -12,7 +12,7 @@ from typing import Any
 from threadpoolctl import ThreadpoolController
 
 from rayca.core import devices
-from rayca.core.types import Report
+from rayca.core.reporting import Report
 from rayca.errors import InputError, choices, quoted
 from rayca.experiment.columns import OF_A_SOLUTION
 from rayca.experiment.data import Files, RunData, collected, data_of, split
@@ -31,7 +31,7 @@ from rayca.workflows.fit import restated, solve
 _stages, _fits = Recent(), Recent(4)
 
 
-def execute(run: Run, files: Files | None) -> tuple[dict[str, Any], Solution]:
+def execute(run: Run, files: Files | None, report: Report | None = None) -> tuple[dict[str, Any], Solution]:
     """Return the run's row and its solution. One thread, so that the numbers do not depend on the machine's size."""
     own = run.settings
     config = run.config.but(device=devices.device_of_run(run.config["device"], own.gpus))
@@ -42,7 +42,9 @@ def execute(run: Run, files: Files | None) -> tuple[dict[str, Any], Solution]:
     pools, started = _thread_pools("torch" in sys.modules), time.process_time()
     with pools.limit(limits=1), devices.recording() as used:
         fitting = run.fit_config.but(horizon=horizon, device=config["device"])
-        solution, data, by_fit = _fits((fitting, task, run.data), lambda: (*_fitted(fitting, task, files), set(used)))
+        fits = Recent() if report else _fits  # a fit that is listened to must really take place
+        key = fitting, task, run.data
+        solution, data, by_fit = fits(key, lambda: (*_fitted(fitting, task, files, report), set(used)))
         if task and own.transfer:
             solution = _transferred(solution, task, config)
         case = Case(solution, own.seed, task, own.domain, own.test_episodes, horizon, data.held_out, data.true_effect)
@@ -61,7 +63,7 @@ def _thread_pools(with_torch: bool) -> ThreadpoolController:
     return ThreadpoolController()
 
 
-def _fitted(config: Config, task: Task | None, files: Files | None) -> tuple[Solution, RunData]:
+def _fitted(config: Config, task: Task | None, files: Files | None, report: Report | None) -> tuple[Solution, RunData]:
     own = config.of(RunSettings)
     context = Context(own.seed, config.learner, _stages)
     if task and config.method.needs_task:
@@ -70,7 +72,8 @@ def _fitted(config: Config, task: Task | None, files: Files | None) -> tuple[Sol
         data = in_planned_rounds(config, context)
     else:
         data = data_of(own, files, config["horizon"])
-    solution = solve(data.training, config, replace(context, all_episodes=data.all_episodes, from_log=data.from_log))
+    told = replace(context, all_episodes=data.all_episodes, from_log=data.from_log, report=report)
+    solution = solve(data.training, config, told)
     return solution, data._replace(held_out=data.held_out and restated(data.held_out, config, context)[0])
 
 

@@ -95,7 +95,8 @@ class Record:
     def __init__(self, folder: store.Location, search: Search, base: Run) -> None:
         identity: list[Any] = [search.model_dump(exclude={"trials"}), dict(base.config.changed), base.data]
         identity += [base.version, base.code] if base.version > 1 or base.code else []
-        self.folder, self.base = store.join(store.absolute(folder), "search", digest(identity, 12)), base.config
+        self.root, self.base = store.absolute(folder), base.config
+        self.folder = store.join(self.root, "search", digest(identity, 12))
 
     def add(self, name: str, trial: dict[str, Any]) -> None:
         """A trial is its `settings`, its `scores` in order, whether it `stopped_early`, and any `error`."""

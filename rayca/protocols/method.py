@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 from threading import Lock
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar, runtime_checkable
 
+from rayca.core.reporting import Report
 from rayca.core.settings import MethodSettings
-from rayca.core.types import Array, Episodes, Report, Simulator
+from rayca.core.types import Array, Episodes, Simulator
 from rayca.protocols.findings import Findings
 
 if TYPE_CHECKING:  # a stored fit opens without the reader and the tasks
@@ -54,6 +55,7 @@ class Context:
     all_episodes: Episodes | None = None  # with those held out: take from it which values can occur, and no more
     from_log: Array | None = None  # which episodes are the log's, where that is not confounded
     task: Task | None = None  # only for a method that `needs_task`
+    report: Report | None = None  # only for a method that `reports_in_fit`
 
     def practice(self, episodes: Episodes) -> Array:
         """Return which episodes show what is done today: the log, or the trial where there is no log."""
@@ -87,6 +89,7 @@ class Method(Protocol):
     takes_sites: bool = True  # whether it keeps the domains apart
     needs_task: bool = False  # it learns in the true task, and gets no episodes
     needs_torch: bool = False
+    reports_in_fit: bool = False  # `fit` tells the context's `report` how its model's training goes
 
     @abstractmethod
     def fit(self, episodes: Episodes, settings: Any, context: Context) -> Solution: ...

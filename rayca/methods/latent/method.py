@@ -7,7 +7,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from rayca.core.types import Episodes, Report, stream
+from rayca.core.reporting import Report
+from rayca.core.types import Episodes, stream
 from rayca.errors import InputError
 from rayca.evaluation import compatibility, two_regimes
 from rayca.evaluation.policy_table import by_history

@@ -9,13 +9,14 @@ from typing import NamedTuple
 import numpy as np
 
 from rayca.core import progress
+from rayca.core.reporting import Report
 from rayca.core.types import Array, Episodes, Rng, stream
 from rayca.core.workers import current, parallel_map
 from rayca.evaluation.splits import folds
 from rayca.methods.sequence.model.fitting import Fitter
 from rayca.methods.sequence.model.model import SequenceModel
 
-_STATE_COUNTS = (2, 4, 8)
+STATE_COUNTS = (2, 4, 8)
 _RICHER, _KEPT_BACK = (4, 2, 2, 1), 5
 _SCORED_STEPS = 20_000  # of each regime
 
@@ -26,13 +27,17 @@ class Member(NamedTuple):
     likelihoods: Array  # of those
 
 
-def proposers(fitter: Fitter, states: int | None, seed: int) -> tuple[Member, Member]:
+def proposers(fitter: Fitter, states: int | None, seed: int, report: Report | None = None) -> tuple[Member, Member]:
     """Return the pooled fit, and the one with the number of hidden values that predicts held-out episodes best.
 
     A log is confounded by assumption, so with one the second fit has two values even where they show no gain.
+    `report` hears of the first fit that has hidden values.
     """
     held_out = folds(fitter.episodes, _KEPT_BACK, stream(seed, "kept back")) == 0
-    jobs = [(count, held_out, stream(seed, "fit", count)) for count in ((1, states) if states else (1, *_STATE_COUNTS))]
+    counts = (1, states) if states else (1, *STATE_COUNTS)
+    jobs = [
+        (count, held_out, stream(seed, "fit", count), report if at == 1 else None) for at, count in enumerate(counts)
+    ]
     pooled, hidden = parallel_map(_member, fitter, jobs[:2])
     if not (states or fitter.episodes.confounded.any() or _gains(hidden, pooled)):
         return pooled, pooled
@@ -56,7 +61,7 @@ def of_folds(
     fitter: Fitter, training: Sequence[Array], chosen: int, given: int | None, seed: int
 ) -> list[SequenceModel]:
     """Too few hidden values leave confounding in, and a likelihood hardly shows it. So most of these get more."""
-    most = _STATE_COUNTS[-1] if fitter.episodes.confounded.any() else chosen
+    most = STATE_COUNTS[-1] if fitter.episodes.confounded.any() else chosen
     jobs = [
         (given or min(chosen * times, most), used, stream(seed, "refit", at))
         for at, (used, times) in enumerate(zip(training, _RICHER, strict=False))
@@ -72,10 +77,11 @@ def _fitted(fitter: Fitter, job: tuple[int, Array, Rng]) -> SequenceModel:
     return fitter(*job)
 
 
-def _member(fitter: Fitter, job: tuple[int, Array, Rng]) -> Member:
-    (states, held_out, rng), episodes = job, fitter.episodes
-    model, some = fitter(states, ~held_out, rng), partial(_within_reach, episodes)
+def _member(fitter: Fitter, job: tuple[int, Array, Rng, Report | None]) -> Member:
+    (states, held_out, rng, report), episodes = job, fitter.episodes
+    some = partial(_within_reach, episodes)
     scored = episodes.select(some(held_out & episodes.confounded) | some(held_out & ~episodes.confounded))
+    model = fitter(states, ~held_out, rng, report, scored)
     return Member(model, scored, model.log_likelihood(scored))
 
 

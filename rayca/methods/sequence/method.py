@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from rayca.core import progress
+from rayca.core.reporting import Report
 from rayca.core.types import Array, Episodes, stream
 from rayca.core.workers import parallel_calls
 from rayca.errors import InputError, quoted
@@ -36,7 +37,7 @@ _ASSUMPTION = "The last recorded values, the last action and a few hidden situat
 
 class Sequence(Method):
     settings, refused_learners, takes_series, needs_torch = SequenceSettings, ("none",), False, True
-    version = 3
+    version, reports_in_fit = 3, True
 
     def __init__(self, meaning: str, view: Callable[[Episodes], Episodes]) -> None:
         self.meaning, self.view = meaning, view
@@ -86,20 +87,19 @@ class Sequence(Method):
         return settings.charged(episodes), np.arange(len(episodes))
 
     def fit(self, episodes: Episodes, settings: SequenceSettings, context: Context) -> Solution:
-        everything = self.prepared(context.all_episodes, settings)[0] if context.all_episodes else episodes
-        alphabet, horizon = Alphabet.of(everything, _BINS), settings.horizon or int(episodes.lengths.max())
+        fitter = self._fitter(episodes, settings, context)
+        seen, alphabet, horizon = fitter.episodes, fitter.encoding.alphabet, fitter.horizon
         mismatches = tuple(compatibility.mismatches(episodes, alphabet))
         # With too small a trial to stand alone, the log stays in, and its failed check rules out `adopt`.
         enough = (~episodes.confounded).sum() >= FEWEST_EPISODES
-        alone, seen = bool(mismatches and self is SEQUENCE and enough), self.view(episodes)
-        fitter = Fitter(seen, Encoding.of(everything, alphabet), horizon, settings.updates, settings.device)
+        alone = bool(mismatches and self is SEQUENCE and enough)
         of_trial = replace(fitter, episodes=NO_OBS.view(episodes))
         solution, misled = _solved(
             of_trial if alone else fitter, settings, context, self is SEQUENCE and not alone, enough
         )
         beside = solution.findings.baselines or {}
         if misled:
-            solution = _solved(of_trial, settings, context, False, False, seen)[0]
+            solution = _solved(of_trial, settings, replace(context, report=None), False, False, seen)[0]
         if misled or alone:
             beside = {"no-obs": solution.findings.estimates.but(meaning=NO_OBS.meaning)} | beside
         checks = [two_regimes.TAKEN_FOR_A_TRIAL if self is NAIVE else compatibility.as_check(mismatches)]
@@ -114,6 +114,22 @@ class Sequence(Method):
         row = {"samples": len(used.actions), "episodes": len(used)}
         row |= {"mismatch": int(alone)} if self is SEQUENCE else {}
         return replace(solution, policy=_charging(solution.policy, settings), findings=findings, row=row)
+
+    def reports_early(self, settings: SequenceSettings) -> bool:
+        return True
+
+    def watch(
+        self, training: Episodes, held_out: Episodes, settings: SequenceSettings, context: Context, report: Report
+    ) -> None:
+        fitter = self._fitter(settings.charged(training), settings, context)
+        states, used = settings.states or members.STATE_COUNTS[0], np.ones(len(fitter.episodes), dtype=bool)
+        fitter(states, used, stream(context.seed, "fit", states), report, settings.charged(held_out))
+
+    def _fitter(self, episodes: Episodes, settings: SequenceSettings, context: Context) -> Fitter:
+        everything = self.prepared(context.all_episodes, settings)[0] if context.all_episodes else episodes
+        encoding, horizon = Encoding.of(everything, Alphabet.of(everything, _BINS)), int(episodes.lengths.max())
+        training = settings.updates, settings.device, settings.learning_rate
+        return Fitter(self.view(episodes), encoding, settings.horizon or horizon, *training)
 
     def alternatives(self, solution: Solution, settings: SequenceSettings, context: Context) -> list[Policy]:
         models = [replace(each, refunds=None) for each in solution.ensemble[:3] if isinstance(each, SequenceModel)]
@@ -152,7 +168,7 @@ def _solved(
     """
     episodes, alphabet, seed = fitter.episodes, fitter.encoding.alphabet, context.seed
     assert context.learner
-    pooled, hidden = (each.model for each in members.proposers(fitter, settings.states, seed))
+    pooled, hidden = (each.model for each in members.proposers(fitter, settings.states, seed, context.report))
     progress.reached("Planning policies", 4 / 12)
     proposer, planning = candidates.Proposer(fitter, pooled, settings), context.learner.name == "planner"
     offered = proposer.candidates(hidden, context.learner, seed)

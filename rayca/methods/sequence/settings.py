@@ -13,3 +13,4 @@ MAX_STATES = 32
 class SequenceSettings(TermsSettings):
     states: Annotated[int | None, Searchable()] = Field(default=None, ge=1, le=1024)
     updates: Annotated[int | None, Searchable()] = Field(default=None, ge=1)
+    learning_rate: Annotated[float | None, Searchable()] = Field(default=None, gt=0)

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from rayca.core.registry import KEYS_OF_A_PLANT
-from rayca.core.types import Array, Episodes, Report, Rng, concatenate, stream
+from rayca.core.reporting import Report
+from rayca.core.types import Array, Episodes, Rng, concatenate, stream
 from rayca.core.workers import parallel_calls
 from rayca.errors import InputError
 from rayca.methods.structural import control, preparing, transfer, valuation
@@ -38,7 +39,7 @@ _BRIEF_STEPS = 150_000
 
 
 class Structural(Method):
-    version, needs_reward, needs_torch = 7, False, True
+    version, needs_reward, needs_torch, reports_in_fit = 7, False, True, True
     few_shot, warm_start = staticmethod(transfer.few_shot), staticmethod(transfer.warm_start)
 
     def __init__(self, printed: dict[str, Any] | None = None, **parts: Any) -> None:
@@ -88,7 +89,7 @@ class Structural(Method):
             partial(fitting, stream(seed, "refit", at), half=True, masked=at % 2 == 0)
             for at in range(settings.ensemble * bool(learner))
         ]
-        whole = partial(fitting, dynamics=dynamics)
+        whole = partial(fitting, dynamics=dynamics, report=context.report)
         calls: list[Any] = [partial(_fit_and_train, whole, episodes, settings, learner, seed), *halves]
         (fitted, solution), *refits = parallel_calls(calls)
         policy, valued, log = solution.policy, None, episodes.select(context.practice(episodes))
@@ -147,7 +148,9 @@ class Structural(Method):
         if mechanisms.network and mechanisms.lags:
             graph, dynamics, error, errors = graph_with(mechanisms.lags), None, None, {}
         else:
-            best, tried = selection.choose(episodes, graph_with, mechanisms, stream(context.seed, "fit"))
+            best, tried = selection.choose(
+                episodes, graph_with, mechanisms, stream(context.seed, "fit"), context.report
+            )
             (mechanisms, graph, dynamics, error, _), errors = best, {each.name: each.error for each in tried}
         chosen = {"network": mechanisms.network, "lags": mechanisms.lags, "error": error, "errors": errors}
         return partial(_fit_model, episodes, graph, mechanisms, settings), dynamics, chosen

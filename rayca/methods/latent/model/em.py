@@ -8,7 +8,8 @@ from functools import partial
 
 import numpy as np
 
-from rayca.core.types import REPORTS, Array, Rng
+from rayca.core.reporting import REPORTS
+from rayca.core.types import Array, Rng
 from rayca.core.workers import parallel_map
 from rayca.methods.latent.model.corpus import Corpus
 from rayca.methods.latent.model.kernels import Tables, forward_backward

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from rayca.core.torch_backend import Backend, to_numpy
+from rayca.core.torch_course import Watch
 from rayca.core.torch_training import Optimiser, minimise
 from rayca.core.types import Array
 from rayca.methods.sequence.model.forward import sum_out
@@ -24,7 +25,16 @@ _SITE_UPDATES = 150
 _OWN_SLOPES, _OWN_BIASES = 0.3, 3.0
 
 
-def train(steps: Steps, sites: Array, used: Array, start: Weights, updates: int | None, backend: Backend) -> Weights:
+def train(
+    sites: Array,
+    used: Array,
+    start: Weights,
+    updates: int | None,
+    rate: float | None,
+    steps: Steps,
+    backend: Backend,
+    watch: Watch,
+) -> Weights:
     """Fit the episodes `used`. A tenth of them only tell when to stop."""
     shuffled, size = backend.rng.permutation(used), int(steps.lengths[used].sum())
     learned = {name: backend.parameter(value) for name, value in vars(start).items() if name != "groups"}
@@ -42,12 +52,16 @@ def train(steps: Steps, sites: Array, used: Array, start: Weights, updates: int 
         hidden = (backend.rng.random(len(chosen)) < _SITE_HIDDEN) & torch.is_grad_enabled()
         return np.where(hidden | (not several), -1, sites[chosen])
 
+    def export() -> Weights:
+        return Weights(**{name: to_numpy(value) for name, value in vars(assembled()).items()})
+
     batch = max(4, round(_BATCH_STEPS / steps.lengths[used].mean()))
     stopping, training = np.split(shuffled, [min(max(1, len(used) // 10), 3 * batch)])
     updates = updates or int(np.clip(size // _STEPS_PER_UPDATE, _FEWEST_UPDATES, _MOST_UPDATES))
-    optimiser = Optimiser(learned.values(), _RATE, updates, decay=_DECAY_STEPS / size)
-    minimise(backend, optimiser, _loss(steps, assembled, told, backend), _balanced(training, steps), stopping, batch)
-    return Weights(**{name: to_numpy(value) for name, value in vars(assembled()).items()})
+    optimiser = Optimiser(learned.values(), rate or _RATE, updates, decay=_DECAY_STEPS / size)
+    loss = _loss(steps, assembled, told, backend)
+    minimise(backend, optimiser, loss, _balanced(training, steps), stopping, batch, watch, export)
+    return export()
 
 
 def site_of(steps: Steps, used: Array, weights: Weights, backend: Backend) -> Array:
@@ -67,14 +81,17 @@ def _loss(
 ) -> Callable[[Tensor], Tensor]:
     """The likelihood's gradient is that of the terms, weighted by their posterior, so torch need not follow the sum."""
 
-    def loss(batch: Tensor) -> Tensor:
-        chosen = to_numpy(batch)
+    def loss(_: Tensor) -> Tensor:
+        # A rank that holds none of the batch still needs gradients to exchange, and they count for nothing.
+        batch, held = backend.batch, backend.held if backend.held.any() else np.arange(len(backend.batch)) == 0
+        chosen = batch[held]
         terms = steps.terms(
-            weights(), chosen, sites(chosen), with_trial_actions=trial, library=torch, moved=backend.tensor
+            weights(), chosen, sites(batch)[held], with_trial_actions=trial, library=torch, moved=backend.tensor
         )
         totals, posterior, _ = sum_out(to_numpy(terms), steps.lengths[chosen])
         expected = (terms * backend.tensor(posterior)).sum()
-        return -(expected - expected.detach() + totals.sum()) / len(terms)
+        # Ranks are averaged by their shares of the episodes, and every step of the batch must count alike.
+        return -(expected - expected.detach() + totals.sum()) / float(steps.lengths[batch].sum() * held.mean())
 
     return loss
 

@@ -10,18 +10,12 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from rayca.core.torch_backend import Backend, to_numpy
+from rayca.core.torch_course import Watch
 from rayca.core.torch_training import MaskedMlps, Optimiser, diverged
 from rayca.core.types import Array
 from rayca.methods.structural.model.likelihood import gated
 from rayca.methods.structural.model.mechanisms import Adversarial, at_embedding
-from rayca.methods.structural.model.problem import (
-    DECAY_ROWS,
-    DomainEmbedding,
-    MechanismSettings,
-    Problem,
-    Trained,
-    Watcher,
-)
+from rayca.methods.structural.model.problem import DECAY_ROWS, DomainEmbedding, MechanismSettings, Problem, Trained
 
 _HIDDEN, _BATCH = 32, 128
 
@@ -86,19 +80,19 @@ def _beside(shared: Tensor, *own: Tensor) -> Tensor:
     return torch.cat([shared.expand(len(own[0]), -1, -1), *(each[..., None] for each in own)], dim=2)
 
 
-def train_adversarial(problem: Problem, settings: MechanismSettings, backend: Backend, watch: Watcher) -> Trained:
+def train_adversarial(problem: Problem, settings: MechanismSettings, backend: Backend, watch: Watch) -> Trained:
     game = _Game(problem, settings, backend)
     inputs, targets, domains = map(backend.tensor, (problem.inputs, problem.targets.T, problem.domains))
     critic = Optimiser(game.discriminator.parameters(), settings.learning_rate, settings.updates, momentum=0.5)
     makers = Optimiser(game.embedding.parameters(), settings.learning_rate, settings.updates, momentum=0.5)
     makers.add([*game.generator.parameters(), *game.encoder.parameters()], decay=DECAY_ROWS / len(problem.training))
-    for update in range(1, settings.updates + 1):
+    for update in watch.updates(settings.updates, critic.tensors + makers.tensors, backend.rng, game.export):
+        critic.done = makers.done = update - 1
         rows = backend.pick(problem.training, _BATCH)
         catching, fooling = game.losses(inputs[rows], domains[rows], targets[:, rows])
         critic.differentiate(catching, backend, keep_graph=True)
         makers.step(fooling, backend)
         critic.apply()
-        watch(update, settings.updates, game.export)
     return game.export()
 
 

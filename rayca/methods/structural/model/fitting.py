@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from rayca.core import workers
+from rayca.core.reporting import Report
 from rayca.core.torch_backend import Backend
-from rayca.core.types import REPORTS, Array, Episodes, Report, Rng
+from rayca.core.torch_course import Watch, trained_together
+from rayca.core.types import Array, Episodes, Rng
 from rayca.errors import InputError, quoted
 from rayca.methods.structural.model.adversarial import train_adversarial, with_error
 from rayca.methods.structural.model.angles import Angles
@@ -22,7 +22,7 @@ from rayca.methods.structural.model.mechanisms import Adversarial
 from rayca.methods.structural.model.model import Fitted, StructuralModel, outcome_inputs
 from rayca.methods.structural.model.outcome_training import train_outcomes
 from rayca.methods.structural.model.outcomes import Outcomes
-from rayca.methods.structural.model.problem import MechanismSettings, Problem, Trained, Watcher, first_embedding
+from rayca.methods.structural.model.problem import MechanismSettings, Problem, Trained, first_embedding
 from rayca.methods.structural.model.transitions import (
     Inputs,
     Transitions,
@@ -190,19 +190,15 @@ def fit_dynamics(
         fitted = encoder, linear, scale, mechanism, embeddings.astype(float)
         return Dynamics(*fitted, low, high, bulk, settings.factual_residual, within, jumps, angles)
 
-    def watch(update: int, updates: int, export: Callable[[], Trained]) -> None:
-        if report and REPORTS * update // updates > REPORTS * (update - 1) // updates:
-            report(_score(assembled(export()), rows.select(problem.stopping[:4096])))
+    def score(trained: Trained) -> float:
+        return _score(assembled(trained), rows.select(problem.stopping[:4096]))
 
-    if report:
-        return assembled(_train(settings, rng, problem, watch))
-    team = workers.current()
-    return assembled(team.together(partial(_train, settings, rng), problem.parts(team.ranks), settings.device))
+    return assembled(trained_together(partial(_train, settings), problem.parts, settings.device, rng, report, score))
 
 
-def _train(settings: MechanismSettings, rng: Rng, part: Problem, watch: Watcher = lambda *_: None) -> Trained:
+def _train(settings: MechanismSettings, part: Problem, backend: Backend, watch: Watch) -> Trained:
     train = train_adversarial if settings.mechanism in ("gan", "bigan") else train_location_scale
-    return train(part, settings, Backend(settings.device, rng, part.rank, part.ranks), watch)
+    return train(part, settings, backend, watch)
 
 
 def _score(dynamics: Dynamics, rows: Transitions) -> float:

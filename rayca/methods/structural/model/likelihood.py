@@ -10,17 +10,11 @@ from torch import Tensor, nn
 
 from rayca.core.network import Network
 from rayca.core.torch_backend import Backend, to_numpy
+from rayca.core.torch_course import Watch
 from rayca.core.torch_training import MaskedMlps, Optimiser, minimise
 from rayca.core.types import Array
 from rayca.methods.structural.model.mechanisms import LOG_SCALE_LIMIT, LocationScale
-from rayca.methods.structural.model.problem import (
-    DECAY_ROWS,
-    DomainEmbedding,
-    MechanismSettings,
-    Problem,
-    Trained,
-    Watcher,
-)
+from rayca.methods.structural.model.problem import DECAY_ROWS, DomainEmbedding, MechanismSettings, Problem, Trained
 
 _HIDDEN, _BATCH = {"linear": (), "small": (24,), "large": (48, 48)}, 256
 _SMALL_ERROR, _SCALE_WEIGHT = 0.1, 0.01
@@ -48,7 +42,7 @@ class _Mixture(nn.Module):
         return ((weights / deviations).log() - ((noise[:, None] - means) / deviations).square() / 2).logsumexp(dim=1)
 
 
-def train_location_scale(problem: Problem, settings: MechanismSettings, backend: Backend, watch: Watcher) -> Trained:
+def train_location_scale(problem: Problem, settings: MechanismSettings, backend: Backend, watch: Watch) -> Trained:
     effects, components = len(problem.mask), _COMPONENTS[settings.mechanism]
     embedding, mixture = DomainEmbedding(problem, backend), _Mixture(effects, components, backend)
     hidden, large = _HIDDEN[settings.network or "small"], settings.network == "large"
@@ -85,9 +79,7 @@ def train_location_scale(problem: Problem, settings: MechanismSettings, backend:
     updates = max(1, round(settings.updates * {"linear": 1 / 3, "large": 4 / 3}.get(settings.network or "", 1)))
     optimiser = Optimiser([*embedding.parameters(), *mixture.parameters()], settings.learning_rate, updates)
     optimiser.add(networks.parameters(), decay=DECAY_ROWS / len(problem.training) / (10 if large else 1))
-    minimise(
-        backend, optimiser, loss, problem.training, problem.stopping, _BATCH, lambda at: watch(at, updates, export)
-    )
+    minimise(backend, optimiser, loss, problem.training, problem.stopping, _BATCH, watch, export)
     return export()
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -53,22 +52,16 @@ class Problem:
     stopping: Array  # rows
     first_embedding: Array  # (domains, coordinates)
     slopes: Array = field(default_factory=lambda: np.zeros(0))  # (inputs, effects): of that fit, in the targets' units
-    rank: int = 0
-    ranks: int = 1
 
     def parts(self, ranks: int) -> list[Problem]:
         """Deal the data out. Rows keep the numbers that they have in the whole."""
-        dealt = [{name: getattr(self, name)[rank::ranks] for name in _DEALT} for rank in range(ranks)]
-        return [replace(self, **held, rank=rank, ranks=ranks) for rank, held in enumerate(dealt)]
+        return [replace(self, **{name: getattr(self, name)[rank::ranks] for name in _DEALT}) for rank in range(ranks)]
 
 
 _DEALT = ("inputs", "targets", "domains")
 
 Trained = tuple[Mechanism, Array]
 """A mechanism, and the domains' embeddings."""
-
-Watcher = Callable[[int, int, Callable[[], Trained]], None]
-"""Is told of each update and of their number, and may ask for what has been learned so far."""
 
 
 class DomainEmbedding(nn.Module):

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rayca.core.reporting import Report
 from rayca.core.types import Array, Episodes, Rng
 from rayca.core.workers import parallel_calls
 from rayca.methods.structural.model.design import standardised
@@ -42,29 +43,41 @@ class Candidate(NamedTuple):
 
 
 def choose(
-    episodes: Episodes, graph_with: Callable[[int], Graph | None], settings: MechanismSettings, rng: Rng
+    episodes: Episodes,
+    graph_with: Callable[[int], Graph | None],
+    settings: MechanismSettings,
+    rng: Rng,
+    report: Report | None,
 ) -> tuple[Candidate, list[Candidate]]:
-    """Return the winner and all that were tried. Each is fitted as `fit_structural` would with this generator."""
+    """Return the winner and all that were tried. Each is fitted as `fit_structural` would with this generator.
+
+    `report` hears of the first one to lead.
+    """
     if settings.lags is None:
         settings = replace(settings, least_lags=max(settings.least_lags, 1 + _dead_time(episodes)))
     best, tried = _among_networks(
-        episodes, graph_with, replace(settings, lags=settings.lags or settings.least_lags), rng
+        episodes, graph_with, replace(settings, lags=settings.lags or settings.least_lags), rng, report
     )
     if settings.lags is None and (lags := _lags_wanted(episodes, best.dynamics)) > settings.least_lags:
-        candidate, more = _among_networks(episodes, graph_with, replace(settings, lags=lags), rng)
+        candidate, more = _among_networks(episodes, graph_with, replace(settings, lags=lags), rng, None)
         best, tried = candidate if candidate.error < _CLEARLY * best.error else best, tried + more
     return best, tried
 
 
 def _among_networks(
-    episodes: Episodes, graph_with: Callable[[int], Graph | None], settings: MechanismSettings, rng: Rng
+    episodes: Episodes,
+    graph_with: Callable[[int], Graph | None],
+    settings: MechanismSettings,
+    rng: Rng,
+    report: Report | None,
 ) -> tuple[Candidate, list[Candidate]]:
     """The small network leads, as it also learns how the noise varies. A large one is tried where the two differ."""
     graph = graph_with(settings.lags or 1)
 
-    def fitted(*networks: str | None) -> list[Candidate]:
-        changed = [replace(settings, network=network) for network in networks]
-        return parallel_calls([partial(_candidate, episodes, graph, each, deepcopy(rng)) for each in changed])
+    def fitted(*networks: str) -> list[Candidate]:
+        heard = {settings.network or "small": report}
+        jobs = [(replace(settings, network=network), deepcopy(rng), heard.get(network)) for network in networks]
+        return parallel_calls([partial(_candidate, episodes, graph, *job) for job in jobs])
 
     if settings.network:
         return (only := fitted(settings.network))[0], only
@@ -79,9 +92,11 @@ def _among_networks(
     return large if large.error < _CLEARLY * leader.error else leader, [*tried, large]
 
 
-def _candidate(episodes: Episodes, graph: Graph | None, settings: MechanismSettings, rng: Rng) -> Candidate:
+def _candidate(
+    episodes: Episodes, graph: Graph | None, settings: MechanismSettings, rng: Rng, report: Report | None
+) -> Candidate:
     rows = Rows.of(episodes, settings.lags, rng)
-    dynamics = fit_dynamics(episodes, rows, graph, settings, rng.spawn(1)[0])
+    dynamics = fit_dynamics(episodes, rows, graph, settings, rng.spawn(1)[0], report)
     held = rows.complete.select(rows.parts != TRAINING)
     left = dynamics.apart(held.following, dynamics.predict(held.state, held.action, dynamics.embeddings[held.domain]))
     step_error = _typical(left / dynamics.inputs.scale[: left.shape[1]])
