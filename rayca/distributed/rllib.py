@@ -10,6 +10,7 @@ import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import ray
@@ -19,12 +20,14 @@ from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 
 from rayca.core import workers
+from rayca.core.devices import reserved_gpus
 from rayca.core.torch_backend import torch_device
 from rayca.core.types import Rng
 from rayca.distributed import internals
 from rayca.distributed.capacity import wait_for_room
 from rayca.distributed.checkpoints import greedy
 from rayca.distributed.runtime import connected
+from rayca.distributed.tasks import as_tasks
 from rayca.errors import InputError
 from rayca.policies.learning import Checkpoints, LearningProblem, Trained
 from rayca.simulation.env import WorldEnv, WorldVectorEnv
@@ -58,6 +61,16 @@ def register_env() -> str:
 
 
 def train_rllib(name: str, problem: LearningProblem, total: int, runners: int, rng: Rng) -> Trained:
+    """RLlib's learner lives in the process that builds it, and a cluster's driver is on a small head."""
+    training = partial(_trained, name, problem, total, runners, rng)
+    with connected(None, dashboard=False) as cluster:
+        if cluster.wait is None or cluster.reserved or ray.util.get_current_placement_group():
+            return training()
+        workers.current().release()
+        return as_tasks([training], {"CPU": 1.0, "GPU": reserved_gpus(problem.device, 0)})[0]
+
+
+def _trained(name: str, problem: LearningProblem, total: int, runners: int, rng: Rng) -> Trained:
     with built(name, problem, total, runners, rng) as (algorithm, choices):
         checkpoints, steps = Checkpoints(problem.world, rng, episodes=256), 0
         while steps < total:

@@ -38,6 +38,7 @@ class Cluster:
     wait: float | None  # seconds to wait for a node with room; None for the embedded Ray, which cannot grow
     dashboard: str | None = None
     token_file: str | None = None
+    reserved: bool = False  # this process is a task, with resources of its own
 
 
 _joined = [Cluster(WAIT_SECONDS)]  # a Ray that rayca did not connect to is taken for a cluster
@@ -48,7 +49,7 @@ def current_cluster() -> Cluster:
 
 
 @contextmanager
-def _as_current(cluster: Cluster) -> Iterator[Cluster]:
+def as_current(cluster: Cluster) -> Iterator[Cluster]:
     _joined.append(cluster)
     try:
         yield cluster
@@ -63,7 +64,7 @@ def connected(address: str | None, wait: float | None = None, dashboard: bool = 
         wait = current_cluster().wait
     address = address or os.environ.get("RAY_ADDRESS")
     if ray.is_initialized():
-        with _as_current(Cluster(wait)) as cluster:
+        with as_current(Cluster(wait, reserved=current_cluster().reserved)) as cluster:
             yield cluster
     elif address and address != "local":
         _check_address(address)
@@ -73,7 +74,7 @@ def connected(address: str | None, wait: float | None = None, dashboard: bool = 
             context = ray.init(address, logging_level=logging.ERROR, log_to_driver=False, runtime_env=runtime)
         except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
             raise _cannot_join(address, str(error).splitlines()[0]) from None
-        with context, _as_current(Cluster(wait, _url(context.dashboard_url))) as cluster:
+        with context, as_current(Cluster(wait, _url(context.dashboard_url))) as cluster:
             yield cluster
     else:
         with embedded(dashboard) as cluster:
@@ -147,7 +148,7 @@ def embedded(dashboard: bool, **resources: int) -> Iterator[Cluster]:
                         runtime_env={"env_vars": dict.fromkeys(_HOMES, real_home) | _FOR_WORKERS},
                         **resources,
                     )
-                with _as_current(Cluster(None, _url(context.dashboard_url), private["RAY_AUTH_TOKEN_PATH"])) as cluster:
+                with as_current(Cluster(None, _url(context.dashboard_url), private["RAY_AUTH_TOKEN_PATH"])) as cluster:
                     yield cluster
             finally:
                 ray.shutdown()

@@ -9,7 +9,7 @@ from uuid import uuid4
 import optuna
 from optuna import distributions
 from ray import tune
-from ray.tune.schedulers import ASHAScheduler, TrialScheduler
+from ray.tune.schedulers import ASHAScheduler, PopulationBasedTraining, TrialScheduler
 from ray.tune.search import Searcher
 from ray.tune.search.optuna import OptunaSearch
 
@@ -39,6 +39,11 @@ def run_search(grid: Grid, search: Search, record: Record, observer: Observer, c
     scheduler: Any = search.scheduler and ASHAScheduler(max_t=REPORTS, grace_period=2, reduction_factor=2)
     if search.scheduler and search.scheduler != "asha":
         scheduler = made(search.scheduler, "scheduler", TrialScheduler)
+    if isinstance(scheduler, PopulationBasedTraining):
+        raise InputError(
+            "PBT breeds one model, and a search must name settings that can be run again.\n"
+            "Give rayca.trainable to a Tuner of your own."
+        )
     at_once = width(needs, min(_SIDE_BY_SIDE, search.trials))
     if search.algorithm != "random":  # however large the cluster is, most trials must have results to learn from
         at_once = min(at_once, max(2, search.trials // _ROUNDS))
