@@ -7,14 +7,14 @@ import socket
 import subprocess
 import sys
 import time
-import urllib.request
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
+import ray
 import yaml
 
-from rayca.distributed.runtime import private_environment
+from rayca.distributed.runtime import connected, environment, private_environment
 
 BIN = Path(sys.executable).parent
 # `ray start` joins a cluster only with networking switched on, so a node is made as ray.cluster_utils makes one.
@@ -117,6 +117,12 @@ class LocalCluster:
             **options,
         )
 
+    @contextmanager
+    def joined(self):
+        """Commands in this process then use the cluster, and each is spared the seconds that joining takes."""
+        with environment(self.environment), connected(self.address):
+            yield self
+
     def close(self):
         end([process for node in self.nodes for process in family(node)])
 
@@ -154,15 +160,12 @@ class ColdCluster(LocalCluster):
         environment |= dict.fromkeys(
             ["RAY_enable_autoscaler_v2", "RAY_FAKE_CLUSTER", "AUTOSCALER_UPDATE_INTERVAL_S"], "1"
         )
-        super().__init__(home, "--num-cpus=0", f"--autoscaling-config={home / 'cold.yaml'}", **environment)
+        options = "--num-cpus=0", "--include-dashboard=false", f"--autoscaling-config={home / 'cold.yaml'}"
+        super().__init__(home, *options, PYTHONPATH=str(Path(__file__).parents[1]), **environment)
 
     def workers(self):
-        """Return the resources of each node that is up, but the head."""
-        request = urllib.request.Request(
-            f"http://{self.dashboard}/api/v0/nodes", headers={"Authorization": f"Bearer {self.token}"}
-        )
-        nodes = json.load(urllib.request.urlopen(request, timeout=30))["data"]["result"]["result"]
-        return [node["resources_total"] for node in nodes if node["state"] == "ALIVE" and not node["is_head_node"]]
+        """Return the resources of each node that is up, but the head. This process must have joined."""
+        return [node["Resources"] for node in ray.nodes() if node["Alive"] and "CPU" in node["Resources"]]
 
 
 class LocalBucket:

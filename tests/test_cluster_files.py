@@ -53,6 +53,7 @@ def test_the_slurm_script_runs_a_sweep_on_a_node_that_stands_for_its_allocation(
     environment = (
         os.environ | private_environment(tmp_path) | slurm | {"PATH": f"{tmp_path}:{BIN}:{os.environ['PATH']}"}
     )
+    environment["RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S"] = "0"  # Slurm would kill the head, which otherwise lingers
     command = "bash", CLUSTER / "slurm.sh", "sweep", "door.yaml", "--out", "runs"
     assert subprocess.run(command, cwd=tmp_path, env=environment, timeout=300).returncode == 0
     assert len(list(tmp_path.glob("runs/results/*"))) == 3

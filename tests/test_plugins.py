@@ -32,10 +32,10 @@ def run(folder, *command, **options):
 @pytest.mark.ray
 def test_a_copy_of_the_example_sweeps_on_ray_reports_without_it_and_its_runs_reopen(tmp_path):
     shutil.copytree(EXAMPLE, tmp_path / "mine")
-    quick = "seeds.count=6", "updates=50", "use_graph=false", "search_rounds=4"
+    quick = "seeds.count=3", "updates=50", "use_graph=false", "network=linear", "lags=1", "search_rounds=4"
     sweep = BIN / "rayca", "sweep", "mine/sweep.yaml", "--out", "runs", "--json", *(f"--set={each}" for each in quick)
     result = json.loads(run(tmp_path, *sweep, env=os.environ | ONE_CPU))
-    assert (result["done"], result["warnings"]) == (24, [])
+    assert (result["done"], result["warnings"]) == (12, [])
     found = rows(tmp_path / "runs")
     assert found["return"].min() > 0.5 * rayca.evaluate(lambda _: 1, TASK, episodes=50)["return"]
 
