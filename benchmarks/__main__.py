@@ -44,6 +44,7 @@ OTHERS = (
     *("plants.ours", "plants.peers", "augmentation.worth", "augmentation.ceiling"),
     *("sequences.fitted_q", "sequences.cql", "sequences.growth"),
     *("on_ray.sweep", "on_ray.tiny_runs", "on_ray.passes", "on_ray.large_log", "on_ray.fits_on_actors"),
+    *("on_ray.searchers", "on_ray.ranks"),
 )
 RESULTS = Path(__file__).with_name("results.json")
 _LIBRARIES = (

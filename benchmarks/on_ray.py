@@ -4,22 +4,32 @@ import re
 import subprocess
 import tempfile
 import time
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 import psutil
+from ray import tune
 
 import rayca
 from benchmarks import fits
+from benchmarks.bowl import OPTIMUM
 from benchmarks.commands import RAYCA
 from benchmarks.decision_problems import PROBLEMS
 from benchmarks.measuring import Figures, fastest, peak_megabytes, timed
+from rayca.core import workers
+from rayca.core.observer import Observer
 from rayca.data.columns import Columns
 from rayca.data.reader import read
 from rayca.distributed.actors import on_ray
+from rayca.distributed.ranks import on_ranks
+from rayca.distributed.runtime import connected, embedded, environment
+from rayca.distributed.search import run_search
+from rayca.experiment.grid import load_grid
 from rayca.experiment.results import read_rows
+from rayca.experiment.search import Record, winner
 from rayca.methods.latent.model.corpus import Corpus
 from rayca.methods.latent.model.layout import Layout
 from rayca.methods.latent.model.passes import Slices, full_pass
@@ -28,6 +38,7 @@ from rayca.tasks import make_task
 from rayca.workflows.collect import collect
 from rayca.workflows.config import resolve
 from rayca.workflows.fit import fit
+from tests.local_cluster import ColdCluster
 
 
 def seconds_a_run(folder: str) -> float:
@@ -141,12 +152,76 @@ def fits_on_actors() -> Figures:
     for (name, files), method in zip(data.items(), ("augmented", "acamda-flow", "sequence", "effects"), strict=True):
         reading, config = read(files.get("log"), files["trial"], Columns()), resolve({}, "")
         brief, seconds, summaries = resolve({"method": method, "updates": 10, "learner_steps": 1000}, ""), [], []
-        for workers in (nullcontext(), on_ray(2, None, None, "benchmark")):
-            with workers:
+        for pool in (nullcontext(), on_ray(2, None, None, "benchmark")):
+            with pool:
                 fit(reading, brief, 1000, "cpu")
                 taken, fitted = timed(partial(fit, reading, config, 1000, "cpu"), time.perf_counter)
             seconds.append(taken)
             summaries.append(fitted.summary)
         found[name] = {"one_core": seconds[0], "two_actors": seconds[1], "share": seconds[1] / seconds[0]}
         found[name]["same_result"] = summaries[0] == summaries[1]
+    return found
+
+
+def searchers() -> Figures:
+    """TPE and random search, with 48 trials each, on a cluster that has no workers at first."""
+    space, distances = {key: {"uniform": [0, 1]} for key in OPTIMUM}, {"optuna": [], "random": []}
+    config = {"task": "door", "settings": {"method": "benchmarks.bowl:Bowl", "trial_episodes": 4}, "seeds": [0]}
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        closing(ColdCluster(Path(folder))) as cluster,
+        environment(cluster.environment),
+        connected(cluster.address),
+    ):
+        for seed, algorithm in product(range(1000, 1008), distances):
+            grid = load_grid(
+                config | {"search": {"space": space, "algorithm": algorithm, "trials": 48, "seed": seed}}, {}
+            )
+            run_search(grid, grid.search, record := Record(folder, grid.search, grid.runs[0]), Observer(), [])
+            assert len(record.trials) == 48
+            distances[algorithm].append((-winner(record.trials)["scores"][-1]) ** 0.5)
+    return {
+        "distances_from_the_optimum": distances,
+        "medians": {name: float(np.median(each)) for name, each in distances.items()},
+        "seeds_that_tpe_wins": int(np.less(*distances.values()).sum()),
+    }
+
+
+def _exchange(_: object = None) -> None:
+    import torch
+
+    torch.distributed.all_reduce(torch.ones(1))
+
+
+def ranks() -> Figures:
+    """Inside a Tune trial, three trainings in a row that only exchange one number between two ranks, over gloo."""
+
+    def ours(config: dict[str, str]) -> Figures:
+        ends = [time.perf_counter()]
+        with on_ranks(2):
+            for _ in range(3):
+                workers.current().together(_exchange, [None, None], "cpu")
+                ends.append(time.perf_counter())
+        return {"seconds": np.diff(ends).tolist()}
+
+    def ray_train(config: dict[str, str]) -> Figures:
+        ends = [time.perf_counter()]
+        from ray.train import RunConfig, ScalingConfig
+        from ray.train.torch import TorchTrainer
+
+        for at in range(3):
+            running = RunConfig(name=f"training-{at}", storage_path=config["folder"])
+            TorchTrainer(_exchange, scaling_config=ScalingConfig(num_workers=2), run_config=running).fit()
+            ends.append(time.perf_counter())
+        return {"seconds": np.diff(ends).tolist()}
+
+    found: Figures = {}
+    with tempfile.TemporaryDirectory() as folder, embedded(dashboard=False, num_cpus=4, num_gpus=2):
+        for trial, needs in ((ours, [{"CPU": 1, "GPU": 1}] * 2), (ray_train, [{"CPU": 1}])):
+            tuner = tune.Tuner(
+                tune.with_resources(trial, tune.PlacementGroupFactory(needs)),
+                param_space={"folder": folder},
+                run_config=tune.RunConfig(storage_path=folder, verbose=0),
+            )
+            found[f"{trial.__name__}_seconds"] = tuner.fit()[0].metrics["seconds"]
     return found
