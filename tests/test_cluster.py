@@ -9,6 +9,7 @@ import urllib.request
 import pandas as pd
 import psutil
 import pytest
+import ray
 import yaml
 
 import rayca
@@ -180,16 +181,15 @@ def test_a_sweep_survives_the_loss_of_a_node(cluster, undisturbed, gate, tmp_pat
     pd.testing.assert_frame_equal(rows(tmp_path), rows(undisturbed))
 
 
-def test_a_folder_that_a_node_cannot_see_is_refused(cluster, undisturbed, tmp_path):
+def test_a_folder_that_a_node_cannot_see_is_refused(cluster, undisturbed, cli, tmp_path):
     hiding = "unshare", "--mount", "sh", "-c", f'mount -t tmpfs none {tmp_path} && exec "$@"', "sh"
     if subprocess.run([*hiding, "true"], capture_output=True).returncode:
         pytest.skip("giving a node a disk of its own needs the right to mount")
     cluster.add_node(wrapper=hiding)
-    outcome = cluster.run("rayca", "sweep", undisturbed / "grid.yaml", "--out", tmp_path, "--address", cluster.address)
-    assert (outcome.returncode, count(tmp_path)) == (2, 0)
-    assert "cannot see this folder" in outcome.stderr
-    files = f"{tmp_path}/log/"
-    outcome = cluster.run(
-        "rayca", "collect", "tiger", "--episodes", 60_000, "--out", files, "--address", cluster.address
-    )
-    assert (outcome.returncode, "cannot see this folder" in outcome.stderr) == (2, True)
+    with cluster.joined():
+        outcome = cli("sweep", undisturbed / "grid.yaml", "--out", tmp_path, "--address", cluster.address)
+        assert (outcome.status, count(tmp_path)) == (2, 0)
+        assert "cannot see this folder" in outcome.err
+        assert ray.util.placement_group([{"CPU": 1, "node:__internal_head__": 1}]).wait(60)  # leaves only that node
+        outcome = cli("collect", "tiger", "--episodes", 60, "--out", f"{tmp_path}/log/", "--address", cluster.address)
+        assert (outcome.status, "cannot see this folder" in outcome.err) == (2, True)
