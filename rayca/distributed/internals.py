@@ -1,6 +1,6 @@
-"""The two places where rayca reaches into Ray, which offers no argument or variable for either.
+"""The three places where rayca reaches into Ray, which offers no argument or variable for any.
 
-Both are checked against Ray 2.61, the version that pyproject.toml allows, and fail loudly if the name is gone.
+All are checked against Ray 2.61, the version that pyproject.toml allows, and fail loudly if the name is gone.
 """
 
 from __future__ import annotations
@@ -18,6 +18,16 @@ def loopback_only() -> AbstractContextManager[None]:
 def rllib_logs_in(folder: str) -> AbstractContextManager[None]:
     """An algorithm that is built outside Tune always makes a folder in ~/ray_results."""
     return _replaced("ray.tune.trainable.trainable", "DEFAULT_STORAGE_PATH", folder)
+
+
+@contextmanager
+def tune_retrying(*lost: type[Exception]) -> Iterator[None]:
+    """Tune takes only RayActorError for a lost worker. The error of Ray's memory monitor would end all the trials."""
+    with (
+        _replaced("ray.air.execution._internal.actor_manager", "RayActorError", lost),
+        _replaced("ray.tune.execution.tune_controller", "RayActorError", lost),
+    ):
+        yield
 
 
 @contextmanager

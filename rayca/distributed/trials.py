@@ -17,7 +17,8 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from rayca.core import store
 from rayca.core.devices import reserved_gpus
-from rayca.distributed.actors import RETRIES, result_of
+from rayca.distributed import internals
+from rayca.distributed.actors import LOST, RETRIES, result_of
 from rayca.distributed.capacity import Bundle, Patience, slots
 from rayca.distributed.runtime import current_cluster, environment
 from rayca.errors import InputError
@@ -146,6 +147,7 @@ def run_trials(
     with (
         redirect_stdout(io.StringIO()),  # Tune prints a banner even when told to be silent
         environment(quiet),
+        internals.tune_retrying(*LOST),
         _storage(checkpoints_in) as storage,
     ):
         tune.Tuner(
