@@ -10,24 +10,33 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
 import rayca
+from examples.plugin.tanks import LinearRule
 from rayca.core import workers
+from rayca.core.reporting import REPORTS, Report
 from rayca.core.torch_backend import Backend, to_numpy
 from rayca.core.torch_training import Optimiser
+from rayca.experiment.execute import validate
+from rayca.experiment.run import run_config
 from rayca.methods.structural.model.adversarial import _Game
 from rayca.methods.structural.model.problem import MechanismSettings, Problem
 from rayca.policies.learning import LearningProblem
-from rayca.policies.policy import imagined_return
+from rayca.policies.policy import Policy, imagined_return
 from rayca.tasks import make_task
 from rayca.testing import check_learner
 from rayca.workflows.worlds import task_world
+from tests.listeners import Heard, KillsOnce
 from tests.local_cluster import free_port
+from tests.test_checkpoints import WARD
 from tests.test_effects import patients
 from tests.test_formats import V1
 from tests.test_sweep import DOOR, rows
 
 pytestmark = pytest.mark.ray
+
+SMALL = {"method": "p-mlp", "learner": "none", "steps": 400, "updates": 16}
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -36,6 +45,16 @@ def _ray():
 
     with embedded(dashboard=False, num_cpus=2, num_gpus=2):
         yield
+
+
+@pytest.fixture
+def _one_worker():
+    """Trials take turns, where a second worker would only spend seconds on loading its libraries."""
+    import ray
+
+    assert (taken := ray.util.placement_group([{"CPU": 1}])).wait(60)
+    yield
+    ray.util.remove_placement_group(taken)
 
 
 @pytest.fixture(scope="class")
@@ -90,7 +109,7 @@ class TestOnOnePairOfActors:
         assert sharded.summary["data"]["log_episodes"] == 3000
 
     @pytest.mark.parametrize("family", ["effects", "latent", "sequence", "structural"])
-    def test_a_fit_on_two_actors_is_the_serial_one(self, family):
+    def test_a_fit_on_two_actors_is_the_serial_one(self, family, monkeypatch):
         if family == "effects":
             options = {"log": patients(2000, 0, chosen=True), "trial": patients(200, 1)}
         elif family == "latent":
@@ -103,15 +122,22 @@ class TestOnOnePairOfActors:
             options = {"log": log, "trial": trial, "updates": 10, "states": 2, "allow": "drug: obs_temperature > 0"}
         else:
             options = {"trial": rayca.collect("var", steps=900), "updates": 50, "learner_steps": 3000, "ensemble": 2}
-        assert rayca.fit(workers=2, device="cpu", **options).summary == rayca.fit(device="cpu", **options).summary
+        serial = rayca.fit(device="cpu", **options).summary
+        if family == "structural":
+            monkeypatch.setattr(Backend, "__init__", None)  # the driver trains nothing
+        assert rayca.fit(workers=2, device="cpu", **options).summary == serial
 
-    def test_rllib_gets_the_cpus_that_the_actors_had(self):
+    def test_rllib_gets_the_cpus_that_the_actors_had_and_does_not_train_on_a_clusters_driver(self, monkeypatch):
+        from rayca.distributed.runtime import Cluster, as_current
+
+        monkeypatch.setattr("rayca.distributed.rllib.built", None)
         trial = rayca.collect("tiger", episodes=20, horizon=5)
         options = {"preset": "single", "states": 2, "updates": 4, "learner_steps": 100, "device": "cpu"}
-        assert rayca.fit(trial=trial, workers=2, learner="rllib-ppo", **options).findings.curves["in the model"]
+        with as_current(Cluster(wait=60)):
+            assert rayca.fit(trial=trial, workers=2, learner="rllib-ppo", **options).findings.curves["in the model"]
 
 
-def test_two_ranks_have_the_gradients_of_one_process_on_the_whole_batch():
+def test_two_ranks_have_the_gradients_of_one_process_and_train_the_same_sequence_model():
     from rayca.distributed.ranks import on_ranks
 
     rng = np.random.default_rng(0)
@@ -135,24 +161,32 @@ def test_two_ranks_have_the_gradients_of_one_process_on_the_whole_batch():
             found += [to_numpy(each.grad).ravel() for each in parameters]
         return np.concatenate(found), len(batch)
 
+    def scores():
+        keys, heard = WARD | {"trial_episodes": 24, "log_episodes": 8, "expert": "doctor", "horizon": 12}, []
+        validate(run_config(keys | {"device": "cpu"}), None, Report(lambda score, _: heard.append(score)))
+        return heard
+
     with on_ranks(2):
         shared, held = workers.current().together(partial(gradients, 2), [*enumerate(problem.parts(2))], "cpu")
+        exchanges = []
+        with pytest.MonkeyPatch.context() as patch:
+            exchange = torch.distributed.all_reduce
+            patch.setattr(torch.distributed, "all_reduce", lambda values: exchanges.append(exchange(values)))
+            together = scores()
+    assert len(exchanges) > WARD["updates"]
+    assert together == pytest.approx(scores(), rel=1e-4)
     assert 40 < held < 90
     np.testing.assert_allclose(shared, gradients(1, (0, problem))[0], rtol=1e-3, atol=1e-5)
 
 
-def test_runs_take_a_fraction_of_a_gpu_or_two_and_learn_the_same(tmp_path):
+def test_runs_see_only_the_gpus_that_they_reserved_a_fraction_or_two_and_learn_the_same(tmp_path):
     settings = {"method": "add-bfl", "learner": "none", "steps": 600, "updates": 40, "device": "cpu"}
-    result = rayca.sweep({"task": "var", "settings": settings, "grid": {"gpus": [0.5, 2]}}, tmp_path)
-    assert result["errors"] == {}
-    shared, two_ranks = rows(tmp_path).sort_values("gpus")["counterfactual_error"]
+    config = {"task": "var", "settings": settings, "metrics": "tests.faulty_parts:VisibleGpus"}
+    assert rayca.sweep(config, tmp_path, gpus=[0, 0.5, 2])["errors"] == {}
+    found = rows(tmp_path).sort_values("gpus")
+    assert found["visible_gpus"].tolist() == [0, 1, 2]
+    _, shared, two_ranks = found["counterfactual_error"]
     assert two_ranks == pytest.approx(shared, rel=1e-3)
-
-
-def test_a_run_sees_only_the_gpus_that_it_reserved(tmp_path):
-    config = {"task": "door", "settings": {"trial_episodes": 4}, "metrics": "tests.faulty_parts:VisibleGpus"}
-    rayca.sweep(config, tmp_path, gpus=[0, 0.5])
-    assert rows(tmp_path).sort_values("gpus")["visible_gpus"].tolist() == [0, 1]
 
 
 def test_the_embedded_ray_refuses_at_once_what_it_cannot_hold(tmp_path):
@@ -204,8 +238,6 @@ def test_a_search_stops_poor_trials_finds_enough_states_and_is_not_repeated(tmp_
 def test_an_exported_policy_picks_what_rllibs_own_does_and_has_learned(
     name, runners, task, horizon, discount, unit, goal
 ):
-    import torch
-
     from rayca.distributed import rllib
     from rayca.policies.greedy import play
 
@@ -223,6 +255,7 @@ def test_an_exported_policy_picks_what_rllibs_own_does_and_has_learned(
     assert rule.choose(features, 1)[:, 0].tolist() == theirs.tolist()
 
 
+@pytest.mark.usefixtures("_one_worker")
 def test_a_choice_written_with_an_exponent_is_a_number(tmp_path):
     (tmp_path / "search.yaml").write_text(
         "task: var\nsettings: {method: 'examples.plugin.tanks:Linear', steps: 400, learner: none}\n"
@@ -233,14 +266,25 @@ def test_a_choice_written_with_an_exponent_is_a_number(tmp_path):
     assert rows(tmp_path / "out")["linear_ridge"].max() == 0.01
 
 
-def test_a_search_takes_a_searcher_and_a_scheduler_by_their_names(tmp_path):
-    search = {"space": {"states": {"uniform": [1, 6]}}, "trials": 3, "algorithm": "ray.tune.search.optuna:OptunaSearch"}
+@pytest.mark.usefixtures("_one_worker")
+def test_a_search_takes_a_searcher_and_a_scheduler_by_their_names_and_resumes_a_killed_trial(tmp_path):
+    search = {
+        "space": {"updates": {"uniform": [16, 21]}},
+        "trials": 3,
+        "algorithm": "ray.tune.search.optuna:OptunaSearch",
+    }
     search["scheduler"] = {"ray.tune.schedulers:MedianStoppingRule": {"time_attr": "training_iteration"}}
-    settings = {"trial_episodes": 20, "horizon": 5, "preset": "single", "updates": 16, "test_episodes": 10}
-    found = rayca.sweep({"task": "tiger", "settings": settings, "search": search, "seeds": [1]}, tmp_path)["search"]
-    assert (found["trials"], found["failed"], found["winner"]["states"] in range(1, 7)) == (3, 0, True)
+    Heard.results.clear()
+    config = {"task": "var", "settings": SMALL, "search": search, "callbacks": ["tests.listeners:KillsOnce"]}
+    found = rayca.sweep(config | {"seeds": [1]}, tmp_path)["search"]
+    assert (found["trials"], found["failed"], found["winner"]["updates"] in range(16, 22)) == (3, 0, True)
+    before, after = KillsOnce.killed_trial()
+    assert [result["training_iteration"] for result in before + after] == [*range(1, REPORTS + 2)]
+    assert after[0]["scores"] == (*before[-1]["scores"], after[0]["score"])
+    assert {len(json.loads(file.read_text())["scores"]) for file in tmp_path.glob("search/*/*")} == {REPORTS}
 
 
+@pytest.mark.usefixtures("_one_worker")
 def test_mlflow_gets_a_run_for_each_run_with_its_settings_and_scores(tmp_path, monkeypatch):
     monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
     monkeypatch.chdir(tmp_path)
@@ -283,6 +327,26 @@ def test_a_worker_that_is_slow_to_start_gets_its_share_of_short_trials(tmp_path)
     assert len(list(tmp_path.glob("*.worker"))) >= 2
 
 
+def test_a_trial_whose_worker_is_ended_for_its_memory_is_tried_again(tmp_path, monkeypatch):
+    """Ray's memory monitor watches the whole machine, so only its error is brought about here."""
+    import ray
+
+    from rayca.distributed.trials import run_trials
+
+    def get(*arguments, real=ray.get, **options):
+        if isinstance(result := real(*arguments, **options), dict) and result.get("tries") == 1:
+            raise ray.exceptions.OutOfMemoryError("the node is running low on memory")
+        return result
+
+    def trial(config):
+        (tmp_path / str(os.getpid())).touch()
+        return {"tries": len(list(tmp_path.iterdir()))}
+
+    monkeypatch.setattr(ray, "get", get)
+    run_trials(trial, [{"CPU": 1}], {}, on_end=(ended := []).append)
+    assert [each.last_result["tries"] for each in ended] == [2]
+
+
 def test_ray_serve_answers_with_an_exported_policys_actions_on_loopback(tmp_path):
     from ray import serve
 
@@ -305,20 +369,55 @@ def test_ray_serve_answers_with_an_exported_policys_actions_on_loopback(tmp_path
         serve.shutdown()
 
 
-def test_a_users_tuner_gets_the_rows_of_a_sweep(tmp_path):
+def tuned(trainable, key, values, folder, **settings):
+    """A user's own Tuner, whose trials take turns on one worker."""
     from ray import tune
 
-    fixed, space = {"trial_episodes": 64, "test_episodes": 100}, {"seed": tune.grid_search([1, 2])}
-    running = tune.RunConfig(storage_path=str(tmp_path / "tune"), verbose=0)
-    tuner = tune.Tuner(rayca.trainable(task="door", **fixed), param_space=space, run_config=running)
+    return tune.Tuner(
+        tune.with_resources(trainable, {"cpu": 2}),
+        param_space={key: tune.grid_search(values)},
+        tune_config=tune.TuneConfig(reuse_actors=True, mode="max", **settings),
+        run_config=tune.RunConfig(storage_path=str(folder), verbose=0, callbacks=[Heard()]),
+    ).fit()
+
+
+def test_a_users_tuner_gets_the_rows_of_a_sweep_and_may_choose_by_any_column(tmp_path):
+    fixed = {"trial_episodes": 64, "test_episodes": 100, "preset": "single"}
+    results = tuned(rayca.trainable(task="door", **fixed), "seed", [1, 2], tmp_path / "tune", metric="return")
     rayca.sweep({"task": "door", "settings": fixed, "seeds": [1, 2]}, tmp_path / "sweep", serial=True)
-    both = tuner.fit().get_dataframe(), rows(tmp_path / "sweep")
+    both = results.get_dataframe(), rows(tmp_path / "sweep")
     assert len({str(each.sort_values("seed")[["run_id", "imagined_return"]].to_numpy()) for each in both}) == 1
+
+
+def test_asha_stops_a_users_poor_trial_and_the_best_ones_checkpoint_is_its_fit(tmp_path):
+    from ray.tune.schedulers import ASHAScheduler
+
+    asha = {"metric": "validation_score", "scheduler": ASHAScheduler(grace_period=4), "max_concurrent_trials": 1}
+    results = tuned(rayca.trainable(**WARD), "learning_rate", [1e-2, 1e-9], tmp_path, **asha)
+    assert [each.metrics["training_iteration"] for each in results] == [REPORTS + 1, 4]
+    best = results.get_best_result()
+    assert rayca.load(best.checkpoint.path).summary["policy"]["estimate"] == best.metrics["imagined_return"]
+
+
+def test_pbt_goes_on_from_the_better_trials_weights_at_the_changed_rate(tmp_path):
+    from ray.tune.schedulers import PopulationBasedTraining
+
+    freezing = PopulationBasedTraining(
+        "training_iteration", perturbation_interval=5, synch=True, custom_explore_fn=lambda _: {"learning_rate": 1e-12}
+    )
+    run = rayca.trainable(task="var", **SMALL | {"updates": 80})
+    Heard.results.clear()
+    results = tuned(run, "learning_rate", [1e-2, 1e-1], tmp_path, metric="validation_score", scheduler=freezing)
+    at_the_copy = {
+        each["trial_id"]: each["validation_score"] for each in Heard.results if each["training_iteration"] == 5
+    }
+    poor, good = sorted((each.metrics for each in results), key=lambda last: at_the_copy[last["trial_id"]])
+    assert poor["validation_score"] == pytest.approx(at_the_copy[good["trial_id"]], abs=1e-6)
+    assert good["validation_score"] != pytest.approx(at_the_copy[good["trial_id"]], abs=1e-5)
 
 
 @pytest.mark.parametrize("name", ["sac", "ppo"])
 def test_an_rllib_checkpoint_acts_as_its_algorithm_does_and_is_assessed(name, tmp_path):
-    import torch
     from ray.rllib.algorithms import ppo, sac
 
     from rayca.distributed.rllib import scratch_ray
@@ -340,3 +439,32 @@ def test_an_rllib_checkpoint_acts_as_its_algorithm_does_and_is_assessed(name, tm
     gain = assessed["policy"]["estimate"] - fitted.summary["policy"]["estimate"]
     assert gain == pytest.approx(ours - own, abs=0.2 * abs(own))
     assert assessed["advice"] == "test"
+    fitted = replace(fitted, summary=fitted.summary | {"returns_seen": {"low": -1e4, "high": 1e4}})  # V1 kept none
+    rayca.plan(fitted, roll_out=True, policy=f"rllib:{tmp_path / 'own'}", out=tmp_path / "plan")
+    np.testing.assert_allclose(rayca.load(tmp_path / "plan").policy.rule.choose(seen, 1), theirs, atol=1e-4)
+
+
+def test_rllibs_behaviour_cloning_learns_to_balance_from_a_written_log(tmp_path):
+    from ray.rllib.algorithms.bc import BCConfig
+
+    from rayca.distributed.rllib import scratch_ray
+
+    env, leaning = rayca.make_env("CartPole-v1"), np.outer([0, 0, 0, 1, 0.5], [0, 1])
+    expert = Policy(env.world.filter, LinearRule(leaning, env.world.choices), 200)
+    rayca.to_rllib(rayca.collect("CartPole-v1", episodes=20, policy=expert), tmp_path / "steps.parquet")
+    reading = {"dataset_num_iters_per_learner": 1, "map_batches_kwargs": {"concurrency": 1, "num_cpus": 0.5}}
+    config = (
+        BCConfig()
+        .environment(observation_space=env.observation_space, action_space=env.action_space)
+        .offline_data(input_=[str(tmp_path / "steps.parquet")], materialize_mapped_data=True, **reading)
+        .training(train_batch_size_per_learner=256, lr=1e-3)
+        .debugging(seed=0)
+    )
+    with scratch_ray():
+        algorithm = config.build_algo()
+        for _ in range(160):
+            algorithm.train()
+        algorithm.save_to_path(tmp_path / "cloned")
+        algorithm.stop()
+    cloned = rayca.from_rllib(tmp_path / "cloned", "CartPole-v1")
+    assert rayca.evaluate(cloned, "CartPole-v1", episodes=10, horizon=200)["return"] > 100  # random play returns 22
