@@ -52,7 +52,8 @@ def _one_worker():
     """Trials take turns, where a second worker would only spend seconds on loading its libraries."""
     import ray
 
-    assert (taken := ray.util.placement_group([{"CPU": 1}])).wait(60)
+    taken = ray.util.placement_group([{"CPU": 1}])
+    assert taken.wait(60)
     yield
     ray.util.remove_placement_group(taken)
 
