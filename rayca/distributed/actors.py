@@ -46,7 +46,7 @@ class Actors(Workers):
     """Every actor is asked for at once, so that an autoscaler sees the demand. Work goes to those that have come."""
 
     def __init__(self, count: int, needs: Bundle, name: str, beside_rllib: bool = False) -> None:
-        self.count, self.name, self.beside_rllib = count, name, beside_rllib
+        self.count, self.needs, self.name, self.beside_rllib = count, needs, name, beside_rllib
         self._kind = ray.remote(num_cpus=needs["CPU"], num_gpus=needs.get("GPU", 0))(Worker)
         self._patience, self._changed = Patience([needs]), threading.Condition()
         self._actors: dict[int, Any] = {}
@@ -63,8 +63,13 @@ class Actors(Workers):
         return self._in_threads(calls, self.count)
 
     def calls(self, calls: Sequence[Callable[[], Result]]) -> list[Result]:
-        """RLlib starts actors of its own, so work that may hold its training stays in this process."""
-        return [call() for call in calls] if self.beside_rllib else super().calls(calls)
+        """RLlib starts actors of its own, so work that may hold its training goes to tasks, which make room."""
+        if not self.beside_rllib:
+            return super().calls(calls)
+        from rayca.distributed.tasks import as_tasks
+
+        self.release()
+        return as_tasks(calls, self.needs)
 
     def parts(self, loads: Sequence[Callable[[], Any]]) -> Parts:
         from rayca.distributed.data import DataParts
