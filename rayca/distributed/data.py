@@ -25,11 +25,11 @@ class DataParts(Parts):
 
     @classmethod
     def of(cls, parts: Sequence[Callable[[], Any]], beside: Workers) -> DataParts:
-        """`beside` are actors, which give up their CPUs whenever the data needs them."""
         context = ray.data.DataContext.get_current().copy()
         context.enable_progress_bars = context.print_on_execution_start = False
         context.target_max_block_size = None  # a part's chunks must stay in one block
         logging.getLogger("ray.data").setLevel(logging.ERROR)
+        _make_room(beside)
         with ray.data.DataContext.current(context):
             rows = ray.data.from_arrow([_rows([(at, load)]) for at, load in enumerate(parts)])
         return cls(rows, len(parts), _loaded, beside)
@@ -48,9 +48,14 @@ class DataParts(Parts):
         return DataParts(rows, self._count, join, self._beside)
 
     def _applied(self, split: Split) -> Any:
-        self._beside.release()
-        wait_for_room([{"CPU": 1}])
+        _make_room(self._beside)
         return self._rows.map_batches(partial(_each_part, self._join, split), batch_size=None, batch_format="pyarrow")
+
+
+def _make_room(actors: Workers) -> None:
+    """Ray Data's tasks would wait for ever for CPUs that idle actors hold, or that no node has."""
+    actors.release()
+    wait_for_room([{"CPU": 1}])
 
 
 def _each_part(join: Callable[[list[Any]], Any], split: Split, block: pa.Table) -> Iterator[pa.Table]:
