@@ -76,7 +76,7 @@ def test_a_horizon_beyond_the_data_fails_a_check():
 def test_only_a_sure_gain_from_a_checked_model_is_adopted(promise, checks, minimise, advice):
     today, (low, estimate, high) = rayca.read(presses(250, 250, 250, 250)), promise
     findings = Findings(policy=Value(estimate=estimate, low=low, high=high), checks=checks, verdict="recommend")
-    found = advised(findings, today, today, MethodSettings(minimise=minimise))
+    found = advised(findings, today, lambda horizon: status_quo(today, horizon, 0.9), MethodSettings(minimise=minimise))
     assert found.advice == advice
     assert found.improvement.estimate == pytest.approx((estimate - 0.5) * (-1 if minimise else 1))
     assert (found.verdict == "recommend") == all(check.passed for check in found.checks)

@@ -139,7 +139,8 @@ def minimise(
 ) -> None:
     """Descend on batches of `rows`, and end at the parameters that did best on `stopping_rows`."""
     watched = backend.rng.permutation(stopping_rows)[:4096]
-    lowest, kept = torch.tensor(math.inf, dtype=torch.float64), [each.detach().clone() for each in optimiser.parameters]
+    lowest = torch.tensor(math.inf, dtype=torch.float64, device="cpu")  # a tensor, so that a checkpoint holds it
+    kept = [each.detach().clone() for each in optimiser.parameters]
     for update in (watch or Watch()).updates(
         optimiser.updates, [*optimiser.tensors, lowest, *kept], backend.rng, export
     ):

@@ -75,7 +75,7 @@ class CrossFit(Folds):
         actions = {name: each.stated for name, each in zip(self._names, valued, strict=False)}
         stated = estimates(value, actions, self.settings.level, possible_returns(self.episodes, self.horizon))
         gains = [(value - valued[at].stated) * sign for at in open_ if not self._is_fixed(taken, at) and at != winner]
-        checked = self._checked(columns[winner], valued[winner], valued[:count])
+        checked = self._checked(columns[winner], valued[winner], valued[:count], _outpredicts(columns[-1]))
         wrong = [check.detail for check in checked.checks or () if check.name == "effects" and not check.passed]
         with_log = bool(self.episodes.confounded.any()) and not self.without_log
         unaided = with_log and not proposed
@@ -162,14 +162,10 @@ class CrossFit(Folds):
         if not len(self.trial):
             return int(by_model.argmax())
         corrected = [self.valued(each).corrected * sign for each in rest]
-        for at, each in enumerate(rest):
-            if (leads := [it.lead for it in each.values() if it.lead is not None]) and outpredicts(
-                np.concatenate(leads)
-            ):
-                return unless_beaten(at, corrected)
-        return select(by_model, corrected)
+        favourite = next((at for at, each in enumerate(rest) if _outpredicts(each)), None)
+        return select(by_model, corrected) if favourite is None else unless_beaten(favourite, corrected)
 
-    def _checked(self, appraisals: ByFold, policy: Valued, actions: Sequence[Valued]) -> Checked:
+    def _checked(self, appraisals: ByFold, policy: Valued, actions: Sequence[Valued], refuted: bool) -> Checked:
         errors = [each.errors for each in appraisals.values() if each.errors]
         tried = diagnostics.borne_out(sum(len(each.steps) for each in errors))
         if not errors:
@@ -190,5 +186,10 @@ class CrossFit(Folds):
             for name, other in zip(self._names, actions, strict=True)
             if one is not other
         }
-        effects = Checked(checks=[diagnostics.effects(gaps, self.episodes)])
+        effects = Checked(checks=[diagnostics.effects(gaps, self.episodes, refuted)])
         return Findings.of(effects, diagnostics.support(share, detail), tried)
+
+
+def _outpredicts(appraisals: ByFold) -> bool:
+    leads = [each.lead for each in appraisals.values() if each.lead is not None]
+    return bool(leads) and outpredicts(np.concatenate(leads))

@@ -18,6 +18,7 @@ from rayca.protocols.model import HasLoggingPolicy
 from rayca.simulation.rollout import rollout
 
 _CHANCE = 0.002  # of one check: a fit makes about five, so a right model fails one in a hundred fits
+_ONCE_REFUTED = 0.05
 _SMALL = 0.25  # standard deviations: a large log would otherwise fail on any flaw
 _OF_AN_EFFECT = 1 / 3  # a smaller error in an effect leaves its sign, and most of its size
 _MARGIN, _STRAYING = 0.25, 0.05  # of a column's range; of the episodes
@@ -30,9 +31,9 @@ Replayed = Mapping[str, tuple[Episodes, Episodes]]
 """Held-out episodes, and a model's under the same behaviour, for the log and for the trial."""
 
 
-def is_flaw(gap: Estimate, spread: float = 0.0, tests: int = 1) -> bool:
+def is_flaw(gap: Estimate, spread: float = 0.0, chance: float = _CHANCE) -> bool:
     """Whether a model's error is both beyond chance and large, where outcomes have this standard deviation."""
-    return abs(gap.mean) > _SMALL * spread and gap.clearly_not_zero(_CHANCE / tests)
+    return abs(gap.mean) > _SMALL * spread and gap.clearly_not_zero(chance)
 
 
 def _gap(imagined: Array, observed: Array, twins: Array | None) -> Estimate:
@@ -152,13 +153,16 @@ def reproduction(folds: Sequence[Replayed]) -> Checked:
     )
 
 
-def effects(gaps: Mapping[str, tuple[Estimate, Estimate]], data: Episodes) -> Check:
-    """Hold the model against the trial. `gaps` has some differences of values by name: in the model, and corrected."""
+def effects(gaps: Mapping[str, tuple[Estimate, Estimate]], data: Episodes, refuted: bool) -> Check:
+    """Hold the model against the trial. `gaps` has some differences of values by name: in the model, and corrected.
+
+    A model that is `refuted` already no longer has the benefit of the doubt.
+    """
     spread = float(data.returns.std()) + 1e-9 * float(np.abs(data.returns).max())
     flaws = [
         (abs(said.mean - seen.mean), name, said.mean, seen.mean)
         for name, (said, seen) in gaps.items()
-        if is_flaw(said - seen, spread, len(gaps))
+        if is_flaw(said - seen, spread, (_ONCE_REFUTED if refuted else _CHANCE) / len(gaps))
         and abs(said.mean - seen.mean) > _OF_AN_EFFECT * max(abs(said.mean), abs(seen.mean))
     ]
     if not flaws:
