@@ -128,8 +128,8 @@ def test_minimising_costs_over_many_steps_is_maximising_rewards():
         rayca.collect("tiger", episodes=count, expert=expert, horizon=10)
         for count, expert in ((2000, "random"), (200, None))
     )
-    best = rayca.fit(log, trial).summary
-    least = rayca.fit(*(each.assign(reward=-each["reward"]) for each in (log, trial)), minimise=True).summary
+    best = rayca.fit(log, trial, states=8).summary
+    least = rayca.fit(*(each.assign(reward=-each["reward"]) for each in (log, trial)), minimise=True, states=8).summary
     assert least["policy"]["low"] < -best["policy"]["estimate"] < least["policy"]["high"] < 10
     assert least["status_quo"]["estimate"] == pytest.approx(-best["status_quo"]["estimate"])
     assert (best["advice"], least["advice"]) == ("adopt", "adopt")
@@ -149,6 +149,7 @@ def test_on_coin_flips_effects_cover_zero_and_nothing_is_adopted():
     assert "adopt" not in [each["advice"] for each in found]
 
 
+@pytest.mark.usefixtures("brief")
 def test_a_log_that_never_drops_the_pole_cannot_say_what_random_actions_earn():
     log = rayca.collect("cartpole-noisy-sd", episodes=10, expert="steady")
     summary = rayca.fit(log, unconfounded=True, updates=100, learner_steps=2000, ensemble=2).summary

@@ -31,6 +31,7 @@ def undisturbed(name):
 
 
 @pytest.mark.parametrize("name", RUNS)
+@pytest.mark.usefixtures("brief")
 def test_a_run_that_goes_on_from_a_report_ends_as_one_that_nobody_watched(name):
     row, heard = undisturbed(name)
     assert len(heard) == REPORTS
@@ -40,6 +41,7 @@ def test_a_run_that_goes_on_from_a_report_ends_as_one_that_nobody_watched(name):
 
 
 @pytest.mark.parametrize("name", RUNS)
+@pytest.mark.usefixtures("brief")
 def test_another_learning_rate_acts_on_the_restored_weights_and_they_make_the_runs_model(name):
     _, heard = undisturbed(name)
     still = RUNS[name] | {"learning_rate": 1e-9}

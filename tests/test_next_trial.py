@@ -201,6 +201,7 @@ def test_when_lower_is_better_a_lower_value_is_an_improvement():
     assert (plan.summary["power"] > 0.9, plan.summary["trial_cost"]["estimate"] < 0) == (True, True)
 
 
+@pytest.mark.usefixtures("brief")
 def test_a_plants_trial_keeps_within_the_actions_range_and_measures_its_controller():
     task = "random-plant(seed=1)"
     fit = rayca.fit(trial=rayca.collect(task, steps=1500), network="linear", lags=1, ensemble=2, learner_steps=150_000)

@@ -115,7 +115,7 @@ def test_the_filter_has_the_beliefs_of_the_likelihood_on_a_trial():
 @pytest.fixture(scope="module")
 def fitted(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ward")
-    return rayca.fit(*ward(1500, 600), out=folder, method="sequence", states=2), folder
+    return rayca.fit(*ward(1500, 600), out=folder, method="sequence", states=2, updates=500), folder
 
 
 def test_it_beats_the_doctor_at_the_fitted_sites_and_at_an_unseen_one(fitted):

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import scipy
 
 from rayca.core.types import Array, label_key
 from rayca.data.cells import Cells, cells_of
@@ -87,9 +88,7 @@ def _by_arm(actions: list[Cells], rows: Array, lost: Array) -> Arms:
 
 
 def _by_chance(arms: Arms) -> float:
-    from scipy import stats
-
     table = np.array([(gone, size - gone) for _, gone, size in arms]).reshape(-1, 2)
     if len(table) < 2 or not table.sum(axis=0).all():
         return 1.0
-    return float((stats.fisher_exact(table) if len(table) == 2 else stats.chi2_contingency(table)).pvalue)
+    return float((scipy.stats.fisher_exact(table) if len(table) == 2 else scipy.stats.chi2_contingency(table)).pvalue)

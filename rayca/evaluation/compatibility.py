@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from scipy import stats
+import scipy
 
 from rayca.core.types import Array, Episodes, stream
 from rayca.errors import quoted
@@ -91,7 +91,7 @@ def _tally(values: Array, events: Array) -> Array:
 
 def _rarer(hits: Array, size: int, other_hits: Array, other_size: int) -> Array:
     """Return Fisher's one-sided p-values for events being rarer in the first sample."""
-    return np.asarray(stats.hypergeom.cdf(hits, size + other_size, hits + other_hits, size))
+    return np.asarray(scipy.stats.hypergeom.cdf(hits, size + other_size, hits + other_hits, size))
 
 
 def _other_starts(data: FirstDecisions) -> Iterator[_Finding]:
@@ -173,7 +173,11 @@ def confounding(episodes: Episodes, alphabet: Alphabet) -> dict[str, Any] | None
     for context, action, trial, log in _cells(data, context_of):
         if min(len(trial), len(log)) >= 5:
             varies = np.ptp(rewards[np.append(trial, log)])
-            p = float(stats.mannwhitneyu(rewards[trial], rewards[log], method="asymptotic").pvalue) if varies else 1.0
+            p = (
+                float(scipy.stats.mannwhitneyu(rewards[trial], rewards[log], method="asymptotic").pvalue)
+                if varies
+                else 1.0
+            )
             tests.append((p, context, action))
     if not tests:
         return None

@@ -10,7 +10,8 @@ from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
-from scipy import special, stats
+import scipy
+from scipy import special
 
 from rayca.core.types import Array, Column, Episodes
 from rayca.data.design.association import Adjusted, past, recorded, variable_of
@@ -112,7 +113,7 @@ def _shift(values: Array, strata: Array, in_log: Array, rows: Array) -> tuple[fl
     rows = rows & ~np.isnan(values)
     if not rows.any() or not np.ptp(values[rows]):
         return 0.0, np.inf
-    frame = pd.DataFrame({"rank": stats.zscore(stats.rankdata(values[rows])), "trial": 1.0 * ~in_log[rows]})
+    frame = pd.DataFrame({"rank": scipy.stats.zscore(scipy.stats.rankdata(values[rows])), "trial": 1.0 * ~in_log[rows]})
     rank, trial = (frame - frame.groupby(strata[rows]).transform("mean")).to_numpy().T
     if (weight := trial @ trial) < 2:
         return 0.0, np.inf

@@ -11,7 +11,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import special, stats
+import scipy
+from scipy import special
 
 from rayca.core.projection import Projection, flags_of
 from rayca.core.types import MAX_STAGES, Array, Column, Episodes, stream
@@ -202,7 +203,7 @@ def _scores(variable: Variable) -> tuple[Array, list[Array]]:
         return _flags(groups), []
     if kind == "labels":
         return _flags(groups), [groups]
-    ranks = np.where(missing, 0.5, (stats.rankdata(values, nan_policy="omit") - 0.5) / max(1, (~missing).sum()))
+    ranks = np.where(missing, 0.5, (scipy.stats.rankdata(values, nan_policy="omit") - 0.5) / max(1, (~missing).sum()))
     shapes = np.column_stack([ranks, np.abs(ranks - 0.5), ranks < 0.1, ranks > 0.9, ranks > 0.5, missing])
     bins = [(ranks * count).astype(np.int64) for count in ((4,) if kind == "order" else (8, 64))]
     return shapes, bins + [groups] * bool(groups.max() + 1 < len(groups))

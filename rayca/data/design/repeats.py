@@ -7,7 +7,8 @@ from itertools import combinations
 
 import numpy as np
 import pandas as pd
-from scipy import special, stats
+import scipy
+from scipy import special
 
 from rayca.core.types import Array, Episodes, stream
 from rayca.data.design.association import ALPHA
@@ -47,7 +48,7 @@ def refuse_repeats(file: StudyFile) -> None:
         tied, apart = (order[each + np.arange(2)[:, None]] for each in (firsts[sizes > 1], firsts[1:] - 1))
         repeated = np.equal(*action[tied]) & np.equal(*outcome[tied])
         within, between = (np.equal(*witness[each]) for each in (tied, apart))
-        chance = stats.hypergeom.sf(
+        chance = scipy.stats.hypergeom.sf(
             within.sum() - 1, len(within) + len(between), within.sum() + between.sum(), len(within)
         )
         if repeated.mean() >= _ALIKE and chance < ALPHA / 10:

@@ -6,7 +6,7 @@ import re
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+import scipy
 
 from rayca.core.types import Array
 from rayca.data.design.association import ALPHA, MATERIAL, Variable
@@ -61,12 +61,12 @@ def _counts_matter(file: StudyFile, counts: Array) -> bool:
     sample = file.at_every_step
     if len(counts) < _FEW_ROWS or not (np.ptp(counts) and sample.outcomes.size):
         return True
-    steadier = stats.spearmanr(counts, np.abs(sample.outcomes[:, 0]), alternative="less").pvalue < ALPHA
+    steadier = scipy.stats.spearmanr(counts, np.abs(sample.outcomes[:, 0]), alternative="less").pvalue < ALPHA
     return bool(steadier or _moves(sample.shift(counts + 1e-9, levels=False)))
 
 
 def _moves(shift: tuple[float, float]) -> bool:
-    return shift[0] > MATERIAL and bool(2 * stats.norm.sf(shift[1]) < ALPHA)
+    return shift[0] > MATERIAL and bool(2 * scipy.stats.norm.sf(shift[1]) < ALPHA)
 
 
 def _is_tabulated(file: StudyFile, name: str, steps: Array) -> bool:
@@ -133,7 +133,7 @@ def refuse_censoring(file: StudyFile) -> None:
         by_arm = (
             timed and name not in roles.obs and file.at_every_step.link(Variable(1.0 * codes, "labels")).action < ALPHA
         )
-        linked = (sure or likely or by_arm) and stats.mannwhitneyu(times[longest], times[~longest]).pvalue < ALPHA
+        linked = (sure or likely or by_arm) and scipy.stats.mannwhitneyu(times[longest], times[~longest]).pvalue < ALPHA
         if piled or linked or ((sure or likely) and timed) or "cens" in " ".join(said):
             raise InputError(
                 f"{file.name}, column {quoted(name)}: it looks like a flag of censoring. If some of the times in "

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+import scipy
 
 from rayca.core.types import Array
 from rayca.data.design.allocation import left_out
@@ -42,7 +42,7 @@ def suspects(file: StudyFile) -> list[tuple[Suspect, Array]]:
             cuts = np.append(np.unique(np.nanquantile(_amounts(cells), np.linspace(0, 1, _GROUPS)[1:-1])), np.inf)
         groups = (suspect := Suspect(name, cuts)).groups(file)
         explained = (Suspect.means(groups, rewards)[groups] ** 2).sum() / rewards.var()
-        if stats.chi2.sf(explained, max(len(np.unique(groups)) - 1, 1)) < _BY_CHANCE:
+        if scipy.stats.chi2.sf(explained, max(len(np.unique(groups)) - 1, 1)) < _BY_CHANCE:
             found.append((suspect, groups))
     return found
 
