@@ -59,7 +59,7 @@ def ten_million() -> Figures:
 
 
 def hundred_million() -> Figures:
-    return _of(100, ("fit", "predict"))
+    return _of(100, ("fit",))
 
 
 def across_files() -> Figures:
