@@ -44,7 +44,7 @@ OTHERS = (
     *("large_logs.ten_million", "large_logs.hundred_million", "large_logs.across_files"),
     *("plants.ours", "plants.peers", "augmentation.worth", "augmentation.ceiling"),
     *("sequences.fitted_q", "sequences.cql", "sequences.growth"),
-    *("on_ray.sweep", "on_ray.tiny_runs", "on_ray.passes", "on_ray.large_log", "on_ray.fits_on_actors"),
+    *("on_ray.sweep", "on_ray.tiny_runs", "on_ray.passes", "on_ray.fits_on_actors"),
     *("on_ray.searchers", "on_ray.ranks"),
 )
 RESULTS = Path(__file__).with_name("results.json")

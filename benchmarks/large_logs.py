@@ -1,5 +1,6 @@
 """Logs that no process holds: the time of each command, and the peak memory of its driver."""
 
+import re
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -12,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 import rayca
-from benchmarks.measuring import Figures, peak_megabytes, timed
+from benchmarks.measuring import Figures, timed
 
 ROWS_A_DAY, COLUMNS, EFFECT = 1_000_000, 8, 0.01
 
@@ -33,7 +34,8 @@ def write_days(folder: Path, days: int) -> None:
 def _run(command: str, *arguments: Any, **options: Any) -> Figures:
     seconds, result = timed(partial(getattr(rayca, command), *arguments, **options), time.perf_counter)
     stated = {key: result.summary[key] for key in ("effects", "improvement")} if command == "fit" else {}
-    return {"seconds": seconds, "driver_megabytes": peak_megabytes(), **stated}
+    peak = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]  # getrusage counts the parent's too
+    return {"seconds": seconds, "driver_megabytes": int(peak) / 1024, **stated}
 
 
 def _in_a_process(command: str, *arguments: Any, **options: Any) -> Figures:

@@ -1,7 +1,5 @@
 """What Ray gains and costs on this machine's cores."""
 
-import re
-import subprocess
 import tempfile
 import time
 from contextlib import closing, nullcontext
@@ -16,7 +14,6 @@ from ray import tune
 import rayca
 from benchmarks import fits
 from benchmarks.bowl import OPTIMUM
-from benchmarks.commands import RAYCA
 from benchmarks.decision_problems import PROBLEMS
 from benchmarks.measuring import Figures, fastest, peak_megabytes, timed
 from rayca.core import workers
@@ -93,45 +90,6 @@ def passes() -> Figures:
             "seconds": count * sharded,
             "nats_below_the_truth": fits.shortfall(layout.to_pomdp(tables, 50)),
         },
-    }
-
-
-def large_log() -> Figures:
-    """Ten million steps in a folder of Parquet files, fitted by two actors."""
-    peaks: dict[int, tuple[str, float]] = {}
-    with tempfile.TemporaryDirectory() as folder:
-        rayca.collect("tiger", episodes=200_000, expert="noisy_good", seed=1000, out=f"{folder}/log/")
-        rayca.collect("tiger", episodes=32, seed=1000, out=f"{folder}/trial.csv")
-        command = (
-            RAYCA,
-            "fit",
-            "--log",
-            "log",
-            "--trial",
-            "trial.csv",
-            "--workers",
-            "2",
-            "--set",
-            "preset=single",
-            "--out",
-            "out",
-        )
-        started, driver = time.perf_counter(), psutil.Popen(command, cwd=folder, stdout=subprocess.DEVNULL)
-        while driver.poll() is None:
-            for process in (driver, *driver.children(recursive=True)):
-                try:
-                    status = Path(f"/proc/{process.pid}/status").read_text()
-                except OSError:
-                    continue
-                if peak := re.search(r"VmHWM:\s*(\d+)", status):
-                    peaks[process.pid] = status.split()[1], int(peak[1]) / 1024
-            time.sleep(0.2)
-        seconds, scores = time.perf_counter() - started, rayca.evaluate(f"{folder}/out", "tiger", seed=1000)
-    return {
-        "wall_seconds": seconds,
-        "actor_megabytes": [peak for name, peak in peaks.values() if name.startswith("ray::Worker")],
-        "driver_megabytes": peaks[driver.pid][1],
-        "return": scores["return"],
     }
 
 
