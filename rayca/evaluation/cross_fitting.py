@@ -75,9 +75,9 @@ class CrossFit(Folds):
         actions = {name: each.stated for name, each in zip(self._names, valued, strict=False)}
         stated = estimates(value, actions, self.settings.level, possible_returns(self.episodes, self.horizon))
         gains = [(value - valued[at].stated) * sign for at in open_ if not self._is_fixed(taken, at) and at != winner]
-        checked = self._checked(columns[winner], valued[winner], valued[:count], _outpredicts(columns[-1]))
-        wrong = [check.detail for check in checked.checks or () if check.name == "effects" and not check.passed]
         with_log = bool(self.episodes.confounded.any()) and not self.without_log
+        checked = self._checked(columns[winner], valued[winner], valued[:count], with_log and _outpredicts(columns[-1]))
+        wrong = [check.detail for check in checked.checks or () if check.name == "effects" and not check.passed]
         unaided = with_log and not proposed
         findings = Findings.of(
             stated,

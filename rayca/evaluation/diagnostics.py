@@ -156,7 +156,7 @@ def reproduction(folds: Sequence[Replayed]) -> Checked:
 def effects(gaps: Mapping[str, tuple[Estimate, Estimate]], data: Episodes, refuted: bool) -> Check:
     """Hold the model against the trial. `gaps` has some differences of values by name: in the model, and corrected.
 
-    A model that is `refuted` already no longer has the benefit of the doubt.
+    A model of a log that the trial has `refuted` already no longer has the benefit of the doubt.
     """
     spread = float(data.returns.std()) + 1e-9 * float(np.abs(data.returns).max())
     flaws = [
