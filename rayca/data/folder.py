@@ -20,7 +20,7 @@ from rayca.data.design.review import files_of
 from rayca.data.design.suspects import Suspect, suspects
 from rayca.data.incomplete import Losses
 from rayca.data.parquet import release_memory
-from rayca.data.reader import Reading, Sources, read
+from rayca.data.reader import Reading, Sources, declared_kind, read
 from rayca.data.stock import LARGE, ROW, Framer, Stock, in_order
 from rayca.data.table import Source, Table, load_table
 from rayca.data.translate import with_labels_of
@@ -78,8 +78,7 @@ class Study:
         parts = stock.parts(stock.spelt([*roles.names, *(each.name for each, _ in asked)]), most)
         if mixed or _overlap([ids for _, ids in drawn]):
             parts = parts.shuffled(partial(lots.dealt, len(parts)), in_order)
-        kinds = {"continuous" if column.labels is None else "discrete" for column in own.schema.actions}
-        columns = self.columns.model_copy(update={"action_kind": kinds.pop()} if len(kinds) == 1 else {})
+        columns = self.columns.model_copy(update={"action_kind": declared_kind(own) or self.columns.action_kind})
         reader = _PartReader(framer, columns, lots, self.log is not None, self.unconfounded)
         counts, losses, rare = zip(*parts.map(partial(_census, reader), "Reading"), strict=True)
         wider = self._with(in_order([sample, *rare]), framer).episodes
@@ -126,7 +125,10 @@ class _Lots(NamedTuple):
         return pd.util.hash_pandas_object(rows.select(self.keys or [ROW]).to_pandas(), index=False).to_numpy()
 
     def sampled(self, rows: pa.Table) -> Array:
-        return self.hashes(rows) / 2.0**64 < self.share
+        return self.drawn(self.hashes(rows))
+
+    def drawn(self, hashes: Array) -> Array:
+        return hashes / 2.0**64 < self.share
 
     def dealt(self, count: int, rows: pa.Table) -> list[tuple[int, pa.Table]]:
         numbers = (self.hashes(rows) % np.uint64(count)).astype(np.int64)
@@ -196,13 +198,13 @@ def _overlap(ranges: list[tuple[Any, ...]]) -> bool:
 
 def _census(reader: _PartReader, rows: pa.Table) -> tuple[tuple[int, int, int], Losses, pa.Table]:
     """Check and count a part, and return one of its episodes for each rare or extreme thing that the sample lacks."""
-    table, sampled = reader.table(rows), reader.lots.sampled(rows)
+    table, owner = reader.table(rows), reader.lots.hashes(rows)
+    sampled = reader.lots.drawn(owner)
     reading, numbers = reader.reading(table), rows[ROW].to_numpy()
     episodes, kept = reading.episodes, sampled[np.searchsorted(numbers, table.frame.index)]
     steps = [episodes.first_steps[episodes.lengths.argmax()]]
     steps += [end(each) for each in (episodes.rewards, *episodes.actions.T) for end in (np.argmin, np.argmax)]
     wanted = np.searchsorted(numbers, [*reading.step_rows[steps], *table.frame.index[_unlike(table, kept)]])
-    owner = reader.lots.hashes(rows)
     counts = len(episodes), len(episodes.actions), int(episodes.terminated.sum())
     return counts, reading.losses, rows.filter(np.isin(owner, owner[wanted]) & ~sampled)
 

@@ -82,7 +82,7 @@ def read(
     notes += of_files
     _check_same_roles(parts)
     roles = parts[0].table.roles
-    kind = columns.action_kind or _declared_kind(given[0][0])
+    kind = columns.action_kind or declared_kind(given[0][0])
     observed = [
         _observation(_across(parts, "obs", at), [part.timeline for part in parts], notes)
         for at in range(len(roles.obs))
@@ -180,7 +180,7 @@ def _is_measured(column: Column, values: list[Array]) -> bool:
     return column.labels is None and bool(np.nan_to_num(values[0][:1000] % 1).any())
 
 
-def _declared_kind(source: Source | Episodes) -> str | None:
+def declared_kind(source: Source | Episodes) -> str | None:
     """Episodes have been read before, and keep the kind that their actions were given."""
     if not isinstance(source, Episodes):
         return None

@@ -63,15 +63,17 @@ class _Scorer:
         values, chances, chosen = decided[:, :count], decided[:, count:-1], decided[:, -1].astype(int)
         further = ends_of_bounds(without_covariates(episodes), self.outline if episodes.confounded[0] else None, 1)
         columns: list[Array | float] = [*self.scores(episodes, values, chances, chosen), *further]
-        columns += self._omitted(reading, chances)
+        columns += self._omitted(reading, chances) if self.suspects else ()
         return replace(episodes, clusters=episodes.domains) if self.by_whole_sites else episodes, columns
 
     def _omitted(self, reading: Reading, chances: Array) -> Iterator[Array]:
         """Yield, for each suspect and action, terms whose mean is how far leaving it out moves the action's value."""
         file, action = next(files_of(reading, "trial")), self.outline.action_indices(reading.episodes.actions)
+        weights = self.weights(reading.episodes, chances)
+        apart = [weights * (action == at) - 1 for at in range(chances.shape[1])]
         for suspect, residuals in self.suspects:
-            own, weights = residuals[suspect.groups(file)], self.weights(reading.episodes, chances)
-            yield from ((weights * (action == at) - 1) * own for at in range(chances.shape[1]))
+            own = residuals[suspect.groups(file)]
+            yield from (each * own for each in apart)
 
 
 def extended(
