@@ -21,6 +21,7 @@ from rayca.methods.sequence.model.fitting import Fitter
 from rayca.methods.sequence.model.forward import sum_out
 from rayca.methods.sequence.model.model import SequenceModel
 from rayca.methods.sequence.model.network import Weights
+from rayca.methods.sequence.model.steps import Steps
 from rayca.tabular.alphabet import Alphabet
 from rayca.tabular.pomdp import Pomdp
 from rayca.tasks import make_task
@@ -50,7 +51,7 @@ def test_the_sum_and_its_gradient_are_those_over_all_hidden_paths(states, length
     paths = product(range(states), repeat=length + 1)
     total = torch.stack([terms[range(length), path[:-1], path[1:]].sum() for path in paths]).logsumexp(0)
     total.backward()
-    totals, posterior, _ = sum_out(terms.detach().numpy(), np.array([length]))
+    totals, posterior, _ = sum_out(terms.detach().exp().numpy(), np.zeros(length), np.array([length]))
     assert totals[0] == pytest.approx(total.item())
     assert posterior == pytest.approx(terms.grad.numpy(), abs=1e-9)
 
@@ -77,6 +78,24 @@ def test_the_likelihood_of_measurements_with_gaps_is_the_sum_over_all_hidden_pat
         followed = (moves[steps, now, then] * outcomes[steps, now, levels]).prod() * np.nanprod(densities[steps, then])
         total += np.exp(before.initial[0, path[0]]) * chosen * followed
     assert model.log_likelihood(episodes)[0] == pytest.approx(np.log(total), rel=1e-5)
+
+
+@pytest.mark.parametrize("task", ["ward", "sepsis"])
+def test_the_gradient_in_the_networks_outputs_is_that_by_finite_differences(task):
+    episodes = rayca.read(rayca.collect(task, episodes=20, horizon=3))
+    episodes = replace(episodes, confounded=np.arange(20) % 2 == 0)
+    model, chosen, rng = untrained(episodes, 3), np.arange(6), np.random.default_rng(0)
+    steps = Steps.of(model.encoding, episodes)
+    outputs = model.weights.outputs(*steps.shown(chosen, np.full(6, -1)))
+    gradients = steps.scored(chosen, *outputs, with_trial_actions=True).gradients
+    for which, output in enumerate(outputs):
+        for column in range(output.shape[-1]):
+            nudge = rng.normal(0, 0.003, output.shape) * (np.arange(output.shape[-1]) == column)
+            up, down = (
+                steps.scored(chosen, *outputs[:which], output + each, *outputs[which + 1 :], True).totals.sum()
+                for each in (nudge, -nudge)
+            )
+            assert (up - down) / 2 == pytest.approx((gradients[which] * nudge).sum(), rel=0.01, abs=1e-5)
 
 
 def test_a_network_that_ignores_its_inputs_has_the_likelihood_of_the_tabular_model():

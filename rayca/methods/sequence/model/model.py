@@ -11,7 +11,7 @@ from rayca.core.synthetic import by_domain
 from rayca.core.types import UNSEEN, Array, Column, Episodes, Rng, Schema, Step
 from rayca.errors import InputError, choices, quoted
 from rayca.methods.sequence.model.encoding import Encoding
-from rayca.methods.sequence.model.network import After, Weights, positions, step_terms
+from rayca.methods.sequence.model.network import After, Weights, group_sizes, step_terms
 from rayca.methods.sequence.model.steps import Steps
 from rayca.simulation.rollout import drawn
 from rayca.simulation.world import Choices, World
@@ -64,8 +64,7 @@ class Beliefs:
         """The log's way of choosing is left out on purpose: an action that we chose says nothing about the state."""
         (recorded, belief), encoding = self.parts(memory), self.encoding
         targets = encoding.targets(recorded, encoding.known(observation), reward, np.zeros(len(taken), dtype=bool))
-        picked = np.take_along_axis(after.logits, positions(encoding, self.weights.states, targets)[:, None], axis=2)
-        outcome, onward = step_terms(after, picked, targets)
+        outcome, onward = step_terms(encoding, after, targets)
         survival = self.outcomes(after)[:, :, : len(encoding.alphabet.reward)].sum(axis=2)
         terms = (np.log(belief + 1e-300) + np.where(np.isnan(reward)[:, None], np.log(survival), outcome))[..., None]
         terms = terms + onward
@@ -98,10 +97,8 @@ class Beliefs:
         """Draw the next hidden value and observation, with gaps as often as the data have them."""
         rows, encoding, states = np.arange(len(hidden)), self.encoding, self.weights.states
         hidden = drawn(np.exp(after.logits[rows, hidden, :states]), rng)
-        chances, sizes = np.exp(after.logits[rows, hidden]), encoding.sizes(encoding.drawn_labels)
-        labels = [
-            drawn(each, rng) for each in np.split(chances, np.cumsum([states + encoding.outcomes, *sizes]), 1)[1:-1]
-        ]
+        groups = np.split(np.exp(after.logits[rows, hidden]), np.cumsum(group_sizes(encoding, states)), 1)
+        labels = [drawn(each, rng) for each in groups[2:-1]]
         means, scales = after.means[rows, hidden], np.exp(after.log_scales[rows, hidden])
         seen = encoding.observed(recorded, labels, means + scales * rng.standard_normal(means.shape))
         return hidden, np.where(rng.random(seen.shape) < encoding.gaps, np.nan, seen)
@@ -170,12 +167,10 @@ class SequenceModel:
 
     def summed(self, episodes: Episodes, sites: Array) -> tuple[Array, Array]:
         """Return each episode's log-likelihood, and the belief after each step."""
-        from rayca.methods.sequence.model.forward import sum_out  # loads numba
-
         steps, blocks = Steps.of(self.encoding, episodes), episodes.first_steps // _BLOCK_STEPS
         parts = np.split(np.arange(len(episodes)), np.flatnonzero(np.diff(blocks)) + 1)
-        found = [sum_out(steps.terms(self.weights, part, sites[part]), episodes.lengths[part]) for part in parts]
-        return np.concatenate([each[0] for each in found]), np.concatenate([each[2] for each in found])
+        found = [steps.scored(part, *self.weights.outputs(*steps.shown(part, sites[part])))[:2] for part in parts]
+        return np.concatenate([totals for totals, _ in found]), np.concatenate([beliefs for _, beliefs in found])
 
     def log_likelihood(self, episodes: Episodes) -> Array:
         """Return each episode's log-probability, given its first observation. Only a log's actions count towards it."""

@@ -1,4 +1,4 @@
-"""The model's probabilities. The same lines run on NumPy's arrays and on torch's, whichever `library` is.
+"""The model's probabilities. The network runs on NumPy's arrays and on torch's alike.
 
 With x the inputs, z the hidden value and a the action, a step has
 p(a | x, z), p(reward, end | x, a, z), p(z' | x, a, z) and p(next value of each column | x, a, z').
@@ -16,24 +16,24 @@ from rayca.core.types import Array, Rng
 from rayca.methods.sequence.model.encoding import Encoding, Targets
 
 HIDDEN = 32
-_LOGIT_LIMIT = 30
-_LOG_SCALES = -2.5, 2.5  # a measurement that seldom moves must not be worth more than all the others
+LOGIT_LIMIT = 30
+LOG_SCALES = -2.5, 2.5  # a measurement that seldom moves must not be worth more than all the others
 
 
 class Before(NamedTuple):
     """Log-probabilities of what is settled before the action."""
 
-    initial: Any  # (N, states)
-    choice: Any  # (N, states + 1, actions): the log's decision maker in each state, and then the trial's
+    initial: Array  # (N, states)
+    choice: Array  # (N, states + 1, actions): the log's decision maker in each state, and then the trial's
 
 
 class After(NamedTuple):
     """What an action leads to, for each hidden value. The shapes begin with (N, states)."""
 
-    logits: Any  # side by side: z', the outcome, and each drawn label
-    norms: Any  # the log of each of those groups' totals
-    means: Any
-    log_scales: Any
+    logits: Array  # side by side: z', the outcome, and each drawn label
+    norms: Array  # the log of each of those groups' totals
+    means: Array
+    log_scales: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +52,7 @@ class Weights:
     @classmethod
     def random(cls, encoding: Encoding, states: int, sites: int, rng: Rng) -> Weights:
         """The hidden values begin persistent, and with leanings of their own towards actions and outcomes."""
-        sizes, actions = [states, encoding.outcomes, *encoding.sizes(encoding.drawn_labels)], encoding.alphabet.actions
+        sizes, actions = group_sizes(encoding, states), encoding.alphabet.actions
         active = 1 + len(encoding.discrete) + encoding.numeric.sum()
         heads = rng.normal(0, 0.02, (HIDDEN + 1, states, sum(sizes) + 2 * len(encoding.drawn_numbers)))
         heads[-1] = rng.normal(0, 0.3, heads.shape[1:])
@@ -78,51 +78,61 @@ class Weights:
     def situation(self, inputs: Any, sites: Any) -> Any:
         return _affine(inputs, self.first) + _rows(self.sites, sites)
 
-    def before(self, situation: Any, library: Any = np) -> Before:
-        logits = _affine(_relu(_affine(_relu(situation), self.looking)), self.choosing)
-        logits = logits.clip(-_LOGIT_LIMIT, _LOGIT_LIMIT)
+    def outputs(self, inputs: Any, sites: Any, taken: Any) -> tuple[Any, Any]:
+        """Return the numbers that `before` and `after` make probabilities of."""
+        situation = self.situation(inputs, sites)
+        return self._choosing(situation), self._following(situation, taken)
+
+    def _choosing(self, situation: Any) -> Any:
+        return _affine(_relu(_affine(_relu(situation), self.looking)), self.choosing)
+
+    def _following(self, situation: Any, taken: Any) -> Any:
+        first, second = _rows(self.actions, taken, axis=1)
+        hidden = _relu(_affine(_relu(situation + first), self.second) + second)
+        return _affine(hidden, self.heads.reshape(HIDDEN + 1, -1)).reshape(len(hidden), self.states, -1)
+
+    def before(self, situation: Array) -> Before:
+        logits = self._choosing(situation).clip(-LOGIT_LIMIT, LOGIT_LIMIT)
         parts = logits[:, : self.states], logits[:, self.states :].reshape(len(logits), self.states + 1, -1)
-        return Before(*(each - library.log(library.exp(each).sum(-1))[..., None] for each in parts))
+        return Before(*(each - np.log(np.exp(each).sum(-1))[..., None] for each in parts))
 
-    def after(self, situation: Any, taken: Any, library: Any = np) -> After:
-        hidden = _relu(
-            _affine(_relu(situation + _rows(self.actions[0], taken)), self.second) + _rows(self.actions[1], taken)
-        )
-        outputs = _affine(hidden, self.heads.reshape(HIDDEN + 1, -1)).reshape(len(hidden) * self.states, -1)
-        count, numbers = len(self.groups), (outputs.shape[1] - len(self.groups)) // 2
-        logits = outputs[:, :count].clip(-_LOGIT_LIMIT, _LOGIT_LIMIT)
-        parts = (
-            logits,
-            library.log(library.exp(logits) @ self.groups),
-            outputs[:, count : count + numbers],
-            outputs[:, count + numbers :].clip(*_LOG_SCALES),
-        )
-        return After(*(each.reshape(len(hidden), self.states, each.shape[1]) for each in parts))
+    def after(self, situation: Array, taken: Array) -> After:
+        outputs, count = self._following(situation, taken), len(self.groups)
+        logits, numbers = outputs[..., :count].clip(-LOGIT_LIMIT, LOGIT_LIMIT), (outputs.shape[2] - count) // 2
+        norms = np.log(np.exp(logits).reshape(-1, count) @ self.groups).reshape(len(outputs), self.states, -1)
+        means, log_scales = outputs[..., count : count + numbers], outputs[..., count + numbers :]
+        return After(logits, norms, means, log_scales.clip(*LOG_SCALES))
 
 
-def positions(encoding: Encoding, states: int, targets: Targets) -> Array:
-    """Return where the outcome and each label lie among the logits."""
-    starts = np.cumsum([states, encoding.outcomes, *encoding.sizes(encoding.drawn_labels)])[:-1]
-    return starts + np.column_stack([targets.outcome, targets.labels])
+def group_sizes(encoding: Encoding, states: int) -> list[int]:
+    """Return the number of logits of the next hidden value, the outcome, and each drawn label."""
+    return [states, encoding.outcomes, *encoding.sizes(encoding.drawn_labels)]
 
 
-def step_terms(after: After, picked: Any, targets: Targets, library: Any = np) -> tuple[Any, Any]:
-    """Return log p(outcome | z), and log p(z', next observation | z). `picked` are the logits at `positions`."""
-    states, chances = after.logits.shape[1], picked - after.norms[:, :, 1:]
-    noise = (targets.changes[:, None] - after.means) * library.exp(-after.log_scales)
+def step_terms(encoding: Encoding, after: After, targets: Targets) -> tuple[Array, Array]:
+    """Return log p(outcome | z), and log p(z', next observation | z)."""
+    states = after.logits.shape[1]
+    positions = np.cumsum(group_sizes(encoding, states))[:-1] + np.column_stack([targets.outcome, targets.labels])
+    chances = np.take_along_axis(after.logits, positions[:, None], axis=2) - after.norms[:, :, 1:]
+    noise = (targets.changes[:, None] - after.means) * np.exp(-after.log_scales)
     density = -0.5 * noise * noise - after.log_scales - 0.5 * math.log(2 * math.pi)
     seen = (chances[:, :, 1:] * targets.labels_seen[:, None]).sum(2) + (density * targets.changes_seen[:, None]).sum(2)
     return chances[:, :, 0], after.logits[:, :, :states] - after.norms[:, :, :1] + seen[:, None]
 
 
 def _affine(inputs: Any, matrix: Any) -> Any:
-    return inputs @ matrix[:-1] + matrix[-1]
+    if isinstance(matrix, np.ndarray):
+        return inputs @ matrix[:-1] + matrix[-1]
+    slopes, bias = matrix.split(len(matrix) - 1)
+    return bias.addmm(inputs, slopes)
 
 
 def _relu(values: Any) -> Any:
     return np.maximum(values, 0) if isinstance(values, np.ndarray) else values.relu()
 
 
-def _rows(table: Any, which: Any) -> Any:
+def _rows(table: Any, which: Any, axis: int = 0) -> Any:
     """Plain indexing has a slow gradient in torch."""
-    return table[which] if isinstance(table, np.ndarray) else table.index_select(0, which % len(table))
+    if isinstance(table, np.ndarray):
+        return table.take(which, axis)
+    return table.index_select(axis, which % table.shape[axis])

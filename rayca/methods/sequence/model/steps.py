@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from rayca.core.types import Array, Episodes, ragged_range
 from rayca.methods.sequence.model.encoding import Coded, Encoding, Targets
-from rayca.methods.sequence.model.network import Weights, positions, step_terms
+from rayca.methods.sequence.model.network import LOGIT_LIMIT, group_sizes
+
+
+class Scored(NamedTuple):
+    totals: Array  # each episode's log-likelihood
+    beliefs: Array  # after each step
+    gradients: tuple[Array, Array]  # of the totals' sum, in the network's two outputs
 
 
 class Steps(NamedTuple):
@@ -25,36 +30,30 @@ class Steps(NamedTuple):
     def of(cls, encoding: Encoding, episodes: Episodes) -> Steps:
         memory, taken = encoding.memories(episodes), encoding.alphabet.action_indices(episodes.actions)
         targets = encoding.targets(memory, encoding.following(episodes), episodes.rewards, episodes.ended)
-        shape = episodes.first_steps, episodes.lengths, episodes.confounded
+        shape = episodes.first_steps, episodes.lengths.astype(np.int64), episodes.confounded
         return cls(encoding, encoding.inputs(memory), taken.astype(np.int64), targets, *shape)
 
-    def terms(
-        self,
-        weights: Weights,
-        chosen: Array,
-        sites: Array,
-        *,
-        with_trial_actions: bool = False,
-        library: Any = np,
-        moved: Callable[[Array], Any] = np.asarray,
-    ) -> Any:
-        """Return what `sum_out` takes, for some episodes. `moved` turns an array into one of the library's."""
-        lengths, states = self.lengths[chosen], weights.states
-        rows, in_log = ragged_range(self.firsts[chosen], lengths), np.repeat(self.confounded[chosen], lengths)
-        targets, taken = Targets(*(each[rows] for each in self.targets)), moved(self.taken[rows])
-        first, logged, tried = (
-            moved(each.astype(np.float32)[:, None])
-            for each in (rows == np.repeat(self.firsts[chosen], lengths), in_log, ~in_log & with_trial_actions)
+    def shown(self, chosen: Array, sites: Array) -> tuple[Array, Array, Array]:
+        """Return what `Weights.outputs` takes, for the steps of some episodes."""
+        rows = ragged_range(self.firsts[chosen], self.lengths[chosen])
+        return self.inputs.dense(rows), np.repeat(sites, self.lengths[chosen]), self.taken[rows]
+
+    def scored(self, chosen: Array, choosing: Array, outputs: Array, with_trial_actions: bool = False) -> Scored:
+        from rayca.methods.sequence.model import forward  # loads numba
+
+        lengths, firsts = self.lengths[chosen], self.firsts[chosen]
+        rows = ragged_range(firsts, lengths)
+        chooser = np.where(
+            self.confounded[chosen], forward.LOG, forward.TRIAL if with_trial_actions else forward.NOBODY
         )
-        situation = weights.situation(moved(self.inputs.dense(rows)), moved(np.repeat(sites, lengths)))
-        before, after = weights.before(situation, library), weights.after(situation, taken, library)
-        picked = _along(after.logits, moved(positions(self.encoding, states, targets)))
-        outcome, onward = step_terms(after, picked, Targets(*map(moved, targets)), library)
-        choice = _along(before.choice, taken[:, None])[:, :, 0]
-        return (first * before.initial + logged * choice[:, :-1] + tried * choice[:, -1:] + outcome)[..., None] + onward
-
-
-def _along(values: Any, where: Any) -> Any:
-    if isinstance(values, np.ndarray):
-        return np.take_along_axis(values, where[:, None], axis=2)
-    return values.gather(2, where[:, None].expand(-1, values.shape[1], -1))
+        batch = forward.Batch(
+            lengths,
+            rows == np.repeat(firsts, lengths),
+            self.taken[rows],
+            np.repeat(chooser, lengths),
+            Targets(*(each[rows] for each in self.targets)),
+            np.cumsum([0, *group_sizes(self.encoding, outputs.shape[1])]),
+        )
+        choosing, outputs = (np.ascontiguousarray(each, np.float32) for each in (choosing, outputs))
+        first, second = (np.exp(each.clip(-LOGIT_LIMIT, LOGIT_LIMIT)) for each in (choosing, outputs))
+        return Scored(*forward.likelihood(first, second, outputs, batch), (first, second))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,7 +14,6 @@ from rayca.core.torch_backend import Backend, to_numpy
 from rayca.core.torch_course import Watch
 from rayca.core.torch_training import Optimiser, minimise
 from rayca.core.types import Array
-from rayca.methods.sequence.model.forward import sum_out
 from rayca.methods.sequence.model.network import HIDDEN, Weights
 from rayca.methods.sequence.model.steps import Steps
 
@@ -79,21 +79,29 @@ def site_of(steps: Steps, used: Array, weights: Weights, backend: Backend) -> Ar
 def _loss(
     steps: Steps, weights: Callable[[], Weights], sites: Callable[[Array], Array], backend: Backend, trial: bool = True
 ) -> Callable[[Tensor], Tensor]:
-    """The likelihood's gradient is that of the terms, weighted by their posterior, so torch need not follow the sum."""
-
     def loss(_: Tensor) -> Tensor:
         # A rank that holds none of the batch still needs gradients to exchange, and they count for nothing.
         batch, held = backend.batch, backend.held if backend.held.any() else np.arange(len(backend.batch)) == 0
         chosen = batch[held]
-        terms = steps.terms(
-            weights(), chosen, sites(batch)[held], with_trial_actions=trial, library=torch, moved=backend.tensor
-        )
-        totals, posterior, _ = sum_out(to_numpy(terms), steps.lengths[chosen])
-        expected = (terms * backend.tensor(posterior)).sum()
+        outputs = weights().outputs(*map(backend.tensor, steps.shown(chosen, sites(batch)[held])))
         # Ranks are averaged by their shares of the episodes, and every step of the batch must count alike.
-        return -(expected - expected.detach() + totals.sum()) / float(steps.lengths[batch].sum() * held.mean())
+        return _Likelihood.apply(steps, chosen, trial, *outputs) / -float(steps.lengths[batch].sum() * held.mean())
 
     return loss
+
+
+class _Likelihood(torch.autograd.Function):
+    """Torch would take twice as long to differentiate this as all the rest of an update takes."""
+
+    @staticmethod
+    def forward(context: Any, steps: Steps, chosen: Array, trial: bool, choosing: Tensor, outputs: Tensor) -> Tensor:
+        scored = steps.scored(chosen, choosing.numpy(force=True), outputs.numpy(force=True), trial)
+        context.gradients = [torch.from_numpy(each).to(outputs.device) for each in scored.gradients]
+        return outputs.new_tensor(scored.totals.sum())
+
+    @staticmethod
+    def backward(context: Any, *slopes: Tensor) -> tuple[Tensor | None, ...]:
+        return None, None, None, *(slopes[0] * each for each in context.gradients)
 
 
 def _balanced(episodes: Array, steps: Steps) -> Array:
