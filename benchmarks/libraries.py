@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Callable
-from functools import partial
 
 import numpy as np
 import torch
@@ -11,7 +10,7 @@ from benchmarks.commands import cost
 from benchmarks.measuring import Figures, fastest
 from rayca.core.torch_backend import Backend
 from rayca.core.torch_training import MaskedMlps, Optimiser
-from rayca.policies.q_network import learn, random_layers
+from rayca.policies.q_network import Step, double_targets, learn, no_moments, random_layers
 from rayca.policies.replay import Replayed
 
 _UPDATES, _ROWS, _SIZES = 500, 256, (6, 64, 64, 3)
@@ -35,8 +34,12 @@ def _dqn(rng: np.random.Generator) -> Figures:
     now, then = rng.normal(size=(2, _ROWS, _SIZES[0])).astype(np.float32)
     rows = Replayed(now, rng.integers(2, size=(_ROWS, 1)), rng.normal(size=_ROWS), then, np.full(_ROWS, 0.9))
     layers, old = random_layers(_SIZES, rng), random_layers(_SIZES, rng)
-    moments = tuple(tuple(map(np.zeros_like, layers)) for _ in range(2))
-    ours = _seconds(partial(learn, layers, old, moments, rows, np.array([0, 2]), 1e-3, 0))
+    moments, bounds = no_moments(layers), np.array([0, 2])
+    ours = _seconds(
+        lambda: learn(
+            layers, moments, now, rows.picks, double_targets(layers, old, rows, bounds), bounds, Step(0, 1e-3)
+        )
+    )
     online, target, given = _network(rng), _network(rng), Replayed(*map(torch.tensor, rows))
     optimiser, reward = torch.optim.Adam(online.parameters(), fused=True), given.reward.float()
 

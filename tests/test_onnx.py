@@ -90,10 +90,13 @@ def test_stages_and_a_dose(tmp_path):
     assert_acts_alike(rayca.fit(rows, unconfounded=True).policy, tmp_path, episodes=200)
 
 
-@pytest.mark.parametrize(("task", "held"), [("ward", True), ("sepsis", False)])
+@pytest.mark.parametrize(("task", "held"), [("ward", True), ("sepsis", False), ("nudges", False)])
 def test_a_sequence_policy_whose_every_weight_matters(task, held, tmp_path):
     episodes, rng = rayca.read(rayca.collect(task, episodes=60)), np.random.default_rng(0)
-    episodes.observations[::7, 0] = np.nan
+    if task == "nudges":  # so that a column mostly, and not wholly, repeats the reward
+        episodes.observations[:, -1] += rng.normal(0, 0.7, len(episodes.observations))
+    else:
+        episodes.observations[::7, 0] = np.nan
     encoding = Encoding.of(episodes, Alphabet.of(episodes, 12))
     weights, count = Weights.random(encoding, 3, 1, rng), len(encoding.alphabet.actions)
     weights = replace(

@@ -15,6 +15,7 @@ from scipy import special, stats
 
 import rayca
 from rayca.core import progress
+from rayca.core.types import concatenate
 from rayca.methods.sequence import method
 from rayca.methods.sequence.model.encoding import Encoding
 from rayca.methods.sequence.model.fitting import Fitter
@@ -22,6 +23,7 @@ from rayca.methods.sequence.model.forward import sum_out
 from rayca.methods.sequence.model.model import SequenceModel
 from rayca.methods.sequence.model.network import Weights
 from rayca.methods.sequence.model.steps import Steps
+from rayca.simulation.rollout import rollout
 from rayca.tabular.alphabet import Alphabet
 from rayca.tabular.pomdp import Pomdp
 from rayca.tasks import make_task
@@ -129,6 +131,29 @@ def test_the_filter_has_the_beliefs_of_the_likelihood_on_a_trial():
         seen = episodes.observations[episodes.row_of_step[steps] + 1]
         memory = beliefs.update(memory, episodes.actions[steps], seen, episodes.rewards[steps])
     assert memory[:, -3:] == pytest.approx(model.summed(episodes, np.full(30, -1))[1][steps], abs=1e-5)
+
+
+@pytest.mark.parametrize("noise", [0.0, 0.3])
+def test_a_column_that_repeats_the_reward_does_so_in_the_model_too(noise):
+    episodes, rng = rayca.read(rayca.collect("nudges", episodes=300)), np.random.default_rng(0)
+    episodes.observations[:, -1] += rng.normal(0, noise, len(episodes.observations))
+    model = untrained(episodes, 2)
+    model = replace(model, weights=replace(model.weights, heads=0 * model.weights.heads))
+    (state, before), taken = model.reset(2000, rng), rng.integers(2, size=(2000, 1)) * 1.0
+    step = model.step(state, taken, rng)
+    assert (step.observation[:, -1] - step.reward).std() == pytest.approx(noise, rel=0.1, abs=1e-6)
+    assert step.observation[:, 0] == pytest.approx(0.5 * before[:, 0] + taken[:, 0], abs=1e-6)  # the burden
+
+
+def test_the_hidden_values_go_to_the_confounder_and_not_to_a_column_that_repeats_the_reward():
+    log, trial = (rayca.collect("nudges", episodes=n, expert=who) for n, who in ((1000, "coach"), (100, None)))
+    episodes = concatenate([rayca.read(log).marked(confounded=True), rayca.read(trial).marked(confounded=False)])
+    fitter = Fitter(episodes, Encoding.of(episodes, Alphabet.of(episodes, 12)), 14, None, "cpu")
+    model, rng = fitter(4, np.ones(1100, dtype=bool), np.random.default_rng(0)), np.random.default_rng(0)
+    never, always = (
+        rollout(model, lambda *_, a=a: np.full((2000, 1), a), 2000, rng).returns.mean() for a in (0.0, 1.0)
+    )
+    assert always - never == pytest.approx(-2.4, abs=3)  # the log makes it look like +11
 
 
 @pytest.fixture(scope="module")

@@ -172,12 +172,20 @@ class Beliefs(AsRecorded):
         logs = picked.apply("Log") @ np.append(0, np.ones(len(drawn)))
         if len(at):
             moved = _standard(encoding, seen) - _standard(encoding, recorded[: len(seen)]) * encoding.carried
+            gaps = seen.isnan()
+            if (slopes := encoding.echoing) is not None:
+                hot = taken == np.arange(len(encoding.alphabet.actions))
+                sources = joined(
+                    hot, _standard(encoding, recorded[: len(seen)]), reward, (seen - encoding.centre) / encoding.scale
+                )
+                moved = moved - sources.or_else(0) @ slopes
+                gaps = gaps | (sources.isnan() @ (1.0 * (slopes != 0)) > 0)
             means, scales = (
                 outputs.take(count + np.arange(len(at)), 1),
                 outputs.take(slice(-len(at), None), 1).clip(-2.5, 2.5),
             )
             noise = ((moved[at] / encoding.surprise[at]).clip(-60, 60) - means) / scales.exp()
-            logs = logs - seen[at].isnan().where(0, noise * noise * 0.5 + scales).sum(1)
+            logs = logs - gaps[at].where(0, noise * noise * 0.5 + scales).sum(1)
         onward = (belief * picked.take(0, 1)) @ chances.take(slice(states), 1)
         return (logs + (onward + 1e-300).apply("Log")).apply("Softmax")
 

@@ -5,13 +5,23 @@ from __future__ import annotations
 from collections.abc import Collection
 
 import numpy as np
-import scipy.linalg  # noqa: F401  (numba multiplies with its BLAS, which must be loaded to be limited)
 from threadpoolctl import threadpool_limits
 
 from rayca.core.types import Rng
 from rayca.policies.greedy import Greedy, random_picks
 from rayca.policies.learning import Checkpoints, LearningProblem, Trained
-from rayca.policies.q_network import Layers, as_network, forward, layers_of, learn, random_layers
+from rayca.policies.q_network import (
+    Layers,
+    Step,
+    as_network,
+    cosine,
+    double_targets,
+    forward,
+    layers_of,
+    learn,
+    no_moments,
+    random_layers,
+)
 from rayca.policies.replay import Replay, Replayed
 from rayca.simulation.world import Batch
 
@@ -31,9 +41,7 @@ def train_dqn(problem: LearningProblem, steps: int, rng: Rng) -> Trained:
     width, bounds = batch.features.shape[1], np.cumsum([0, *choices.sizes])
     start = problem.start.network if isinstance(problem.start, Greedy) else None
     online = layers_of(start) if start else random_layers((width, *_HIDDEN, bounds[-1] + 1), rng)
-    moments = tuple(tuple(map(np.zeros_like, online)) for _ in range(2))
-    cosine = 0.51 + 0.49 * np.cos(np.pi * np.arange(updates) / updates)
-    rates = cosine * (_RATE / 3 if problem.start else _RATE)
+    moments, rates = no_moments(online), cosine(updates) * (_RATE / 3 if problem.start else _RATE)
     replay, done = Replay(_given(problem, width), _CAPACITY, _LOOKAHEAD, problem.discount), 0
     scored, unit = _checkpoint_updates(updates, problem), problem.value_unit
     for update, rate in enumerate(rates):
@@ -45,7 +53,8 @@ def train_dqn(problem: LearningProblem, steps: int, rng: Rng) -> Trained:
             target = tuple(map(np.copy, online))
         if len(replay) >= _BATCH:
             rows = replay.sample(_BATCH, rng)
-            learn(online, target, moments, rows._replace(reward=rows.reward / unit), bounds, rate, done)
+            wanted = double_targets(online, target, rows._replace(reward=rows.reward / unit), bounds)
+            learn(online, moments, rows.features, rows.picks, wanted, bounds, Step(done, rate))
             done += 1
     checkpoints.offer(batch.steps, Greedy(as_network(online), choices))
     return checkpoints.trained()

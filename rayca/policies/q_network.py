@@ -1,10 +1,12 @@
-"""DQN's network and its update, compiled. At this size torch takes four times as long."""
+"""A dueling network of action values and its updates, compiled. At this size torch takes four times as long."""
 
 from __future__ import annotations
 
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
+import scipy.linalg  # noqa: F401  (numba multiplies with its BLAS, which must be loaded to be limited)
 
 from rayca.core.compiling import compiled
 from rayca.core.network import Network
@@ -15,6 +17,22 @@ Layers = tuple[Array, ...]
 """A float32 matrix for each layer, with the bias as its last row."""
 
 _compiled = compiled(fastmath={"reassoc", "contract", "nsz", "nnan"})
+
+
+class Step(NamedTuple):
+    done: int  # before this one
+    rate: float
+    decay: float = 0.0
+    limit: float = 1.0  # of Huber's loss
+
+
+def cosine(updates: int) -> Array:
+    """Return the share of the peak rate at each update."""
+    return 0.51 + 0.49 * np.cos(np.pi * np.arange(updates) / updates)
+
+
+def no_moments(layers: Layers) -> tuple[Layers, Layers]:
+    return tuple(map(np.zeros_like, layers)), tuple(map(np.zeros_like, layers))
 
 
 def random_layers(sizes: tuple[int, ...], rng: Rng) -> Layers:
@@ -66,30 +84,43 @@ def _through_hardswish(slope: Array, sums: Array) -> Array:
 
 
 @_compiled
-def gradients(online: Layers, target: Layers, rows: Replayed, bounds: Array) -> list[Array]:
-    """Return the gradient of the mean Huber loss. One network picks the next action, and the other values it.
+def double_targets(online: Layers, target: Layers, rows: Replayed, bounds: Array) -> Array:
+    """One network picks the next action, and the other values it."""
+    picking, valuing = forward(online, rows.following)[-1], forward(target, rows.following)[-1]
+    wanted = np.empty(len(picking))
+    for row in range(len(picking)):
+        future = valuing[row, -1]
+        for head in range(len(bounds) - 1):
+            first, last, best = bounds[head], bounds[head + 1], bounds[head]
+            for option in range(first, last):
+                future -= valuing[row, option] / (last - first)
+                best = option if picking[row, option] > picking[row, best] else best
+            future += valuing[row, best]
+        wanted[row] = rows.reward[row] + rows.carry[row] * future
+    return wanted
+
+
+@_compiled
+def gradients(layers: Layers, features: Array, picks: Array, wanted: Array, bounds: Array, limit: float) -> list[Array]:
+    """Return the gradient of the mean Huber loss, which is half the square of an error up to `limit`.
 
     Head h has the outputs `bounds[h] : bounds[h + 1]`. An action is worth the state's value plus, for each
     head, its advantage over the head's mean.
     """
-    picking, valuing = forward(online, rows.following)[-1], forward(target, rows.following)[-1]
-    trace = forward(online, rows.features)
+    trace = forward(layers, features)
     scores, slope = trace[-1], np.zeros_like(trace[-1])
     for row in range(len(scores)):
-        now, future = scores[row, -1], valuing[row, -1]
+        now = scores[row, -1]
         for head in range(len(bounds) - 1):
-            first, last, best = bounds[head], bounds[head + 1], bounds[head]
+            first, last = bounds[head], bounds[head + 1]
             for option in range(first, last):
-                slope[row, option] = (option - first == rows.picks[row, head]) - 1 / (last - first)
+                slope[row, option] = (option - first == picks[row, head]) - 1 / (last - first)
                 now += slope[row, option] * scores[row, option]
-                future -= valuing[row, option] / (last - first)
-                best = option if picking[row, option] > picking[row, best] else best
-            future += valuing[row, best]
         slope[row, -1] = 1
-        error = min(max(now - rows.reward[row] - rows.carry[row] * future, -1.0), 1.0) / len(scores)
+        error = min(max(now - wanted[row], -limit), limit) / len(scores)
         for option in range(scores.shape[1]):
             slope[row, option] *= error
-    return _backward(online, trace, slope)
+    return _backward(layers, trace, slope)
 
 
 @_compiled
@@ -105,21 +136,22 @@ def _backward(layers: Layers, trace: list[Array], slope: Array) -> list[Array]:
 
 @_compiled
 def learn(
-    online: Layers,
-    target: Layers,
+    layers: Layers,
     moments: tuple[Layers, Layers],
-    rows: Replayed,
+    features: Array,
+    picks: Array,
+    wanted: Array,
     bounds: Array,
-    rate: float,
-    done: int,
+    step: Step,
 ) -> None:
-    """Take one step of Adam, in place. `done` counts the steps before it."""
-    size = np.float32(rate * np.sqrt(1 - 0.99 ** (done + 1)) / (1 - 0.9 ** (done + 1)))
-    for depth, gradient in enumerate(gradients(online, target, rows, bounds)):
-        slope, weight = gradient.ravel(), online[depth].ravel()
+    """Take one step of AdamW, in place."""
+    size = np.float32(step.rate * np.sqrt(1 - 0.99 ** (step.done + 1)) / (1 - 0.9 ** (step.done + 1)))
+    kept = np.float32(1 - step.rate * step.decay)
+    for depth, gradient in enumerate(gradients(layers, features, picks, wanted, bounds, step.limit)):
+        slope, weight = gradient.ravel(), layers[depth].ravel()
         mean, square = moments[0][depth].ravel(), moments[1][depth].ravel()
         for at in range(len(slope)):
             # The tiny terms keep an idle unit's moments clear of slow denormal numbers.
             mean[at] += np.float32(0.1) * (slope[at] - mean[at]) + np.float32(1e-24)
             square[at] += np.float32(0.01) * (slope[at] * slope[at] - square[at]) + np.float32(1e-24)
-            weight[at] -= size * mean[at] / (np.sqrt(square[at]) + np.float32(1e-8))
+            weight[at] = kept * weight[at] - size * mean[at] / (np.sqrt(square[at]) + np.float32(1e-8))

@@ -96,13 +96,12 @@ def _returns(model: SequenceModel, policies: Sequence[Policy], seed: int, number
 def planned_in(
     model: SequenceModel, rule: BestOpen, settings: SequenceSettings, rng: Rng, recorded: Episodes | None = None
 ) -> Policy:
-    from rayca.core.torch_backend import Backend
-    from rayca.methods.sequence.planning import Moves, planned  # loads torch
+    from rayca.methods.sequence.planning import Moves, planned  # loads numba
 
     moves = (
         Moves.imagined(model, rule, settings.updates, rng)
         if recorded is None
         else Moves.recorded(model.beliefs, recorded)
     )
-    rule = planned(moves, rule, model.beliefs, model.horizon, settings, Backend(settings.device, rng))
+    rule = planned(moves, rule, model.beliefs, model.horizon, settings, rng)
     return Policy(replace(model.beliefs, raw=True), rule, model.horizon)

@@ -6,16 +6,14 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
+from threadpoolctl import threadpool_limits
 
-from rayca.core.torch_backend import Backend
-from rayca.core.torch_training import MaskedMlps, Optimiser
 from rayca.core.types import Array, Episodes, Rng
 from rayca.methods.sequence.model.encoding import Coded
 from rayca.methods.sequence.model.model import Beliefs, SequenceModel
 from rayca.methods.sequence.rule import LOOKAHEAD, BestOpen, clock
 from rayca.methods.sequence.settings import SequenceSettings
+from rayca.policies.q_network import Step, as_network, cosine, forward, learn, no_moments, random_layers
 from rayca.simulation.rollout import drawn
 
 _IMAGINED_PER_UPDATE, _MOST_WALKERS, _EXPLORING = 64, 1000, 0.3
@@ -65,43 +63,36 @@ class Moves(NamedTuple):
         )
 
 
+@threadpool_limits.wrap(1)
 def planned(
-    moves: Moves, rule: BestOpen, beliefs: Beliefs, horizon: int, settings: SequenceSettings, backend: Backend
+    moves: Moves, rule: BestOpen, beliefs: Beliefs, horizon: int, settings: SequenceSettings, rng: Rng
 ) -> BestOpen:
     """Return the rule with values. Each step is taken to have any number of steps left, up to `LOOKAHEAD`."""
-    rng, longest, count = backend.rng, min(horizon, LOOKAHEAD), len(moves.taken)
+    longest, count = min(horizon, LOOKAHEAD), len(moves.taken)
     (now, belief), (then, later_belief) = (_coded(beliefs, each) for each in (moves.memory, moves.following))
     blocks = np.array_split(np.arange(count), -(-count // _BLOCK))
-    closed = backend.tensor(-1e9 * ~np.vstack([rule.open(moves.following[rows], then.dense(rows)) for rows in blocks]))
+    closed = -1e9 * ~np.vstack([rule.open(moves.following[rows], then.dense(rows)) for rows in blocks])
     rewards = rule.terms.sign * moves.reward
     rewards = rewards - rewards.mean() * (moves.survival.min() > 0.999)  # where no episode ends, a constant is idle
-    paid = backend.tensor(rewards / ((np.sqrt(np.mean(rewards**2)) or 1) * np.sqrt(longest)))
-    kept, taken = (
-        backend.tensor((settings.discount or 1) * moves.survival),
-        backend.tensor(moves.taken.astype(np.int64)),
+    paid, kept = (
+        rewards / ((np.sqrt(np.mean(rewards**2)) or 1) * np.sqrt(longest)),
+        (settings.discount or 1) * moves.survival,
     )
-    each_sweep = -(-(settings.updates or _UPDATES) // _SWEEPS)
-    mask = np.ones((1, now.width + belief.shape[1] + 2), dtype=bool)
-    network = MaskedMlps(backend, mask, (*_HIDDEN, 1 + closed.shape[1]), activation="relu")
-    optimiser = Optimiser(network.parameters(), _RATE, _SWEEPS * each_sweep, decay=moves.decay)
-
-    def seen(coded: Coded, beliefs: Array, rows: Array, left: Array) -> Tensor:
-        return backend.tensor(np.hstack([coded.dense(rows), beliefs[rows], clock(left)]))
-
-    def values(inputs: Tensor) -> Tensor:
-        outputs = network(inputs)[0]
-        return outputs[:, :1] + outputs[:, 1:] - outputs[:, 1:].mean(dim=1, keepdim=True)
-
-    for _ in range(_SWEEPS):
-        rows = rng.integers(count, size=_BATCH * each_sweep)
-        left, at = rng.integers(1, longest + 1, len(rows)), backend.tensor(rows)
-        with torch.no_grad():
-            later = (values(seen(then, later_belief, rows, np.maximum(left - 1, 1))) + closed[at]).amax(dim=1)
-        wanted = paid[at] + kept[at] * backend.tensor(1.0 * (left > 1)) * later
-        batches = (each.split(_BATCH) for each in (seen(now, belief, rows, left), taken[at, None], wanted))
-        for inputs, action, target in zip(*batches, strict=True):
-            optimiser.step((values(inputs).gather(1, action)[:, 0] - target).square().mean())
-    return replace(rule, values=network.export())
+    each_sweep, bounds = -(-(settings.updates or _UPDATES) // _SWEEPS), np.array([0, closed.shape[1]])
+    layers = random_layers((now.width + belief.shape[1] + 2, *_HIDDEN, closed.shape[1] + 1), rng)
+    moments, rates = no_moments(layers), _RATE * cosine(_SWEEPS * each_sweep)
+    for done, rate in enumerate(rates):
+        if done % each_sweep == 0:
+            rows = rng.integers(count, size=_BATCH * each_sweep)
+            left = rng.integers(1, longest + 1, len(rows))
+            seen = np.hstack([now.dense(rows), belief[rows], clock(left)])
+            later = np.hstack([then.dense(rows), later_belief[rows], clock(np.maximum(left - 1, 1))])
+            scores = np.vstack([forward(layers, each)[-1] for each in np.split(later, each_sweep)])
+            best = scores[:, -1] + (scores[:, :-1] + closed[rows]).max(axis=1) - scores[:, :-1].mean(axis=1)
+            wanted, taken = paid[rows] + kept[rows] * (left > 1) * best, moves.taken[rows, None].astype(np.int64)
+        batch = slice(done % each_sweep * _BATCH, (done % each_sweep + 1) * _BATCH)
+        learn(layers, moments, seen[batch], taken[batch], wanted[batch], bounds, Step(done, rate, moves.decay, np.inf))
+    return replace(rule, values=as_network((*layers[:-1], np.roll(layers[-1], 1, axis=1))))  # a rule's value is first
 
 
 def _coded(beliefs: Beliefs, memory: Array) -> tuple[Coded, Array]:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rayca.core.types import UNSEEN, Array, Episodes, Schema
+from rayca.methods.sequence.model import echoes
 from rayca.tabular.alphabet import Alphabet
 
 _FARTHEST = 6.0  # standard deviations
@@ -48,9 +49,10 @@ class Encoding:
     centre: Array
     scale: Array
     carried: Array  # the share of a value that carries over to the next
-    surprise: Array  # the scatter of the rest; 0 for a column that never changes
+    surprise: Array  # the scatter of the rest; 0 for a column that has none
     gaps: Array  # how often each column is missing
     limits: Array  # (2, columns)
+    echoing: Array | None = None  # the slopes of `echoes`, if any column has some
 
     @classmethod
     def of(cls, episodes: Episodes, alphabet: Alphabet) -> Encoding:
@@ -66,7 +68,12 @@ class Encoding:
         moves = (before != after).filled(False).any(axis=0) | (before.mask & ~after.mask).any(axis=0)
         later = memory[memory[:, -1] >= 0, width:-1]
         gaps = later.mean(axis=0) if len(later) else np.zeros(width)
-        return replace(first, carried=carried, surprise=np.maximum(surprise, 1e-3) * moves, gaps=gaps)
+        known = first._known(memory, alphabet.action_indices(episodes.actions))
+        continuous = np.array([each.binned for each in alphabet.observations], dtype=bool)
+        slopes, left = echoes.found(known, episodes.rewards, np.where(moves, after.filled(np.nan), np.nan), continuous)
+        own, surprise = ~slopes.any(axis=0), np.maximum(surprise, echoes.EXACT) * moves
+        echoing = None if own.all() else slopes
+        return replace(first, carried=carried * own, surprise=np.where(own, surprise, left), gaps=gaps, echoing=echoing)
 
     @property
     def schema(self) -> Schema:
@@ -145,22 +152,34 @@ class Encoding:
         missing = memory[:, len(self.gaps) : -1][:, self.gaps > 0]
         return Coded(hot, np.hstack([amounts, missing], dtype=np.float32), self.width)
 
-    def targets(self, memory: Array, following: Array, reward: Array, over: Array) -> Targets:
-        at, rewards = self.drawn_numbers, self.alphabet.reward
-        changes = (self.standardised(following) - self.carried * self.standardised(memory))[:, at] / self.surprise[at]
+    def _known(self, memory: Array, taken: Array) -> Array:
+        return np.hstack([taken[:, None] == np.arange(len(self.alphabet.actions)), self.standardised(memory)])
+
+    def targets(self, memory: Array, taken: Array, following: Array, reward: Array, over: Array) -> Targets:
+        at, rewards, standard = self.drawn_numbers, self.alphabet.reward, (following - self.centre) / self.scale
+        changes = standard - self.carried * self.standardised(memory)
+        if self.echoing is not None:
+            changes -= echoes.explained(self.echoing, self._known(memory, taken), reward, standard)
+        changes_seen = ~np.isnan(changes := changes[:, at] / self.surprise[at])
         labels, seen = self._levels(following, self.drawn_labels)
         outcome = rewards.nearest(np.nan_to_num(reward)) + len(rewards) * (over & self.alphabet.terminates)
-        changes, changes_seen = changes.clip(-10 * _FARTHEST, 10 * _FARTHEST), ~np.isnan(following[:, at])
+        changes = np.where(changes_seen, changes, 0).clip(-10 * _FARTHEST, 10 * _FARTHEST)
         return Targets(outcome, labels, *(each.astype(np.float32) for each in (seen, changes, changes_seen)))
 
-    def observed(self, memory: Array, labels: list[Array], changes: Array) -> Array:
+    def observed(self, memory: Array, taken: Array, reward: Array, labels: list[Array], changes: Array) -> Array:
         """Return the observation that has these targets. It keeps near the data's range, lest a rollout overflow."""
         seen, at = memory[:, : len(self.centre)].copy(), self.drawn_numbers
-        for column, levels in zip(self.drawn_labels, labels, strict=True):
-            seen[:, column] = self.alphabet.observations[column].values[levels]
-        standard = (self.carried * self.standardised(memory))[:, at] + self.surprise[at] * changes
-        low, high = self.near_the_data[:, at]
-        seen[:, at] = (self.centre[at] + self.scale[at] * standard).clip(low, high)
+        for column, drawn in zip(self.drawn_labels, labels, strict=True):
+            seen[:, column] = self.alphabet.observations[column].values[drawn]
+        standard = self.standardised(seen)
+        standard[:, at] = self.carried[at] * standard[:, at] + self.surprise[at] * changes
+        if self.echoing is not None:
+            exact = np.flatnonzero(self.echoing.any(axis=0) & (self.surprise == 0))
+            standard[:, exact], at = 0, np.union1d(at, exact)
+            standard = echoes.with_sources(self.echoing, self._known(memory, taken), reward, standard)
+        seen[:, at] = (self.centre + self.scale * standard)[:, at].clip(*self.near_the_data[:, at])
+        for column in np.intersect1d(at, self.discrete):
+            seen[:, column] = (levels := self.alphabet.observations[column]).values[levels.nearest(seen[:, column])]
         return seen
 
     @cached_property

@@ -63,7 +63,9 @@ class Beliefs:
     def _updated(self, memory: Array, after: After, taken: Array, observation: Array, reward: Array) -> Array:
         """The log's way of choosing is left out on purpose: an action that we chose says nothing about the state."""
         (recorded, belief), encoding = self.parts(memory), self.encoding
-        targets = encoding.targets(recorded, encoding.known(observation), reward, np.zeros(len(taken), dtype=bool))
+        targets = encoding.targets(
+            recorded, taken, encoding.known(observation), reward, np.zeros(len(taken), dtype=bool)
+        )
         outcome, onward = step_terms(encoding, after, targets)
         survival = self.outcomes(after)[:, :, : len(encoding.alphabet.reward)].sum(axis=2)
         terms = (np.log(belief + 1e-300) + np.where(np.isnan(reward)[:, None], np.log(survival), outcome))[..., None]
@@ -90,17 +92,20 @@ class Beliefs:
         joint = belief[:, :, None] * self.outcomes(after)
         going_on = joint[:, :, : len(rewards)].reshape(len(taken), -1)
         hidden, level = np.divmod(drawn(going_on, rng), len(rewards))
-        following = self._updated(memory, after, taken, self.following(recorded, after, hidden, rng)[1], rewards[level])
+        seen = self.following(recorded, after, hidden, taken, rewards[level], rng)[1]
+        following = self._updated(memory, after, taken, seen, rewards[level])
         return Ahead(joint.sum(axis=1) @ np.resize(rewards, joint.shape[2]), going_on.sum(axis=1), following)
 
-    def following(self, recorded: Array, after: After, hidden: Array, rng: Rng) -> tuple[Array, Array]:
+    def following(
+        self, recorded: Array, after: After, hidden: Array, taken: Array, reward: Array, rng: Rng
+    ) -> tuple[Array, Array]:
         """Draw the next hidden value and observation, with gaps as often as the data have them."""
         rows, encoding, states = np.arange(len(hidden)), self.encoding, self.weights.states
         hidden = drawn(np.exp(after.logits[rows, hidden, :states]), rng)
         groups = np.split(np.exp(after.logits[rows, hidden]), np.cumsum(group_sizes(encoding, states)), 1)
         labels = [drawn(each, rng) for each in groups[2:-1]]
         means, scales = after.means[rows, hidden], np.exp(after.log_scales[rows, hidden])
-        seen = encoding.observed(recorded, labels, means + scales * rng.standard_normal(means.shape))
+        seen = encoding.observed(recorded, taken, reward, labels, means + scales * rng.standard_normal(means.shape))
         return hidden, np.where(rng.random(seen.shape) < encoding.gaps, np.nan, seen)
 
 
@@ -140,10 +145,11 @@ class SequenceModel:
         over, level = np.divmod(
             drawn(beliefs.outcomes(after)[np.arange(len(state)), hidden], rng), len(alphabet.reward)
         )
-        hidden, seen = beliefs.following(recorded, after, hidden, rng)
+        reward = alphabet.reward.values[level]
+        hidden, seen = beliefs.following(recorded, after, hidden, taken, reward, rng)
         state = np.column_stack([self.encoding.remember(recorded, taken, seen), hidden, sites])
         refund = 0 if self.refunds is None else self.refunds[taken]
-        return Step(state, seen, alphabet.reward.values[level] + refund, over > 0)
+        return Step(state, seen, reward + refund, over > 0)
 
     def states(self, memory: Array, rng: Rng) -> Array:
         recorded, belief = self.beliefs.parts(memory)

@@ -29,7 +29,7 @@ class Steps(NamedTuple):
     @classmethod
     def of(cls, encoding: Encoding, episodes: Episodes) -> Steps:
         memory, taken = encoding.memories(episodes), encoding.alphabet.action_indices(episodes.actions)
-        targets = encoding.targets(memory, encoding.following(episodes), episodes.rewards, episodes.ended)
+        targets = encoding.targets(memory, taken, encoding.following(episodes), episodes.rewards, episodes.ended)
         shape = episodes.first_steps, episodes.lengths.astype(np.int64), episodes.confounded
         return cls(encoding, encoding.inputs(memory), taken.astype(np.int64), targets, *shape)
 
@@ -56,4 +56,5 @@ class Steps(NamedTuple):
         )
         choosing, outputs = (np.ascontiguousarray(each, np.float32) for each in (choosing, outputs))
         first, second = (np.exp(each.clip(-LOGIT_LIMIT, LOGIT_LIMIT)) for each in (choosing, outputs))
-        return Scored(*forward.likelihood(first, second, outputs, batch), (first, second))
+        totals, beliefs = forward.likelihood(first, second, outputs, batch)
+        return Scored(totals, beliefs, (first, second))

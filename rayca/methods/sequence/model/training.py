@@ -23,6 +23,8 @@ _SITE_HIDDEN = 0.25  # of the episodes: the policy is not told its site
 _SITE_UPDATES = 150
 # A hidden value's own biases learn fast and its own slopes slowly, so that it means one thing in all situations.
 _OWN_SLOPES, _OWN_BIASES = 0.3, 3.0
+# The bins of a continuous reward are ordered. So they learn mostly by a tilt of their mean and one of their spread.
+_EACH_BIN, _TILTS = 0.1, (2.0, 0.5)
 
 
 def train(
@@ -37,16 +39,11 @@ def train(
 ) -> Weights:
     """Fit the episodes `used`. A tenth of them only tell when to stop."""
     shuffled, size = backend.rng.permutation(used), int(steps.lengths[used].sum())
-    learned = {name: backend.parameter(value) for name, value in vars(start).items() if name != "groups"}
-    learned["shared"] = backend.parameter(0 * start.heads[:, :1])  # most of what one hidden value learns holds for all
-    groups, several = backend.tensor(start.groups), len(start.sites) > 2
-
-    pace = backend.tensor(np.append(np.full(HIDDEN, _OWN_SLOPES), _OWN_BIASES)[:, None, None])
-    shares = backend.tensor(1.0 * (np.arange(start.heads.shape[2]) >= start.states))
+    learned = {name: backend.parameter(value) for name, value in vars(start).items() if name not in ("groups", "heads")}
+    groups, several, heads = backend.tensor(start.groups), len(start.sites) > 2, _Heads(steps, start, backend)
 
     def assembled() -> Weights:
-        own: dict[str, Tensor] = {name: value for name, value in learned.items() if name != "shared"}
-        return Weights(**own | {"heads": pace * own["heads"] + shares * learned["shared"], "groups": groups})
+        return Weights(**learned, heads=heads(), groups=groups)
 
     def told(chosen: Array) -> Array:
         hidden = (backend.rng.random(len(chosen)) < _SITE_HIDDEN) & torch.is_grad_enabled()
@@ -58,10 +55,38 @@ def train(
     batch = max(4, round(_BATCH_STEPS / steps.lengths[used].mean()))
     stopping, training = np.split(shuffled, [min(max(1, len(used) // 10), 3 * batch)])
     updates = updates or int(np.clip(size // _STEPS_PER_UPDATE, _FEWEST_UPDATES, _MOST_UPDATES))
-    optimiser = Optimiser(learned.values(), rate or _RATE, updates, decay=_DECAY_STEPS / size)
+    optimiser = Optimiser(
+        [*learned.values(), heads.own, heads.shared], rate or _RATE, updates, decay=_DECAY_STEPS / size
+    )
     loss = _loss(steps, assembled, told, backend)
     minimise(backend, optimiser, loss, _balanced(training, steps), stopping, batch, watch, export)
     return export()
+
+
+class _Heads:
+    """The last layer, as it is learned. Most of what one hidden value learns holds for all."""
+
+    def __init__(self, steps: Steps, start: Weights, backend: Backend) -> None:
+        (_, states, width), levels = start.heads.shape, steps.encoding.alphabet.reward
+        tilts, pace = np.zeros((len(_TILTS), width)), np.ones((HIDDEN + 1, 1, width + len(_TILTS)))
+        if levels.binned:
+            rewards, bins = (
+                levels.values[steps.targets.outcome % len(levels)],
+                states + np.arange(steps.encoding.outcomes),
+            )
+            standard = np.resize((levels.values - rewards.mean()) / (rewards.std() or 1), len(bins))
+            tilts[:, bins], pace[:-1, :, bins] = [_TILTS[0] * standard, _TILTS[1] * (standard**2 - 1) / 2], _EACH_BIN
+        first = np.pad(start.heads, ((0, 0), (0, 0), (0, len(_TILTS))))
+        self.own, self.shared = backend.parameter(first), backend.parameter(0 * first[:, :1])
+        self.own_pace = backend.tensor(pace * np.append(np.full(HIDDEN, _OWN_SLOPES), _OWN_BIASES)[:, None, None])
+        self.shared_pace = backend.tensor(pace * (np.arange(pace.shape[2]) >= states))
+        self.tilts = backend.tensor(tilts)
+
+    def __call__(self) -> Tensor:
+        free, tilted = (self.own_pace * self.own + self.shared_pace * self.shared).split(
+            [*self.tilts.shape[::-1]], dim=2
+        )
+        return free + tilted @ self.tilts
 
 
 def site_of(steps: Steps, used: Array, weights: Weights, backend: Backend) -> Array:
