@@ -67,7 +67,8 @@ def test_the_likelihood_of_measurements_with_gaps_is_the_sum_over_all_hidden_pat
     memory, levels = encoding.memories(one), encoding.alphabet.reward.nearest(one.rewards)
     situation = model.beliefs.situation(memory)
     before, after = weights.before(situation), weights.after(situation, taken)
-    moves, outcomes = special.softmax(after.logits[..., :2], -1), special.softmax(after.logits[..., 2:], -1)
+    logits = weights.outputs(encoding.inputs(memory).dense(), -1, taken)[1][..., : len(weights.groups)]
+    moves, outcomes = special.softmax(logits[..., :2], -1), special.softmax(logits[..., 2:], -1)
     units = encoding.scale * encoding.surprise
     means = (encoding.centre + encoding.scale * encoding.carried * encoding.standardised(memory))[:, None]
     densities = stats.norm.pdf(
@@ -146,14 +147,16 @@ def test_a_column_that_repeats_the_reward_does_so_in_the_model_too(noise):
 
 
 def test_the_hidden_values_go_to_the_confounder_and_not_to_a_column_that_repeats_the_reward():
-    log, trial = (rayca.collect("nudges", episodes=n, expert=who) for n, who in ((1000, "coach"), (100, None)))
+    log, trial = (rayca.collect("nudges", episodes=n, expert=who) for n, who in ((2000, "coach"), (100, None)))
     episodes = concatenate([rayca.read(log).marked(confounded=True), rayca.read(trial).marked(confounded=False)])
     fitter = Fitter(episodes, Encoding.of(episodes, Alphabet.of(episodes, 12)), 14, None, "cpu")
-    model, rng = fitter(4, np.ones(1100, dtype=bool), np.random.default_rng(0)), np.random.default_rng(0)
-    never, always = (
-        rollout(model, lambda *_, a=a: np.full((2000, 1), a), 2000, rng).returns.mean() for a in (0.0, 1.0)
-    )
-    assert always - never == pytest.approx(-2.4, abs=3)  # the log makes it look like +11
+
+    def gain_of_nudging(states):
+        model, rng = fitter(states, np.ones(2100, dtype=bool), np.random.default_rng(0)), np.random.default_rng(0)
+        never, always = (rollout(model, lambda *_, a=a: np.full((2000, 1), a), 2000, rng) for a in (0.0, 1.0))
+        return always.returns.mean() - never.returns.mean()
+
+    assert abs(gain_of_nudging(4) + 2.4) < (gain_of_nudging(1) + 2.4) / 3  # the truth is -2.4
 
 
 @pytest.fixture(scope="module")

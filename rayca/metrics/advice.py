@@ -16,6 +16,8 @@ from rayca.protocols.method import Row
 from rayca.protocols.metric import Case, Metric, MetricInfo
 from rayca.tabular.pomdp import Pomdp
 
+_IMITATED = 2000  # episodes: each of their steps is a search among the log's
+
 
 class AdviceWasRight(Metric):
     columns = {
@@ -60,7 +62,9 @@ class Yardsticks(Metric):
             return {}
         if data:
             imitation = Imitation(data, stream(case.seed, "imitate"))
-            found["imitation_return"] = returns_under(case, lambda: imitation)
+            found["imitation_return"] = returns_under(
+                replace(case, episodes=min(case.episodes, _IMITATED)), lambda: imitation
+            )
         if isinstance(truth := task.simulator, Pomdp):
             horizon = case.horizon or truth.horizon
             planned = plan(replace(truth, horizon=horizon), stream(case.seed, "plan"), sign=case.sign)

@@ -62,7 +62,7 @@ def train_dqn(problem: LearningProblem, steps: int, rng: Rng) -> Trained:
 
 def _play(batch: Batch, layers: Layers, exploring: float, replay: Replay) -> None:
     features, choices, rng = batch.features, batch.world.choices, batch.rng
-    picks = choices.best(forward(layers, np.ascontiguousarray(features))[-1])
+    picks = choices.best(forward(layers, np.ascontiguousarray(features), False)[-1])
     picks = np.where(rng.random(picks.shape) < exploring, random_picks(choices, len(picks), rng), picks)
     advance = batch.step(choices.actions(picks))
     batch.restart(advance.terminated | advance.truncated)

@@ -24,6 +24,7 @@ class Step(NamedTuple):
     rate: float
     decay: float = 0.0
     limit: float = 1.0  # of Huber's loss
+    sharp: bool = False
 
 
 def cosine(updates: int) -> Array:
@@ -45,14 +46,17 @@ def layers_of(network: Network) -> Layers:
     return tuple(np.vstack([weight[0], bias[0]]) for weight, bias in zip(network.weights, network.biases, strict=True))
 
 
-def as_network(layers: Layers) -> Network:
+def as_network(layers: Layers, sharp: bool = False) -> Network:
     weights, biases = (tuple(layer[None, rows].copy() for layer in layers) for rows in (slice(-1), slice(-1, None)))
-    return Network(weights, biases, activation="hardswish")
+    return Network(weights, biases, activation="relu" if sharp else "hardswish")
 
 
 @_compiled
-def forward(layers: Layers, features: Array) -> list[Array]:
-    """Return, for each layer in turn, its input and its sums. The last sums are the advantages, then the value."""
+def forward(layers: Layers, features: Array, sharp: bool) -> list[Array]:
+    """Return, for each layer in turn, its input and its sums. The last sums are the advantages, then the value.
+
+    A `sharp` network has ReLU in place of hardswish.
+    """
     trace = [features]
     for depth, layer in enumerate(layers):
         sums = trace[-1] @ layer[:-1]
@@ -61,7 +65,7 @@ def forward(layers: Layers, features: Array) -> list[Array]:
                 sums[row, unit] += layer[-1, unit]
         trace.append(sums)
         if depth < len(layers) - 1:
-            trace.append(_hardswish(sums))
+            trace.append(np.maximum(sums, np.float32(0)) if sharp else _hardswish(sums))
     return trace
 
 
@@ -86,7 +90,7 @@ def _through_hardswish(slope: Array, sums: Array) -> Array:
 @_compiled
 def double_targets(online: Layers, target: Layers, rows: Replayed, bounds: Array) -> Array:
     """One network picks the next action, and the other values it."""
-    picking, valuing = forward(online, rows.following)[-1], forward(target, rows.following)[-1]
+    picking, valuing = forward(online, rows.following, False)[-1], forward(target, rows.following, False)[-1]
     wanted = np.empty(len(picking))
     for row in range(len(picking)):
         future = valuing[row, -1]
@@ -101,13 +105,13 @@ def double_targets(online: Layers, target: Layers, rows: Replayed, bounds: Array
 
 
 @_compiled
-def gradients(layers: Layers, features: Array, picks: Array, wanted: Array, bounds: Array, limit: float) -> list[Array]:
-    """Return the gradient of the mean Huber loss, which is half the square of an error up to `limit`.
+def gradients(layers: Layers, features: Array, picks: Array, wanted: Array, bounds: Array, step: Step) -> list[Array]:
+    """Return the gradient of the mean Huber loss, which is half the square of an error up to the step's limit.
 
     Head h has the outputs `bounds[h] : bounds[h + 1]`. An action is worth the state's value plus, for each
     head, its advantage over the head's mean.
     """
-    trace = forward(layers, features)
+    trace = forward(layers, features, step.sharp)
     scores, slope = trace[-1], np.zeros_like(trace[-1])
     for row in range(len(scores)):
         now = scores[row, -1]
@@ -117,20 +121,21 @@ def gradients(layers: Layers, features: Array, picks: Array, wanted: Array, boun
                 slope[row, option] = (option - first == picks[row, head]) - 1 / (last - first)
                 now += slope[row, option] * scores[row, option]
         slope[row, -1] = 1
-        error = min(max(now - wanted[row], -limit), limit) / len(scores)
+        error = min(max(now - wanted[row], -step.limit), step.limit) / len(scores)
         for option in range(scores.shape[1]):
             slope[row, option] *= error
-    return _backward(layers, trace, slope)
+    return _backward(layers, trace, slope, step.sharp)
 
 
 @_compiled
-def _backward(layers: Layers, trace: list[Array], slope: Array) -> list[Array]:
+def _backward(layers: Layers, trace: list[Array], slope: Array, sharp: bool) -> list[Array]:
     found = [np.empty_like(layer) for layer in layers]
     for depth in range(len(layers) - 1, -1, -1):
         np.dot(trace[2 * depth].T, slope, found[depth][:-1])
         np.dot(np.ones(len(slope), dtype=np.float32), slope, found[depth][-1])
         if depth:
-            slope = _through_hardswish(slope @ layers[depth][:-1].T, trace[2 * depth - 1])
+            slope, sums = slope @ layers[depth][:-1].T, trace[2 * depth - 1]
+            slope = slope * (sums > 0) if sharp else _through_hardswish(slope, sums)
     return found
 
 
@@ -147,7 +152,7 @@ def learn(
     """Take one step of AdamW, in place."""
     size = np.float32(step.rate * np.sqrt(1 - 0.99 ** (step.done + 1)) / (1 - 0.9 ** (step.done + 1)))
     kept = np.float32(1 - step.rate * step.decay)
-    for depth, gradient in enumerate(gradients(layers, features, picks, wanted, bounds, step.limit)):
+    for depth, gradient in enumerate(gradients(layers, features, picks, wanted, bounds, step)):
         slope, weight = gradient.ravel(), layers[depth].ravel()
         mean, square = moments[0][depth].ravel(), moments[1][depth].ravel()
         for at in range(len(slope)):

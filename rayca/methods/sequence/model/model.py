@@ -11,7 +11,7 @@ from rayca.core.synthetic import by_domain
 from rayca.core.types import UNSEEN, Array, Column, Episodes, Rng, Schema, Step
 from rayca.errors import InputError, choices, quoted
 from rayca.methods.sequence.model.encoding import Encoding
-from rayca.methods.sequence.model.network import After, Weights, group_sizes, step_terms
+from rayca.methods.sequence.model.network import After, Weights, group_sizes
 from rayca.methods.sequence.model.steps import Steps
 from rayca.simulation.rollout import drawn
 from rayca.simulation.world import Choices, World
@@ -66,11 +66,19 @@ class Beliefs:
         targets = encoding.targets(
             recorded, taken, encoding.known(observation), reward, np.zeros(len(taken), dtype=bool)
         )
-        outcome, onward = step_terms(encoding, after, targets)
-        survival = self.outcomes(after)[:, :, : len(encoding.alphabet.reward)].sum(axis=2)
-        terms = (np.log(belief + 1e-300) + np.where(np.isnan(reward)[:, None], np.log(survival), outcome))[..., None]
-        terms = terms + onward
-        belief = np.exp(terms - terms.max(axis=(1, 2), keepdims=True)).sum(axis=1)
+        rows, states = np.arange(len(taken)), self.weights.states
+        firsts = np.cumsum(group_sizes(encoding, states))
+        outcome = after.chances[rows, :, states + targets.outcome]
+        if (unpaid := np.isnan(reward)).any():
+            outcome[unpaid] = self.outcomes(after)[unpaid, :, : len(encoding.alphabet.reward)].sum(axis=2)
+        seen = np.zeros(belief.shape)
+        for first, level, counts in zip(firsts[1:], targets.labels.T, targets.labels_seen.T, strict=False):
+            seen += counts[:, None] * np.log(after.chances[rows, :, first + level])
+        if targets.changes.size:
+            noise = (targets.changes[:, None] - after.means) * np.exp(-after.log_scales)
+            seen -= np.einsum("nzc,nc->nz", noise * noise / 2 + after.log_scales, targets.changes_seen)
+        onward = np.einsum("nz,nzy->ny", belief * outcome, after.chances[:, :, :states])
+        belief = (onward + 1e-300) * np.exp(seen - seen.max(axis=1, keepdims=True))
         return np.hstack([encoding.remember(recorded, taken, observation), belief / belief.sum(axis=1, keepdims=True)])
 
     def features(self, memory: Array) -> Array:
@@ -83,8 +91,7 @@ class Beliefs:
 
     def outcomes(self, after: After) -> Array:
         """Return the chance of each outcome, for each hidden value."""
-        first = self.weights.states
-        return np.exp(after.logits[:, :, first : first + self.encoding.outcomes] - after.norms[:, :, 1:2])
+        return after.chances[:, :, self.weights.states : self.weights.states + self.encoding.outcomes]
 
     def ahead(self, memory: Array, taken: Array, rng: Rng) -> Ahead:
         (recorded, belief), rewards = self.parts(memory), self.encoding.alphabet.reward.values
@@ -101,8 +108,8 @@ class Beliefs:
     ) -> tuple[Array, Array]:
         """Draw the next hidden value and observation, with gaps as often as the data have them."""
         rows, encoding, states = np.arange(len(hidden)), self.encoding, self.weights.states
-        hidden = drawn(np.exp(after.logits[rows, hidden, :states]), rng)
-        groups = np.split(np.exp(after.logits[rows, hidden]), np.cumsum(group_sizes(encoding, states)), 1)
+        hidden = drawn(after.chances[rows, hidden, :states], rng)
+        groups = np.split(after.chances[rows, hidden], np.cumsum(group_sizes(encoding, states)), 1)
         labels = [drawn(each, rng) for each in groups[2:-1]]
         means, scales = after.means[rows, hidden], np.exp(after.log_scales[rows, hidden])
         seen = encoding.observed(recorded, taken, reward, labels, means + scales * rng.standard_normal(means.shape))

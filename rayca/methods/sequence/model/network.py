@@ -6,14 +6,13 @@ p(a | x, z), p(reward, end | x, a, z), p(z' | x, a, z) and p(next value of each 
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from rayca.core.types import Array, Rng
-from rayca.methods.sequence.model.encoding import Encoding, Targets
+from rayca.methods.sequence.model.encoding import Encoding
 
 HIDDEN = 32
 LOGIT_LIMIT = 30
@@ -30,8 +29,7 @@ class Before(NamedTuple):
 class After(NamedTuple):
     """What an action leads to, for each hidden value. The shapes begin with (N, states)."""
 
-    logits: Array  # side by side: z', the outcome, and each drawn label
-    norms: Array  # the log of each of those groups' totals
+    chances: Array  # side by side: z', the outcome, and each drawn label
     means: Array
     log_scales: Array
 
@@ -98,10 +96,11 @@ class Weights:
 
     def after(self, situation: Array, taken: Array) -> After:
         outputs, count = self._following(situation, taken), len(self.groups)
-        logits, numbers = outputs[..., :count].clip(-LOGIT_LIMIT, LOGIT_LIMIT), (outputs.shape[2] - count) // 2
-        norms = np.log(np.exp(logits).reshape(-1, count) @ self.groups).reshape(len(outputs), self.states, -1)
+        odds, numbers = np.exp(outputs[..., :count].clip(-LOGIT_LIMIT, LOGIT_LIMIT)), (outputs.shape[2] - count) // 2
+        groups = self.groups.astype(odds.dtype, copy=False)
+        odds *= (1 / (odds.reshape(-1, count) @ groups) @ groups.T).reshape(odds.shape)
         means, log_scales = outputs[..., count : count + numbers], outputs[..., count + numbers :]
-        return After(logits, norms, means, log_scales.clip(*LOG_SCALES))
+        return After(odds, means, log_scales.clip(*LOG_SCALES))
 
 
 def group_sizes(encoding: Encoding, states: int) -> list[int]:
@@ -109,20 +108,11 @@ def group_sizes(encoding: Encoding, states: int) -> list[int]:
     return [states, encoding.outcomes, *encoding.sizes(encoding.drawn_labels)]
 
 
-def step_terms(encoding: Encoding, after: After, targets: Targets) -> tuple[Array, Array]:
-    """Return log p(outcome | z), and log p(z', next observation | z)."""
-    states = after.logits.shape[1]
-    positions = np.cumsum(group_sizes(encoding, states))[:-1] + np.column_stack([targets.outcome, targets.labels])
-    chances = np.take_along_axis(after.logits, positions[:, None], axis=2) - after.norms[:, :, 1:]
-    noise = (targets.changes[:, None] - after.means) * np.exp(-after.log_scales)
-    density = -0.5 * noise * noise - after.log_scales - 0.5 * math.log(2 * math.pi)
-    seen = (chances[:, :, 1:] * targets.labels_seen[:, None]).sum(2) + (density * targets.changes_seen[:, None]).sum(2)
-    return chances[:, :, 0], after.logits[:, :, :states] - after.norms[:, :, :1] + seen[:, None]
-
-
 def _affine(inputs: Any, matrix: Any) -> Any:
     if isinstance(matrix, np.ndarray):
-        return inputs @ matrix[:-1] + matrix[-1]
+        sums = inputs @ matrix[:-1]
+        sums += matrix[-1]
+        return sums
     slopes, bias = matrix.split(len(matrix) - 1)
     return bias.addmm(inputs, slopes)
 
