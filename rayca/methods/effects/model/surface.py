@@ -76,14 +76,14 @@ class Surface:
 
     def weights(self, width: int) -> Array:
         """Return, for each action, those of a constant, of so many features, and of their absolute values."""
-        weights = np.zeros((1 + 2 * width, len(self.coding)), dtype=np.float32)
+        weights = np.zeros((1 + 2 * width, len(self.coding)))
         np.add.at(weights, self.terms, (self.coding * self.mean[: len(self.terms)]).T)
         weights[0] -= _MEAN_DISTANCE * weights[1 + width :].sum(axis=0)
         return weights
 
     def index(self, features: Array, extras: Sequence[Array] = ()) -> Array:
         level, lines, bends = np.split(self.weights(features.shape[1]), [1, 1 + features.shape[1]])
-        index = (features @ lines + np.abs(features) @ bends + level).astype(float)
+        index = features @ lines + np.abs(features) @ bends + level
         for extra, weight in zip(extras, self.mean[len(self.terms) :], strict=True):
             index += weight * extra
         if self.shared:
@@ -97,14 +97,12 @@ class Surface:
 
         The trees have no posterior, and add nothing.
         """
-        terms, covariance = terms_of(features, self.terms), self.covariance.astype(np.float32)
+        terms = terms_of(features, self.terms)
 
         def gradient(action: int) -> Array:
             design = [terms * self.coding[action], *(extra[:, action] for extra in extras)]
-            return (np.column_stack(design) * slopes[:, [action]]).astype(np.float32)
+            return np.column_stack(design) * slopes[:, [action]]
 
         less = 0 if versus is None else gradient(versus)
         gradients = (gradient(action) - less for action in range(len(self.coding)))
-        return np.column_stack([np.einsum("nt,nt->n", each @ covariance, each) for each in gradients]).clip(
-            min=0
-        ) * np.ones(1)
+        return np.column_stack([np.einsum("nt,nt->n", each @ self.covariance, each) for each in gradients]).clip(min=0)
