@@ -73,7 +73,7 @@ def passes() -> Figures:
     """One exact pass over 5 million steps; and exact EM on the actors, given ten times the serial default's time."""
     episodes = collect(make_task("tiger"), episodes=100_000, expert="noisy_good", seed=1000)
     parts = Slices(Corpus.of(episodes, Alphabet.of(episodes, 12)))
-    layout = Layout(parts.corpus.alphabet, 32)
+    layout = Layout(parts.corpus.form, 32)
     tables = layout.random(np.random.default_rng(1000))
     one_pass = partial(full_pass, parts, [(layout, tables)])
     serial = fastest(one_pass, 3, time.perf_counter)[0]

@@ -94,7 +94,9 @@ def test_the_compiled_gradient_of_dqn_is_torchs():
     wanted = torch.tensor(rows.reward + rows.carry * future, dtype=torch.float32)
     torch.nn.functional.smooth_l1_loss(value(scores, rows.picks.T), wanted).backward()
     bounds = np.array([0, 2, 5])
-    found = gradients(online, rows.features, rows.picks, double_targets(online, target, rows, bounds), bounds, Step(0, 0.0))
+    found = gradients(
+        online, rows.features, rows.picks, double_targets(online, target, rows, bounds), bounds, Step(0, 0.0)
+    )
     for ours, layer in zip(found, layers, strict=True):
         np.testing.assert_allclose(ours, layer.grad, rtol=1e-3, atol=1e-4)
 

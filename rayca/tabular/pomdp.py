@@ -87,7 +87,13 @@ class Pomdp:
         return drawn(memory, rng)
 
     def summary(self, memory: Array) -> Array:
-        return memory
+        """States with one future count as one."""
+        return memory @ self._futures
+
+    @cached_property
+    def _futures(self) -> Array:
+        kinds = np.unique(np.hstack([*self.transition]), axis=0, return_inverse=True)[1]
+        return np.eye(kinds.max() + 1)[kinds]
 
     # Filter
 

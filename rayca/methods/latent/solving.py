@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from itertools import combinations
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -187,10 +187,11 @@ def ensemble(fitting: Fitting, learner: BoundLearner) -> Solved:
     refits = parallel_map(_refitted, (author, episodes, settings.updates), jobs, compiled=True)
     again = [partial(candidates.again, tuple(proposals), each, learner) for each in refits]
     policy, findings, misled = folds.evaluated([each.model for each in refits], proposals, again, others=planning)
-    model = members[0].model
-    chosen = Provenance(chosen={"states": len(model.initial), "prior": vars(members[0].prior), "fits": len(members)})
+    first = members[0]
+    shape: dict[str, Any] = {"form": first.corpus.form.kind, "states": len(first.counts.initial)}
+    chosen = Provenance(chosen=shape | {"prior": vars(first.prior), "fits": len(members)})
     findings = Findings.of(chosen, findings, _trained(best.curve) if best else None)
-    return Solved(model, policy, findings, draws, misled)
+    return Solved(first.model, policy, findings, draws, misled)
 
 
 def _refitted(shared: tuple[Member, Episodes, int | None], job: tuple[Array, Rng]) -> Member:

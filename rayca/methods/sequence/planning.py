@@ -91,8 +91,18 @@ def planned(
             best = scores[:, -1] + (scores[:, :-1] + closed[rows]).max(axis=1) - scores[:, :-1].mean(axis=1)
             wanted, taken = paid[rows] + kept[rows] * (left > 1) * best, moves.taken[rows, None].astype(np.int64)
         batch = slice(done % each_sweep * _BATCH, (done % each_sweep + 1) * _BATCH)
-        learn(layers, moments, seen[batch], taken[batch], wanted[batch], bounds, Step(done, rate, moves.decay, np.inf, True))
-    return replace(rule, values=as_network((*layers[:-1], np.roll(layers[-1], 1, axis=1)), sharp=True))  # a rule's value is first
+        learn(
+            layers,
+            moments,
+            seen[batch],
+            taken[batch],
+            wanted[batch],
+            bounds,
+            Step(done, rate, moves.decay, np.inf, True),
+        )
+    return replace(
+        rule, values=as_network((*layers[:-1], np.roll(layers[-1], 1, axis=1)), sharp=True)
+    )  # a rule's value is first
 
 
 def _coded(beliefs: Beliefs, memory: Array) -> tuple[Coded, Array]:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from rayca.core.types import Array, Episodes, Rng, ragged_range
+from rayca.methods.latent.model.forms import Form
 from rayca.methods.latent.model.kernels import Sequences
 from rayca.tabular.alphabet import Alphabet
 
@@ -17,7 +18,7 @@ _MIXER = np.uint64(0xD6E8FEB86659FD93)
 class Corpus:
     """Episodes as symbols, with equal episodes held once, in an order that depends on content alone."""
 
-    alphabet: Alphabet
+    form: Form
     sequences: Sequences
     repeats: Array
     confounded: Array
@@ -36,7 +37,15 @@ class Corpus:
         sequences = Sequences(
             np.concatenate([[0], np.cumsum(sizes)]), symbols.take(rows, axis=0), actions.take(rows), choices.take(rows)
         )
-        return cls(alphabet, sequences, repeats.astype(float), episodes.confounded[kept])
+        return cls(Form(alphabet), sequences, repeats.astype(float), episodes.confounded[kept])
+
+    @property
+    def alphabet(self) -> Alphabet:
+        return self.form.alphabet
+
+    def in_form(self, form: Form) -> Corpus:
+        """It must be in the alphabet's own symbols so far."""
+        return replace(self, form=form, sequences=form.coded(self.sequences))
 
     def minibatches(self, *, episodes: int = 1, steps: int = 0) -> Minibatches:
         """Return draws of at least that many episodes and steps from each regime."""

@@ -65,7 +65,7 @@ def _start(updates: int, boost: float, fitter: Fitter, rng: Rng) -> Tables:
 
 class Fitter:
     def __init__(self, corpus: Corpus, states: int, batch_steps: int) -> None:
-        self.corpus, self.layout = corpus, Layout(corpus.alphabet, states)
+        self.corpus, self.layout = corpus, Layout(corpus.form, states)
         self.minibatches = corpus.minibatches(steps=batch_steps)
         sizes = [regime.cumulative[-1] for regime in self.minibatches.regimes]
         self.parity = max(1.0, sizes[0] / sizes[-1])  # the weight at which the trial is as heavy as the log

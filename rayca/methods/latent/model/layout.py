@@ -3,19 +3,20 @@
 import numpy as np
 
 from rayca.core.types import Array, Rng
+from rayca.methods.latent.model.forms import Form
 from rayca.methods.latent.model.kernels import Tables
+from rayca.methods.latent.model.priors import Prior
 from rayca.methods.latent.model.simd import LANES
 from rayca.methods.latent.model.stepwise import FLOOR, Shape, maximise
-from rayca.tabular.alphabet import Alphabet
 from rayca.tabular.pomdp import Pomdp
 
 
 class Layout:
-    def __init__(self, alphabet: Alphabet, states: int) -> None:
-        self.alphabet, self.states, self.shape = alphabet, states, Shape(states, alphabet.offsets)
+    def __init__(self, form: Form, states: int) -> None:
+        self.form, self.states, self.shape = form, states, Shape(states, form.offsets)
         self.width = width = -(-states // LANES) * LANES
-        actions = len(alphabet.actions)
-        self.sizes = (1, width), (actions * width, width), (alphabet.missing + 1, width), (actions + 1, width)
+        actions = len(form.alphabet.actions)
+        self.sizes = (1, width), (actions * width, width), (form.offsets[-1] + 1, width), (actions + 1, width)
 
     def zeros(self, dtype: type = np.float64) -> Tables:
         return Tables(*(_aligned(size, dtype) for size in self.sizes))
@@ -50,29 +51,18 @@ class Layout:
     def anchored(self, rng: Rng) -> Tables:
         """Return random tables in which each state leans towards one value of the channel with the most values."""
         counts = Tables(*(rng.gamma(2.0, size=size) for size in self.sizes))
-        rows = counts.emission[self.alphabet.rows(int(np.diff(self.alphabet.offsets).argmax()))]
-        rows[np.resize(rng.permutation(len(rows)), self.states), np.arange(self.states)] += 300
+        rows = max(self.form.channels(counts.emission), key=lambda each: each.shape[1])
+        rows[:, np.resize(rng.permutation(rows.shape[1]), self.states), np.arange(self.states)] += 300
         return self.maximised(counts)
+
+    def believed(self, prior: Prior, unpadded: Tables) -> Tables:
+        return self.from_counts(prior.added_to(unpadded, self.form))
 
     def from_pomdp(self, model: Pomdp) -> Tables:
         return self.padded(model.initial, model.transition, model.emission, model.logging)
 
     def to_pomdp(self, tables: Tables, horizon: int) -> Pomdp:
-        return normalised(self.alphabet, self.unpadded(tables), horizon)
-
-
-def normalised(alphabet: Alphabet, counts: Tables, horizon: int) -> Pomdp:
-    """Return the model whose probabilities are proportional to unpadded counts."""
-    initial, transition, emission, logging = (table + np.float64(1e-12) for table in counts)
-    per_channel = np.repeat(np.add.reduceat(emission, alphabet.offsets[:-1]), np.diff(alphabet.offsets), axis=0)
-    return Pomdp(
-        alphabet,
-        initial / initial.sum(),
-        transition / transition.sum(axis=2, keepdims=True),
-        emission / per_channel,
-        logging / logging.sum(axis=0),
-        horizon,
-    )
+        return self.form.pomdp(self.unpadded(tables), horizon)
 
 
 def _aligned(size: tuple[int, int], dtype: type) -> Array:

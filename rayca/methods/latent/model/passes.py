@@ -48,8 +48,8 @@ def _share(fits: Sequence[tuple[Layout, Tables]], corpus: Corpus, episodes: Arra
     found, repeats = [], corpus.repeats[episodes]
     for layout, tables in fits:
         tables = layout.padded(*layout.unpadded(tables))  # what came from another process is read-only, and unaligned
-        counts = layout.zeros()
-        found.append((float(forward_backward(tables, corpus.sequences, episodes, repeats, counts) @ repeats), counts))
+        counts, sequences = layout.zeros(), layout.form.coded(corpus.sequences)
+        found.append((float(forward_backward(tables, sequences, episodes, repeats, counts) @ repeats), counts))
     return found
 
 
@@ -59,6 +59,6 @@ def total(parts: Sequence[Tables]) -> Tables:
 
 def expected_counts(model: Pomdp, corpus: Corpus) -> tuple[float, Tables]:
     """Return the log-likelihood of a corpus and its expected counts, shaped like the model's tables."""
-    layout = Layout(corpus.alphabet, len(model.initial))
+    layout = Layout(corpus.form, len(model.initial))
     [(score, counts)] = full_pass(Slices(corpus), [(layout, layout.from_pomdp(model))])
     return score, layout.unpadded(counts)

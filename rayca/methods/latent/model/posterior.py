@@ -10,7 +10,7 @@ import numpy as np
 from rayca.core.types import Array, Rng
 from rayca.methods.latent.model.corpus import Corpus
 from rayca.methods.latent.model.kernels import Tables, forward_backward
-from rayca.methods.latent.model.layout import Layout, normalised
+from rayca.methods.latent.model.layout import Layout
 from rayca.methods.latent.model.priors import Prior
 from rayca.tabular.pomdp import Pomdp
 
@@ -29,12 +29,12 @@ class Member:
     @cached_property
     def model(self) -> Pomdp:
         """The posterior mean."""
-        return normalised(self.corpus.alphabet, self.prior.added_to(self.counts), self.horizon)
+        return self.corpus.form.pomdp(self.prior.added_to(self.counts, self.corpus.form), self.horizon)
 
     @property
     def visits(self) -> Array:
-        """How often the data take each action in each state, shape (actions, Z)."""
-        return self.counts.transition.sum(axis=2)
+        """How often the data take each action in each of the model's states, shape (actions, Z)."""
+        return np.tile(self.counts.transition.sum(axis=2), self.corpus.form.copies)
 
     def draws(self, count: int, rng: Rng) -> list[Pomdp]:
         """Weigh the trial's episodes at random, take a few EM steps, and draw tables from the counts.
@@ -42,12 +42,12 @@ class Member:
         A draw from the counts alone would take the hidden states for known, and be too sure. The Bayesian
         bootstrap alone would know nothing of what a small trial never tried. The log's counts are held still.
         """
-        layout = Layout(self.corpus.alphabet, len(self.counts.initial))
+        layout = Layout(form := self.corpus.form, len(self.counts.initial))
         trial = self.corpus.minibatches(steps=_TRIAL_STEPS).regimes[-1]
         episodes, sizes = (each[0] for each in trial.draw(rng, 1))
 
         def recount(counts: Tables, weights: Array) -> Tables:
-            tables, found = layout.from_counts(self.prior.added_to(counts)), layout.zeros()
+            tables, found = layout.believed(self.prior, counts), layout.zeros()
             forward_backward(tables, self.corpus.sequences, episodes, weights, found)
             return layout.unpadded(found)
 
@@ -58,6 +58,6 @@ class Member:
             for _ in range(_REFITTING_STEPS):
                 parts = zip(others, recount(counts, weights), strict=True)
                 counts = Tables(*(np.maximum(0, rest + part) for rest, part in parts))
-            drawn = Tables(*(rng.gamma(table) + 1e-9 * table for table in self.prior.added_to(counts)))
-            models.append(normalised(self.corpus.alphabet, drawn, self.horizon))
+            drawn = Tables(*(rng.gamma(table) + 1e-9 * table for table in self.prior.added_to(counts, form)))
+            models.append(form.pomdp(drawn, self.horizon))
         return models

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rayca.core.types import Array
+from rayca.methods.latent.model.forms import Form
 from rayca.methods.latent.model.kernels import Tables
 
 _EMISSION_COUNT = 0.01
@@ -26,14 +27,18 @@ class Prior:
     strength: float
     staying: float  # the share that lies on the state itself
 
-    def added_to(self, counts: Tables) -> Tables:
+    def added_to(self, counts: Tables, form: Form) -> Tables:
         links = _links(counts.transition.sum(axis=0))
         successors = self.staying * np.eye(len(links)) + (1 - self.staying) * _by_row(links + 1e-4)
         believed = counts.transition**2 / (counts.transition + _PROOF * (1 - links) + 1e-9)
+        emission = counts.emission + _EMISSION_COUNT
+        for blocks in form.channels(emission):
+            if len(blocks) > 1:  # an action that a state was never seen with gives what the others do there
+                blocks += _by_row(blocks.sum(axis=0, keepdims=True))
         return Tables(
             counts.initial + _EMISSION_COUNT,
             believed + self.strength * successors,
-            counts.emission + _EMISSION_COUNT,
+            emission,
             counts.logging + _EMISSION_COUNT,
         )
 

@@ -6,6 +6,7 @@ them (Shinozaki and Ostendorf, 2008). A state that only memorised an episode the
 
 from __future__ import annotations
 
+from copy import copy
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ import numpy as np
 
 from rayca.core.types import Array, Rng
 from rayca.methods.latent.model.corpus import Corpus
+from rayca.methods.latent.model.forms import Form
 from rayca.methods.latent.model.kernels import Tables, forward_backward
 from rayca.methods.latent.model.layout import Layout
 from rayca.methods.latent.model.passes import total
@@ -31,6 +33,7 @@ class _Fold(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Validated:
+    form: Form
     counts: Tables  # unpadded, with each regime at its true size
     prior: Prior
     heldout: tuple[Array, ...]  # for each regime, the held-out log-likelihood of each episode
@@ -42,14 +45,19 @@ class Validated:
 
 class Validator:
     def __init__(self, corpus: Corpus, rng: Rng) -> None:
-        self.corpus, self.sequences = corpus, corpus.sequences
+        self.corpus = corpus
         regimes = [members for flag in (True, False) if len(members := np.flatnonzero(corpus.confounded == flag))]
         self.regimes = [_folds(corpus, members, rng) for members in regimes]
         # By size alone the log would drown the trial, which is all that says what actions do.
         sizes = np.array([corpus.repeats[members].sum() for members in regimes])
         self.weights = np.sqrt(sizes / sizes[-1])
-        # The states were found with every fold in view, which flatters a fit by a few nats for each of them.
-        self.price_of_state = 2 * len(corpus.alphabet.actions) / sizes[-1]
+        self.size = sizes[-1]
+
+    def in_form(self, form: Form) -> Validator:
+        """The folds stay, so that fits in all forms can be compared."""
+        other = copy(self)
+        other.corpus = self.corpus.in_form(form)
+        return other
 
     def settle(self, tables: Tables, layout: Layout) -> Tables:
         """Take a few exact EM steps under a prior, in which what was memorised fades."""
@@ -59,15 +67,15 @@ class Validator:
                 rough = step < _SETTLING_STEPS - 1 and regime[0].steps > _MAX_STEPS / _FOLDS / 2
                 for fold in [regime[step % _FOLDS]] if rough else regime:  # one large fold stands well for all
                     weights = fold.repeats * fold.weight * (_FOLDS if rough else 1)
-                    forward_backward(tables, self.sequences, fold.episodes, weights, counts)
-            tables = layout.from_counts(FIRST_PRIOR.added_to(layout.unpadded(counts)))
+                    forward_backward(tables, self.corpus.sequences, fold.episodes, weights, counts)
+            tables = layout.believed(FIRST_PRIOR, layout.unpadded(counts))
         return tables
 
     def _counts(self, tables: Tables, layout: Layout) -> list[Tables]:
         parts = [layout.zeros() for _ in range(_FOLDS)]
         for regime in self.regimes:
             for fold, counts in zip(regime, parts, strict=True):
-                forward_backward(tables, self.sequences, fold.episodes, fold.repeats * fold.weight, counts)
+                forward_backward(tables, self.corpus.sequences, fold.episodes, fold.repeats * fold.weight, counts)
         return [layout.unpadded(part) for part in parts]
 
     def validate(self, tables: Tables, layout: Layout) -> Validated:
@@ -78,16 +86,20 @@ class Validator:
         def heldout(prior: Prior, regime: list[_Fold], most: int | None = None) -> Array:
             scores = []
             for fold, rest in zip(regime, rests, strict=True):
-                refitted = layout.from_counts(prior.added_to(rest))
-                each = forward_backward(refitted, self.sequences, fold.episodes[:most], fold.repeats[:most], None)
+                refitted = layout.believed(prior, rest)
+                each = forward_backward(
+                    refitted, self.corpus.sequences, fold.episodes[:most], fold.repeats[:most], None
+                )
                 scores.append(np.repeat(each, fold.repeats[:most].astype(int)))
             return np.concatenate(scores)
 
         prior = max(PRIORS, key=lambda each: heldout(each, self.regimes[-1], _PRIOR_EPISODES).mean())
-        return Validated(total(views), prior, tuple(heldout(prior, regime) for regime in self.regimes))
+        return Validated(layout.form, total(views), prior, tuple(heldout(prior, regime) for regime in self.regimes))
 
     def score(self, fit: Validated) -> float:
-        return float(self.weights @ [each.mean() for each in fit.heldout] - self.price_of_state * fit.states)
+        """The states were found with every fold in view, which flatters a fit by a few nats for each of them."""
+        flattery = fit.states * (2 * len(fit.form.alphabet.actions) + fit.form.extra_chances / 2)
+        return float(self.weights @ [each.mean() for each in fit.heldout] - flattery / self.size)
 
     def is_plausible(self, fit: Validated, best: Validated) -> bool:
         """Whether chance could explain why `fit` scores below `best`."""
