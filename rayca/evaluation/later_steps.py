@@ -10,7 +10,6 @@ from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
-import scipy
 from scipy import special
 
 from rayca.core.types import Array, Column, Episodes
@@ -113,8 +112,12 @@ def _shift(values: Array, strata: Array, in_log: Array, rows: Array) -> tuple[fl
     rows = rows & ~np.isnan(values)
     if not rows.any() or not np.ptp(values[rows]):
         return 0.0, np.inf
-    frame = pd.DataFrame({"rank": scipy.stats.zscore(scipy.stats.rankdata(values[rows])), "trial": 1.0 * ~in_log[rows]})
-    rank, trial = (frame - frame.groupby(strata[rows]).transform("mean")).to_numpy().T
+    _, level, counts = np.unique(values[rows], return_inverse=True, return_counts=True)
+    ranks, own = (counts.cumsum() - counts / 2)[level], strata[rows]
+    rank, trial = (
+        each - (np.bincount(own, each) / np.bincount(own).clip(min=1))[own]
+        for each in (ranks / ranks.std(), 1.0 * ~in_log[rows])
+    )
     if (weight := trial @ trial) < 2:
         return 0.0, np.inf
     return float(trial @ rank / weight), float(1 / np.sqrt(weight))

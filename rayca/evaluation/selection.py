@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from rayca.core.types import Array
-from rayca.evaluation.estimate import Estimate, covariance
+from rayca.evaluation.estimate import Estimate, average, covariance
 
 _SHARES = np.linspace(0, 1, 201)[1:-1:2]
 _REFUTED = 0.005  # with some ten candidates, luck then overrules a right model once in twenty at most
@@ -18,6 +18,7 @@ def select(by_model: Array, corrected: Sequence[Estimate]) -> int:
     """Return the position of the highest value, with the model as a prior that the trial can overrule.
 
     The trial's corrections to the model count as far as their differences exceed their own noise (empirical Bayes).
+    Each value is taken a standard deviation lower, or one that the trial says little of would often win by luck.
     Where the trial refutes what the model says of the leader and another, the trial alone decides between them.
     """
     corrections = np.array([each.mean for each in corrected]) - by_model
@@ -27,7 +28,9 @@ def select(by_model: Array, corrected: Sequence[Estimate]) -> int:
     squares = ((contrasts @ corrections) @ directions[:, noisy]) ** 2 @ (1 / variances[noisy])
     evidence = (noisy.sum() * np.log(1 - _SHARES) + _SHARES * squares) / 2
     share = np.average(_SHARES, weights=np.exp(evidence - evidence.max())) if noisy.any() else 1.0
-    leader = int((by_model + share * corrections).argmax())
+    usual = average(corrected)
+    doubts = np.sqrt(share) * np.array([(each - usual).error for each in corrected])
+    leader = int((by_model + share * corrections - doubts).argmax())
     refuting = [
         at
         for at, each in enumerate(corrected)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -62,7 +62,16 @@ class Latent(Method):
     def fit(self, episodes: Episodes, settings: LatentSettings, context: Context) -> Solution:
         fitting = self._fitting(episodes, settings, context)
         seen, alphabet = fitting.episodes, fitting.alphabet
-        reasons = () if settings.preset else tuple(compatibility.mismatches(seen, alphabet))
+        plain = bool(settings.preset) or self is NAIVE
+        mismatches = (
+            ()
+            if plain
+            else context.cached(
+                (episodes.fingerprint(), settings.bins, "mismatches"),
+                partial(compatibility.mismatches, episodes, alphabet),
+            )
+        )
+        reasons = tuple(mismatches) if self is AUGMENTED else ()
         alone = partial(NO_OBS._fitting, episodes, settings, context)
         solved, notes = _solved(alone() if reasons else fitting, episodes, context), list[str]()
         if misled := solved.misled:
@@ -74,7 +83,7 @@ class Latent(Method):
             two_regimes.about_the_log(found.verdict, episodes, alphabet, fitting.horizon, reasons),
             None if settings.preset else two_regimes.within_bounds(found.estimates, seen, solved.policy, alphabet),
             Estimates(meaning=NO_OBS.meaning if notes or reasons else self.meaning),
-            Checked(checks=self._on_the_log(episodes, settings, reasons), warnings=notes),
+            Checked(checks=self._on_the_log(episodes, settings, mismatches), warnings=notes),
             Explained(
                 policy_table=by_history(solved.model, alphabet, solved.policy, context.seed) if table is None else table
             ),
@@ -84,14 +93,11 @@ class Latent(Method):
         row |= {"mismatch": int(bool(reasons))} if self is AUGMENTED and not settings.preset else {}
         return Solution(solved.model, solved.policy, findings, row, ensemble=solved.ensemble)
 
-    def _on_the_log(self, episodes: Episodes, settings: LatentSettings, mismatches: tuple[str, ...]) -> list[Check]:
+    def _on_the_log(self, episodes: Episodes, settings: LatentSettings, mismatches: Sequence[str]) -> list[Check]:
         if settings.preset or episodes.confounded.all() or not episodes.confounded.any():
             return []
-        if self is NAIVE:
-            return [two_regimes.TAKEN_FOR_A_TRIAL]
-        if self is NO_OBS:  # the status quo is still the log's
-            mismatches = tuple(compatibility.mismatches(episodes, Alphabet.of(episodes, settings.bins)))
-        return [compatibility.as_check(mismatches)]
+        # Even where the log is not fitted, it gives the status quo.
+        return [two_regimes.TAKEN_FOR_A_TRIAL if self is NAIVE else compatibility.as_check(mismatches)]
 
     def alternatives(self, solution: Solution, settings: LatentSettings, context: Context) -> list[Policy]:
         assert context.learner

@@ -67,14 +67,14 @@ def _searched(
 
     So state counts are tried from below, until two in a row bring no gain. A count with no states to spare is the
     hardest to fit, so the one under the best gets more starts. The best gets the most, as better fits choose a better
-    policy. Where it is large a start is dear, and they stop once enough fits agree.
+    policy. They stop once enough fits agree, and sooner where the count is large and a start is dear.
     """
     alphabet, fits = validator.corpus.alphabet, list[Validated]()
     sizes = [states] if states else [size for size in _STATE_COUNTS if len(alphabet.actions) * size**2 <= _MAX_CELLS]
     forms = [Form(alphabet)] if states else [Form(alphabet, kind) for kind in KINDS]
 
     def start(some: list[Form], size: int, count: int) -> None:
-        jobs = [(form, *each) for form in some for each in enumerate(rng.spawn(count))]
+        jobs = [(form, *each) for form in some for each in enumerate(rng.spawn(count), 1)]
         fits.extend(parallel_map(partial(_start_in, size, updates), validator, jobs, compiled=True))
         fits.sort(key=validator.score, reverse=True)
 
@@ -88,7 +88,7 @@ def _searched(
 
     for at, size in enumerate(sizes):
         forms = [form for form in forms if form.copies == 1 or form.copies * size <= _MOST_COPIES]
-        start(forms, size, _FIRST_STARTS)
+        start(forms, size, _FIRST_STARTS if thoroughly else 1)
         if at - sizes.index(fits[0].states) == 2:
             break
         forms = [form for form in forms if not (at and is_behind(form, size) and is_behind(form, sizes[at - 1]))]
@@ -96,7 +96,8 @@ def _searched(
         kept = [fit for rank, fit in enumerate(fits) if rank < _FEWEST or validator.is_plausible(fit, fits[0])]
         form, size = fits[0].form, fits[0].states
         fewer, starts = sizes[max(sizes.index(size) - 1, 0)], len(tried(form, size))
-        agreed = size > _FEW_STATES and len(kept) >= _MOST and starts > _FIRST_STARTS
+        alike = sum(validator.is_plausible(fit, fits[0], slack=0) for fit in tried(form, size))
+        agreed = alike >= _FEWEST or (size > _FEW_STATES and len(kept) >= _MOST and starts > _FIRST_STARTS)
         if fewer < size and len(tried(form, fewer)) == _FIRST_STARTS:
             start([form], fewer, _MORE_STARTS)
         elif starts < _MOST_STARTS and not agreed:

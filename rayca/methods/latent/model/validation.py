@@ -101,11 +101,11 @@ class Validator:
         flattery = fit.states * (2 * len(fit.form.alphabet.actions) + fit.form.extra_chances / 2)
         return float(self.weights @ [each.mean() for each in fit.heldout] - flattery / self.size)
 
-    def is_plausible(self, fit: Validated, best: Validated) -> bool:
-        """Whether chance could explain why `fit` scores below `best`."""
+    def is_plausible(self, fit: Validated, best: Validated, slack: float = 0.01) -> bool:
+        """Whether chance, and a share `slack` of the trial's score, could explain why `fit` scores below `best`."""
         gaps = [theirs - ours for ours, theirs in zip(fit.heldout, best.heldout, strict=True)]
         error = np.sqrt(self.weights**2 @ [gap.var() / max(1, len(gap) - 1) for gap in gaps])
-        return bool(self.score(best) - self.score(fit) <= 2 * error + 0.01 * abs(best.heldout[-1].mean()))
+        return bool(self.score(best) - self.score(fit) <= 2 * error + slack * abs(best.heldout[-1].mean()))
 
 
 def _folds(corpus: Corpus, members: Array, rng: Rng) -> list[_Fold]:
