@@ -1,4 +1,5 @@
 import compileall
+import gc
 import json
 import shutil
 import sys
@@ -11,7 +12,7 @@ from hypothesis import HealthCheck, settings
 
 import rayca
 from rayca.cli.app import main
-from tests.brief import briefly
+from tests.brief import HURRIED, briefly
 from tests.local_cluster import LocalBucket
 
 settings.register_profile(
@@ -28,10 +29,12 @@ def pytest_configure(config):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """In parallel, a file's tests share their fixtures, and only one Ray runs at a time. Its long group goes first."""
+    """In parallel, a file's tests share their fixtures. Ray's are in two long groups, which go first."""
     items.sort(key=lambda item: not item.get_closest_marker("ray"))
     for item in items:
-        item.add_marker(pytest.mark.xdist_group("ray" if item.get_closest_marker("ray") else item.path.stem))
+        own_ray = item.get_closest_marker("ray") and item.path.stem != "test_actors"
+        item.add_marker(pytest.mark.xdist_group("ray" if own_ray else item.path.stem))
+    gc.freeze()  # or each full collection would walk all that the libraries have loaded
 
 
 @pytest.fixture
@@ -45,6 +48,12 @@ def public_data():
 @pytest.fixture
 def brief():
     with briefly():
+        yield
+
+
+@pytest.fixture
+def hurried():
+    with briefly(HURRIED):
         yield
 
 

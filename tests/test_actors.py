@@ -92,6 +92,7 @@ def test_collected_data_is_identical_with_1_2_and_5_actors():
 
 @pytest.mark.usefixtures("_one_pair_of_actors")
 class TestOnOnePairOfActors:
+    @pytest.mark.usefixtures("no_baselines")
     def test_a_folder_is_written_shuffled_and_fitted_on_ray_data_as_in_one_process(self, tmp_path, monkeypatch):
         monkeypatch.setattr("rayca.workflows.collect_files._FILE_STEPS", 1)
         rayca.collect("tiger", episodes=3000, horizon=5, expert="noisy_good", out=f"{tmp_path}/whole/", workers=2)
@@ -119,7 +120,13 @@ class TestOnOnePairOfActors:
             log, trial = (rayca.collect("ward", episodes=30, expert=who, horizon=3) for who in ("doctor", None))
             options = {"log": log, "trial": trial, "updates": 10, "states": 2, "allow": "drug: obs_temperature > 0"}
         else:
-            options = {"trial": rayca.collect("var", steps=900), "updates": 50, "learner_steps": 3000, "ensemble": 2}
+            options = {
+                "trial": rayca.collect("var", steps=900),
+                "updates": 50,
+                "learner_steps": 3000,
+                "ensemble": 2,
+                "lags": 1,
+            }
         serial = rayca.fit(device="cpu", **options).summary
         if family == "structural":
             monkeypatch.setattr(Backend, "__init__", None)  # the driver trains nothing

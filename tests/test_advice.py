@@ -123,6 +123,7 @@ def test_minimise_and_level_reach_the_summary_the_report_and_the_stored_policy(c
 
 
 @pytest.mark.usefixtures("no_baselines")
+@pytest.mark.usefixtures("hurried")
 def test_minimising_costs_over_many_steps_is_maximising_rewards():
     log, trial = (
         rayca.collect("tiger", episodes=count, expert=expert, horizon=10)
@@ -135,7 +136,7 @@ def test_minimising_costs_over_many_steps_is_maximising_rewards():
     assert (best["advice"], least["advice"]) == ("adopt", "adopt")
 
 
-@pytest.mark.usefixtures("no_baselines")
+@pytest.mark.usefixtures("no_baselines", "hurried")
 def test_on_coin_flips_effects_cover_zero_and_nothing_is_adopted():
     found = [
         rayca.fit(
@@ -184,6 +185,7 @@ def test_a_sweep_judges_the_advice_by_the_true_task(tmp_path):
 
 
 @pytest.mark.usefixtures("no_baselines")
+@pytest.mark.usefixtures("hurried")
 def test_tables_do_not_advise_adopting_on_episodes_that_suit_another_model():
     def episodes(count, seed):
         rng = np.random.default_rng(seed)

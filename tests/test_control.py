@@ -20,6 +20,7 @@ from rayca.methods.structural.settings import StructuralSettings
 from rayca.policies.greedy import Greedy
 from rayca.tasks.pendulum import Pendulum
 from rayca.workflows.config import resolve
+from tests.brief import HURRIED, briefly
 
 QUICK = {"learner_steps": 200_000, "updates": 300, "ensemble": 2}
 COST = "-(level - goal) ** 2 - 0.1 * flow ** 2"
@@ -44,7 +45,8 @@ def fit(table, **keys):
 
 @pytest.fixture(scope="module")
 def steered():
-    return fit(tank(), reward_formula=COST, action_range="flow=-3:3", learner_steps=700_000)
+    with briefly(HURRIED):
+        return fit(tank(), reward_formula=COST, action_range="flow=-3:3", learner_steps=700_000)
 
 
 def test_the_controller_is_near_the_riccati_equations(steered):
@@ -90,6 +92,7 @@ def test_a_controller_is_stored_whole_and_drawn(steered, tmp_path):
     assert list(again.findings.closed_loop) == ["level", "goal", "flow"]
 
 
+@pytest.mark.usefixtures("hurried")
 def test_dead_time_is_found_and_the_session_remembers_it():
     fitted = fit(
         tank(delay=2, goals=False), obs="level", reward_formula="-level ** 2", learner_steps=700_000, ensemble=0
@@ -108,6 +111,7 @@ def test_a_plant_that_needs_no_history_gets_none(steered):
     assert steered.summary["chosen"]["lags"] == 1
 
 
+@pytest.mark.usefixtures("hurried")
 def test_a_curved_plant_gets_a_network_that_stays_on_its_circle():
     trial = rayca.collect("pendulum-sites", steps=4000, domain="b").drop(columns="domain")
     fitted, rng = rayca.fit(trial=trial, learner="none"), np.random.default_rng(0)
@@ -122,6 +126,7 @@ def test_a_curved_plant_gets_a_network_that_stays_on_its_circle():
 
 
 @pytest.mark.parametrize("keys", [{}, {"reward_formula": COST + " - abs(flow - previous_flow)", "network": "large"}])
+@pytest.mark.usefixtures("brief")
 def test_the_model_in_torch_takes_the_same_steps(keys):
     table = pd.concat([tank(leak=leak, episodes=20).assign(domain=leak) for leak in (0.5, 0.9)])
     table["reward"] = -table["level"].abs()
@@ -139,6 +144,7 @@ def test_the_model_in_torch_takes_the_same_steps(keys):
     assert np.median(np.abs(reward.numpy() - np.median([each.reward for each in theirs], axis=0))) < 0.15
 
 
+@pytest.mark.usefixtures("hurried")
 def test_a_transfer_says_what_it_gained_and_keeps_a_policy_that_needs_no_change():
     sites = pd.concat([tank(leak=leak, episodes=25, goals=False).assign(domain=leak) for leak in (0.5, 0.7)])
     fitted = fit(sites, obs="level", reward_formula="-(level - 1) ** 2", ensemble=0, use_graph=False)

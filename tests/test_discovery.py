@@ -35,6 +35,7 @@ def test_pure_noise_has_no_edges():
     assert edges(pure_noise(0, episodes=10)) == set()
 
 
+@pytest.mark.usefixtures("hurried")
 def test_rescaling_and_reordering_columns_changes_nothing():
     plain = rayca.discover(chain())
     changed = rayca.discover(chain().assign(obs_b=lambda table: 1000 * table["obs_b"] + 5), obs="obs_b,obs_a")
@@ -45,18 +46,21 @@ def test_rescaling_and_reordering_columns_changes_nothing():
     assert plain.stability[plain.adjacency].min() == 1
 
 
+@pytest.mark.usefixtures("hurried")
 def test_edges_can_be_forbidden_and_required():
     found = edges(chain(), forbid=["action:obs_a"], require="action:obs_b")
     assert ("action", "obs_a") not in found
     assert ("action", "obs_b") in found
 
 
+@pytest.mark.usefixtures("hurried")
 def test_a_delayed_cause_needs_lags():
     table = pure_noise(0, episodes=20)[["episode", "t", "obs_0", "action"]]
     table["obs_0"] += 3 * table.groupby("episode")["action"].shift(2).fillna(0)
     assert (edges(table), edges(table, lags=2)) == (set(), {("action", "obs_0")})
 
 
+@pytest.mark.usefixtures("hurried")
 def test_a_constant_column_gets_a_note_and_no_edges():
     graph = rayca.discover(chain().assign(obs_c=0.1))
     assert set(map(tuple, graph.edges)) == CHAIN
@@ -64,12 +68,14 @@ def test_a_constant_column_gets_a_note_and_no_edges():
     assert np.isfinite(graph.strength).all()
 
 
+@pytest.mark.usefixtures("hurried")
 def test_a_slow_series_with_no_visible_effect_suggests_a_stride():
     rng = np.random.default_rng(0)
     table = pd.DataFrame({"t": range(2000), "obs": rng.normal(size=2000).cumsum(), "action": rng.normal(size=2000)})
     assert "--stride 5" in rayca.discover(table).warnings[0]
 
 
+@pytest.mark.usefixtures("hurried")
 def test_a_slow_cause_is_found_with_a_stride_that_fit_accepts():
     rng, heat, rows = np.random.default_rng(0), 0, []
     for time in range(240):

@@ -39,6 +39,7 @@ def site(tmp_path_factory):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
+@pytest.mark.usefixtures("hurried")
 def test_the_examples_run_as_written(page, cli, request):
     if "two_heaters.txt" in page.read_text():
         shutil.copy(request.getfixturevalue("public_data") / "tclab" / "two_heaters.txt", ".")
@@ -91,6 +92,7 @@ def test_links_lead_somewhere(page):
 @pytest.mark.parametrize("config", sorted((ROOT / "tune_configs").glob("*.yaml")), ids=lambda path: path.name)
 def test_the_shipped_configs_are_valid_and_use_reporting_seeds(config, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("rayca.methods.sequence.suitability._predicts_better", lambda *_: False)  # two fits a task
     for name in ("log.csv", "trial.csv"):
         Path(name).write_text("action,reward\na,1\nb,0\n")
     Path("everyone.csv").write_text("preferred,training,passed\n" + "a,a,1\na,b,0\n" * 200)

@@ -122,10 +122,9 @@ def test_intervals_cover_as_they_say_and_a_right_model_passes_its_checks(monkeyp
     assert sum(not check.passed for each in found for check in each.checks) <= 1
 
 
-def test_the_luck_that_wins_a_choice_among_equals_is_not_stated_as_value(monkeypatch):
+@pytest.mark.usefixtures("brief")
+def test_the_luck_that_wins_a_choice_among_equals_is_not_stated_as_value():
     """Five actions toss one coin. Valued where it was chosen, the winner would seem 1.2 standard errors better."""
-    monkeypatch.setattr("rayca.evaluation.cross_fitting._PLAYED_STEPS", 2000)
-    monkeypatch.setattr("rayca.evaluation.diagnostics._REPLAYED_STEPS", 500)
     even, paid = np.full(2, 0.5), np.array([0, 1])
     coin = true_pomdp(
         actions=[*"abcde"], initial=even, transition=np.tile(even, (5, 2, 1)), reward_on_arrival=paid, horizon=2
@@ -206,9 +205,10 @@ def test_a_family_of_ones_own_gets_intervals_checks_advice_a_plan_and_an_assessm
     testing.check_method(FAMILY, "ward", trial_episodes=30)
 
 
-def test_a_log_that_fools_the_model_does_not_fool_the_answer():
+def test_a_log_that_fools_the_model_does_not_fool_the_answer(monkeypatch):
     """The coach nudges the keen. Always nudging loses 2.36 against never, and nudging at home gains 2.1."""
     log, trial = rayca.collect("nudges", episodes=1000, expert="coach"), rayca.collect("nudges", episodes=100)
+    monkeypatch.setattr("rayca.methods.sequence.model.echoes._ROWS_PER_SLOPE", np.inf)  # so that it is fooled
     fit = rayca.fit(log, trial, states=2, updates=300)
     found, [effect] = fit.findings, fit.findings.effects
     assert found.method == "sequence"

@@ -3,6 +3,11 @@ import pandas as pd
 import pytest
 
 import rayca
+from rayca.methods.latent.model.corpus import Corpus
+from rayca.methods.latent.model.forms import Form
+from rayca.methods.latent.model.layout import Layout
+from rayca.methods.latent.model.passes import Slices, full_pass
+from tests.enumeration import ragged_episodes, random_pomdp
 
 
 def estimates(summary):
@@ -95,3 +100,25 @@ def test_the_order_of_rows_does_not_change_a_fit():
     shuffled = trial.assign(episode=100 - trial["episode"]).sample(frac=1, random_state=0)
     first, second = (rayca.fit(trial=each, states=4, updates=30, preset="single") for each in (trial, shuffled))
     assert first.summary == second.summary
+
+
+@pytest.mark.parametrize("kind", ["departure", "sensing"])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_form_has_the_likelihood_of_the_model_that_it_becomes(kind, seed):
+    plain = random_pomdp(seed, columns=seed, terminates=True)
+    episodes, layout = ragged_episodes(plain, seed), Layout(Form(plain.alphabet, kind), 3)
+    tables = layout.random(np.random.default_rng(seed))
+    [(score, _)] = full_pass(Slices(Corpus.of(episodes, plain.alphabet)), [(layout, tables)])
+    assert score == pytest.approx(layout.to_pomdp(tables, 5).log_likelihood(episodes).sum(), rel=1e-4)
+
+
+@pytest.mark.usefixtures("hurried", "no_baselines")
+def test_where_only_an_inspection_tells_anything_the_model_says_so_and_the_policy_inspects(public_data):
+    """The expert sees each part's flaws and never inspects, and the best policy that cannot see them earns 3.33."""
+    task = str(public_data / "pomdp" / "paint.95.POMDP")
+    log, trial = (
+        rayca.collect(task, episodes=n, expert=who, horizon=20) for n, who in ((2000, "noisy_good"), (64, None))
+    )
+    fitted = rayca.fit(log, trial)
+    assert fitted.summary["chosen"]["form"] == "sensing"
+    assert rayca.evaluate(fitted, task, horizon=20)["return"] > 2.8

@@ -17,7 +17,7 @@ from rayca.policies.q_network import Step, as_network, double_targets, gradients
 from rayca.policies.replay import Replay, Replayed
 from rayca.simulation.world import Advance
 from rayca.tasks.var import Var
-from tests.brief import briefly
+from tests.brief import HURRIED, briefly
 from tests.enumeration import ragged_episodes, random_pomdp
 from tests.test_formats import V1
 from tests.test_structural import PUSHED, pushed
@@ -30,7 +30,8 @@ TWO_ROWS = pd.DataFrame({"action": [0, 1], "reward": [0, 1]})
 @pytest.fixture(scope="module")
 def cartpole(tmp_path_factory):
     folder = tmp_path_factory.mktemp("cartpole")
-    rayca.fit(trial=rayca.collect(TASK, steps=6000), ensemble=2, out=folder)
+    with briefly(HURRIED):
+        rayca.fit(trial=rayca.collect(TASK, steps=6000), ensemble=2, out=folder)
     return rayca.load(folder)
 
 
@@ -156,6 +157,7 @@ def test_a_small_file_mends_a_policy_that_fails_and_one_from_another_site_does_n
     assert mended["return"] > zero_shot["return"] + 5 * mended["return_se"]
 
 
+@pytest.mark.usefixtures("hurried")
 def test_a_continuous_action_comes_from_a_stated_grid_and_leaving_the_data_is_warned_of():
     table = pushed()
     table["cost"] = table.groupby("run")["level"].shift(-1).fillna(0) + 100 * table["push"]

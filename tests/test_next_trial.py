@@ -202,9 +202,18 @@ def test_when_lower_is_better_a_lower_value_is_an_improvement():
 
 
 @pytest.mark.usefixtures("brief")
+@pytest.mark.usefixtures("hurried")
 def test_a_plants_trial_keeps_within_the_actions_range_and_measures_its_controller():
     task = "random-plant(seed=1)"
-    fit = rayca.fit(trial=rayca.collect(task, steps=1500), network="linear", lags=1, ensemble=2, learner_steps=150_000)
+    fit = rayca.fit(
+        trial=rayca.collect(task, steps=1500),
+        network="linear",
+        lags=1,
+        ensemble=2,
+        learner_steps=150_000,
+        use_graph=False,
+        updates=300,
+    )
     trial = rayca.collect(task, episodes=300, policy=rayca.plan(fit))
     actions, (low, high) = rayca.read(trial).actions, fit.model.action_range
     assert ((low <= actions) & (actions <= high)).all()

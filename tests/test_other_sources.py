@@ -84,6 +84,7 @@ def minari(tmp_path, monkeypatch):
     return pytest.importorskip("minari")
 
 
+@pytest.mark.usefixtures("hurried")
 def test_a_minari_dataset_of_noiseless_cartpole_leads_to_a_policy_that_balances_it(minari, tmp_path):
     env, buffers = gymnasium.make("CartPole-v1"), []
     env.action_space.seed(0)
@@ -102,7 +103,7 @@ def test_a_minari_dataset_of_noiseless_cartpole_leads_to_a_policy_that_balances_
     np.testing.assert_array_equal(episodes.observations, np.vstack([each.observations for each in buffers]))
     assert episodes.fingerprint() == rayca.read(tmp_path / "minari" / "pole" / "random-v0").fingerprint()
     assert episodes.terminated.all()
-    fitted = rayca.fit(trial="minari:pole/random-v0", ensemble=0)
+    fitted = rayca.fit(trial="minari:pole/random-v0", ensemble=0, network="linear", lags=1, use_graph=False)
     assert rayca.evaluate(fitted, "CartPole-v1", episodes=20)["return"] >= 190
 
 

@@ -35,6 +35,7 @@ def failed(fitted):
     return {each.name: each.detail for each in fitted.findings.checks if not each.passed}
 
 
+@pytest.mark.usefixtures("hurried")
 def test_a_closed_loop_with_no_noise_gives_no_edge_and_is_imitated():
     fitted = fit(heater(lambda heat, rng: 40 + 10 * (40 - heat), episodes=20, steps=40), learner_steps=150_000)
     assert ["power", "heat"] not in fitted.summary["edges"]
@@ -50,6 +51,7 @@ def test_actuators_that_move_together_get_no_edges():
     assert '"power" and "fan"' in graph.warnings[-1]
 
 
+@pytest.mark.usefixtures("hurried")
 def test_a_limit_is_kept_at_a_price_and_the_gain_is_paired(tmp_path):
     log = heater(lambda heat, rng: rng.normal(46, 12) + 2 * (43 - heat), episodes=40, steps=40)
     fitted = fit(log, keep_within="heat=:44", action_range="power=0:100", learner_steps=400_000, out=tmp_path)

@@ -27,6 +27,7 @@ from rayca.simulation.rollout import rollout
 from rayca.tabular.alphabet import Alphabet
 from rayca.tabular.pomdp import Pomdp
 from rayca.tasks import make_task
+from tests.brief import HURRIED, briefly
 from tests.test_sweep import rows
 
 QUICK = {"method": "sequence", "states": 2, "updates": 20}
@@ -149,7 +150,7 @@ def test_a_column_that_repeats_the_reward_does_so_in_the_model_too(noise):
 def test_the_hidden_values_go_to_the_confounder_and_not_to_a_column_that_repeats_the_reward():
     log, trial = (rayca.collect("nudges", episodes=n, expert=who) for n, who in ((2000, "coach"), (100, None)))
     episodes = concatenate([rayca.read(log).marked(confounded=True), rayca.read(trial).marked(confounded=False)])
-    fitter = Fitter(episodes, Encoding.of(episodes, Alphabet.of(episodes, 12)), 14, None, "cpu")
+    fitter = Fitter(episodes, Encoding.of(episodes, Alphabet.of(episodes, 12)), 14, 500, "cpu")
 
     def gain_of_nudging(states):
         model, rng = fitter(states, np.ones(2100, dtype=bool), np.random.default_rng(0)), np.random.default_rng(0)
@@ -162,7 +163,8 @@ def test_the_hidden_values_go_to_the_confounder_and_not_to_a_column_that_repeats
 @pytest.fixture(scope="module")
 def fitted(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ward")
-    return rayca.fit(*ward(1500, 600), out=folder, method="sequence", states=2, updates=500), folder
+    with briefly(HURRIED):
+        return rayca.fit(*ward(1500, 600), out=folder, method="sequence", states=2, updates=500), folder
 
 
 def test_it_beats_the_doctor_at_the_fitted_sites_and_at_an_unseen_one(fitted):

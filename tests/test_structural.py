@@ -70,6 +70,7 @@ def test_the_embedding_orders_the_domains_and_reaches_an_unseen_one(flow):
     assert 0.6 + 0.4 * (estimate - a) / (c - a) == pytest.approx(1.2, abs=0.06)
 
 
+@pytest.mark.usefixtures("hurried")
 def test_the_model_learns_reward_termination_and_first_states():
     model, task = (
         rayca.fit(trial=rayca.collect("cartpole-noisy-sd", steps=2000), learner="none").model,
@@ -80,6 +81,7 @@ def test_the_model_learns_reward_termination_and_first_states():
     assert np.abs(imagined.observations[imagined.first_rows]).max() <= 0.05
 
 
+@pytest.mark.usefixtures("hurried")
 def test_the_repaired_gan_abducts_and_the_printed_one_collapses():
     table = rayca.collect("var", steps=3000)
     repaired, printed = (
@@ -112,6 +114,7 @@ def test_every_method_learns_and_survives_saving_with_no_tensor_off_its_device(m
         np.testing.assert_allclose(same, before.observation, atol=1e-5)
 
 
+@pytest.mark.usefixtures("hurried")
 def test_counterfactuals_come_in_the_users_columns_linked_to_their_rows(cli):
     table = pushed().sort_values(["run", "hour"], ignore_index=True)
     table.to_csv("plant.csv", index=False)
@@ -134,6 +137,7 @@ def test_counterfactuals_come_in_the_users_columns_linked_to_their_rows(cli):
     np.testing.assert_allclose(before["cost"], -before["push"].abs(), atol=0.1)
 
 
+@pytest.mark.usefixtures("hurried")
 def test_a_model_that_does_not_beat_nothing_changes_says_so():
     walk = simulate(lambda state, action, noise: state + noise, ["obs"], 0, episodes=30)
     fitted = rayca.fit(trial=walk.assign(obs_still=1.0), forbid="obs:obs", updates=50)

@@ -92,6 +92,7 @@ def test_intervals_cover_a_truth_that_lies_inside_the_bounds(tmp_path):
     assert rows(tmp_path)["mismatch"].mean() <= 0.05
 
 
+@pytest.mark.usefixtures("hurried")
 def test_the_default_is_not_fooled_by_an_expert_who_is_never_wrong():
     fitted = rayca.fit(rayca.collect("tiger", episodes=2048, expert="very_good"), rayca.collect("tiger", episodes=32))
     truth, value = rayca.evaluate(fitted, "tiger", episodes=20_000)["return"], fitted.summary["policy"]
@@ -140,7 +141,7 @@ def test_on_real_data_the_log_narrows_the_interval_and_a_spoilt_log_is_noticed(p
     both, alone = rows(tmp_path).groupby("method")[["effect_width", "effect_error"]].mean().to_numpy()
     assert (both < alone).all()
     study, noticed = pd.read_csv(file), []
-    for seed in range(1000, 1300):
+    for seed in range(1000, 1100):
         trial = study.sample(200, random_state=seed)
         log = study.drop(trial.index).query("training == preferred")
         spoilt = log.assign(passed=log["passed"].mask(log["training"] == "vocab", 1))

@@ -9,6 +9,7 @@ import numpy as np
 
 from rayca.core.types import Array, Episodes, Rng, stream
 from rayca.methods.structural.caution import Caution, Cloud
+from rayca.methods.structural.imitating import seldom_changed
 from rayca.methods.structural.limits import Limits
 from rayca.methods.structural.model.counterfactuals import augmentation
 from rayca.methods.structural.model.mechanisms import LocationScale
@@ -88,6 +89,8 @@ def steering_problem(
     caution = Caution(plain.model, plain.price, plain.sign, plain.limits, cloud)
     world = standardised(replace(world, simulator=caution), np.hstack([rows.state, dynamics.embeddings[rows.domain]]))
     assert isinstance(world.filter, Standardised)
+    # Imitating a step test means repeating the last action, which takes a learner long to unlearn.
+    rows = replace(rows, action=np.where(seldom_changed(episodes), rows.action.mean(axis=0), rows.action))
     smooth = partial(SmoothModel, caution, rows, world.filter, plain.sign, doubt)
     return replace(learner.problem(world, episodes.rewards), smooth=smooth)
 

@@ -65,9 +65,9 @@ class Practice:
         shares = [each / np.maximum(error(usual), 1e-300) for each in left]
         best = -1 if shares[-1].mean() < _WORTH_A_MEMORY * shares[0].mean() else 0
         # The state follows a step test, and so seems to explain it, though not as well as the last action does.
-        # A few steps can be learned by heart.
-        few = (np.diff(episodes.actions, axis=0) != 0).sum(axis=0) < _FEWEST_CHANGES
-        by_plan = few | (_is_held(episodes) & (left[0] > error(episodes.actions[rows.step[held] - 1])))
+        by_plan = seldom_changed(episodes) | (
+            _is_held(episodes) & (left[0] > error(episodes.actions[rows.step[held] - 1]))
+        )
         reacts, spread = (shares[0] < _REACTING) & ~by_plan, rows.action.std(axis=0)
         wide = np.where(labelled, error(usual) > _WIDE, spread >= _WIDE * np.ptp(model.action_range, axis=0))
         return cls(replace(like, rule=rules[best]), reacts, bool(wide.all() and not reacts.any()), limits, drawing)
@@ -76,6 +76,11 @@ class Practice:
         """What hardly depends on the state is better replayed as it was."""
         assert self.imitation
         return self.reacts * self.imitation.rule.choose(self.imitation.filter.features(state), 0)
+
+
+def seldom_changed(episodes: Episodes) -> Array:
+    """Return which actions took so few steps that an imitator would learn them by heart."""
+    return (np.diff(episodes.actions, axis=0) != 0).sum(axis=0) < _FEWEST_CHANGES
 
 
 def _is_held(episodes: Episodes) -> Array:
