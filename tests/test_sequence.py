@@ -7,6 +7,7 @@ from dataclasses import replace
 from itertools import product
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from hypothesis import given
@@ -135,16 +136,31 @@ def test_the_filter_has_the_beliefs_of_the_likelihood_on_a_trial():
     assert memory[:, -3:] == pytest.approx(model.summed(episodes, np.full(30, -1))[1][steps], abs=1e-5)
 
 
-@pytest.mark.parametrize("noise", [0.0, 0.3])
-def test_a_column_that_repeats_the_reward_does_so_in_the_model_too(noise):
+@pytest.mark.parametrize(("noise", "offset", "gap"), [(0.0, 0, 0), (0.3, 0, 0), (0.3, 1e9, 0), (0.3, 0, np.nan)])
+def test_a_column_that_repeats_the_reward_does_so_in_the_model_too(noise, offset, gap):
     episodes, rng = rayca.read(rayca.collect("nudges", episodes=300)), np.random.default_rng(0)
     episodes.observations[:, -1] += rng.normal(0, noise, len(episodes.observations))
+    episodes.observations[5, -1] += gap
+    episodes.rewards[:] += offset
     model = untrained(episodes, 2)
     model = replace(model, weights=replace(model.weights, heads=0 * model.weights.heads))
     (state, before), taken = model.reset(2000, rng), rng.integers(2, size=(2000, 1)) * 1.0
     step = model.step(state, taken, rng)
-    assert (step.observation[:, -1] - step.reward).std() == pytest.approx(noise, rel=0.1, abs=1e-6)
+    assert np.nanstd(step.observation[:, -1] - step.reward) == pytest.approx(noise, rel=0.1, abs=1e-6)
     assert step.observation[:, 0] == pytest.approx(0.5 * before[:, 0] + taken[:, 0], abs=1e-6)  # the burden
+
+
+def test_a_column_that_moves_seldom_late_or_little_is_still_drawn():
+    rng, time = np.random.default_rng(0), np.arange(85_000) % 5
+    table = {
+        "episode": np.arange(85_000) // 5,
+        "action": rng.integers(2, size=85_000),
+        "reward": rng.normal(size=85_000),
+    }
+    table["obs_balance"] = rng.normal(0, 1e4, 17_000).repeat(5) + rng.normal(0, 8, 85_000)
+    table["obs_late"], table["obs_once"] = (time > 2) * rng.integers(2, size=85_000), 1 * (np.arange(85_000) == 77)
+    episodes = rayca.read(pd.DataFrame(table))
+    assert Encoding.of(episodes, Alphabet.of(episodes, 12)).surprise.all()
 
 
 def test_the_hidden_values_go_to_the_confounder_and_not_to_a_column_that_repeats_the_reward():

@@ -80,29 +80,19 @@ def planned(
     )
     each_sweep, bounds = -(-(settings.updates or _UPDATES) // _SWEEPS), np.array([0, closed.shape[1]])
     layers = random_layers((now.width + belief.shape[1] + 2, *_HIDDEN, closed.shape[1] + 1), rng)
-    moments, rates = no_moments(layers), _RATE * cosine(_SWEEPS * each_sweep)
-    for done, rate in enumerate(rates):
-        if done % each_sweep == 0:
-            rows = rng.integers(count, size=_BATCH * each_sweep)
-            left = rng.integers(1, longest + 1, len(rows))
-            seen = np.hstack([now.dense(rows), belief[rows], clock(left)])
-            later = np.hstack([then.dense(rows), later_belief[rows], clock(np.maximum(left - 1, 1))])
-            scores = np.vstack([forward(layers, each, True)[-1] for each in np.split(later, each_sweep)])
-            best = scores[:, -1] + (scores[:, :-1] + closed[rows]).max(axis=1) - scores[:, :-1].mean(axis=1)
-            wanted, taken = paid[rows] + kept[rows] * (left > 1) * best, moves.taken[rows, None].astype(np.int64)
-        batch = slice(done % each_sweep * _BATCH, (done % each_sweep + 1) * _BATCH)
-        learn(
-            layers,
-            moments,
-            seen[batch],
-            taken[batch],
-            wanted[batch],
-            bounds,
-            Step(done, rate, moves.decay, np.inf, True),
-        )
-    return replace(
-        rule, values=as_network((*layers[:-1], np.roll(layers[-1], 1, axis=1)), sharp=True)
-    )  # a rule's value is first
+    moments, rates = no_moments(layers), enumerate(_RATE * cosine(_SWEEPS * each_sweep))
+    for _ in range(_SWEEPS):
+        rows = rng.integers(count, size=_BATCH * each_sweep)
+        left = rng.integers(1, longest + 1, len(rows))
+        seen = np.hstack([now.dense(rows), belief[rows], clock(left)])
+        later = np.hstack([then.dense(rows), later_belief[rows], clock(np.maximum(left - 1, 1))])
+        scores = np.vstack([forward(layers, each, True)[-1] for each in np.split(later, each_sweep)])
+        best = scores[:, -1] + (scores[:, :-1] + closed[rows]).max(axis=1) - scores[:, :-1].mean(axis=1)
+        wanted, taken = paid[rows] + kept[rows] * (left > 1) * best, moves.taken[rows, None].astype(np.int64)
+        for batch in zip(*(np.split(each, each_sweep) for each in (seen, taken, wanted)), strict=True):
+            learn(layers, moments, *batch, bounds, Step(*next(rates), moves.decay, limit=np.inf, sharp=True))
+    value_first = np.roll(layers[-1], 1, axis=1)
+    return replace(rule, values=as_network((*layers[:-1], value_first), sharp=True))
 
 
 def _coded(beliefs: Beliefs, memory: Array) -> tuple[Coded, Array]:

@@ -37,7 +37,8 @@ def fit_ensemble(
     parts = all_parts or Slices(corpus)
     for _ in range(passes):
         kept = _recounted(kept, corpus, parts)
-    return [Member(corpus.in_form(fit.form), fit.counts, fit.prior, horizon) for fit in kept]
+    coded = {form: corpus.in_form(form) for form in {fit.form for fit in kept}}
+    return [Member(coded[fit.form], fit.counts, fit.prior, horizon) for fit in kept]
 
 
 def fit_roughly(corpus: Corpus, horizon: int, states: int | None, updates: int | None, rng: Rng) -> Member:
@@ -70,7 +71,8 @@ def _searched(
     policy. They stop once enough fits agree, and sooner where the count is large and a start is dear.
     """
     alphabet, fits = validator.corpus.alphabet, list[Validated]()
-    sizes = [states] if states else [size for size in _STATE_COUNTS if len(alphabet.actions) * size**2 <= _MAX_CELLS]
+    most = (_MAX_CELLS / len(alphabet.actions)) ** 0.5
+    sizes = [states] if states else [size for size in _STATE_COUNTS if size <= most]
     forms = [Form(alphabet)] if states else [Form(alphabet, kind) for kind in KINDS]
 
     def start(some: list[Form], size: int, count: int) -> None:
@@ -84,10 +86,10 @@ def _searched(
     def is_behind(form: Form, size: int) -> bool:
         """Whether a form with fewer probabilities does better with as many states."""
         simpler = [fit for fit in fits if fit.states == size and fit.form.extra_chances <= form.extra_chances]
-        return size >= _TELLING_STATES and simpler[0].form.kind != form.kind
+        return form.copies > 1 and size >= _TELLING_STATES and simpler[0].form.kind != form.kind
 
     for at, size in enumerate(sizes):
-        forms = [form for form in forms if form.copies == 1 or form.copies * size <= _MOST_COPIES]
+        forms = [form for form in forms if form.copies == 1 or form.copies * size <= min(most, _MOST_COPIES)]
         start(forms, size, _FIRST_STARTS if thoroughly else 1)
         if at - sizes.index(fits[0].states) == 2:
             break

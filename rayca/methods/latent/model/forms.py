@@ -69,6 +69,7 @@ class Form:
         alphabet, reward = self.alphabet, len(self.alphabet.observations)
         if self.kind == "arrival":
             return plain
+        # An episode's last row has the action one past the last, which the roll hands to the next one's start.
         symbols, blocks = plain.symbols.copy(), np.roll(plain.actions, 1)[:, None] * (self._blocks > 1)
         symbols[:, reward], blocks[:, reward] = np.roll(symbols[:, reward], -1), plain.actions
         rows = symbols - alphabet.offsets[:-1] + self._firsts[:-1] + blocks * np.diff(alphabet.offsets)

@@ -15,7 +15,7 @@ from rayca.core.types import UNSEEN, Array, Episodes, Schema
 from rayca.methods.sequence.model import echoes
 from rayca.tabular.alphabet import Alphabet
 
-_FARTHEST = 6.0  # standard deviations
+_FARTHEST, _LEAST_SURPRISE = 6.0, 1e-3  # standard deviations
 
 
 class Coded(NamedTuple):
@@ -68,12 +68,15 @@ class Encoding:
         moves = (before != after).filled(False).any(axis=0) | (before.mask & ~after.mask).any(axis=0)
         later = memory[memory[:, -1] >= 0, width:-1]
         gaps = later.mean(axis=0) if len(later) else np.zeros(width)
-        known = first._known(memory, alphabet.action_indices(episodes.actions))
+        given = np.hsplit(first._given(memory, alphabet.action_indices(episodes.actions)), [len(alphabet.actions)])
         continuous = np.array([each.binned for each in alphabet.observations], dtype=bool)
-        slopes, left = echoes.found(known, episodes.rewards, np.where(moves, after.filled(np.nan), np.nan), continuous)
-        own, surprise = ~slopes.any(axis=0), np.maximum(surprise, echoes.EXACT) * moves
-        echoing = None if own.all() else slopes
-        return replace(first, carried=carried * own, surprise=np.where(own, surprise, left), gaps=gaps, echoing=echoing)
+        moved = np.where(moves, after.filled(np.nan), np.nan)
+        slopes, left = echoes.found(given[0], given[1], episodes.rewards, moved, continuous)
+        own = ~slopes.any(axis=0)
+        surprise = np.maximum(np.where(own, surprise, left), _LEAST_SURPRISE) * np.where(own, moves, left > 0)
+        return replace(
+            first, carried=carried * own, surprise=surprise, gaps=gaps, echoing=None if own.all() else slopes
+        )
 
     @property
     def schema(self) -> Schema:
@@ -152,14 +155,15 @@ class Encoding:
         missing = memory[:, len(self.gaps) : -1][:, self.gaps > 0]
         return Coded(hot, np.hstack([amounts, missing], dtype=np.float32), self.width)
 
-    def _known(self, memory: Array, taken: Array) -> Array:
+    def _given(self, memory: Array, taken: Array) -> Array:
+        """Return what an echo leans on from before the step."""
         return np.hstack([taken[:, None] == np.arange(len(self.alphabet.actions)), self.standardised(memory)])
 
     def targets(self, memory: Array, taken: Array, following: Array, reward: Array, over: Array) -> Targets:
         at, rewards, standard = self.drawn_numbers, self.alphabet.reward, (following - self.centre) / self.scale
         changes = standard - self.carried * self.standardised(memory)
         if self.echoing is not None:
-            changes -= echoes.explained(self.echoing, self._known(memory, taken), reward, standard)
+            changes -= echoes.explained(self.echoing, self._given(memory, taken), reward, standard)
         changes_seen = ~np.isnan(changes := changes[:, at] / self.surprise[at])
         labels, seen = self._levels(following, self.drawn_labels)
         outcome = rewards.nearest(np.nan_to_num(reward)) + len(rewards) * (over & self.alphabet.terminates)
@@ -176,7 +180,7 @@ class Encoding:
         if self.echoing is not None:
             exact = np.flatnonzero(self.echoing.any(axis=0) & (self.surprise == 0))
             standard[:, exact], at = 0, np.union1d(at, exact)
-            standard = echoes.with_sources(self.echoing, self._known(memory, taken), reward, standard)
+            standard = echoes.with_sources(self.echoing, self._given(memory, taken), reward, standard)
         seen[:, at] = (self.centre + self.scale * standard)[:, at].clip(*self.near_the_data[:, at])
         for column in np.intersect1d(at, self.discrete):
             seen[:, column] = (levels := self.alphabet.observations[column]).values[levels.nearest(seen[:, column])]

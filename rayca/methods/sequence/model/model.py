@@ -97,6 +97,7 @@ class Beliefs:
         (recorded, belief), rewards = self.parts(memory), self.encoding.alphabet.reward.values
         after = self.weights.after(self.situation(recorded), taken)
         joint = belief[:, :, None] * self.outcomes(after)
+        joint /= joint.sum(axis=(1, 2), keepdims=True)  # or single precision would drown rewards that are far from zero
         going_on = joint[:, :, : len(rewards)].reshape(len(taken), -1)
         hidden, level = np.divmod(drawn(going_on, rng), len(rewards))
         seen = self.following(recorded, after, hidden, taken, rewards[level], rng)[1]
@@ -183,15 +184,15 @@ class SequenceModel:
         steps, blocks = Steps.of(self.encoding, episodes), episodes.first_steps // _BLOCK_STEPS
         parts = np.split(np.arange(len(episodes)), np.flatnonzero(np.diff(blocks)) + 1)
         found = [steps.scored(part, *self.weights.outputs(*steps.shown(part, sites[part])))[:2] for part in parts]
-        return np.concatenate([totals for totals, _ in found]), np.concatenate([beliefs for _, beliefs in found])
+        units = steps.targets.changes_seen @ np.log(
+            (self.encoding.scale * self.encoding.surprise)[self.encoding.drawn_numbers]
+        )
+        totals, beliefs = map(np.concatenate, zip(*found, strict=True))
+        return totals - np.bincount(episodes.episode_of_step, units), beliefs
 
     def log_likelihood(self, episodes: Episodes) -> Array:
         """Return each episode's log-probability, given its first observation. Only a log's actions count towards it."""
-        at = self.encoding.drawn_numbers
-        units = ~np.isnan(self.encoding.following(episodes)[:, at]) @ np.log(
-            self.encoding.scale[at] * self.encoding.surprise[at]
-        )
-        return self.summed(episodes, self.sites_of(episodes))[0] - np.bincount(episodes.episode_of_step, units)
+        return self.summed(episodes, self.sites_of(episodes))[0]
 
     def without_rows(self, rng: Rng) -> SequenceModel:
         discrete = np.isin(np.arange(self.starts.shape[1]), self.encoding.discrete)
