@@ -58,7 +58,7 @@ def solved(cases: Cases, context: Context) -> Solution:
         censoring.curves(valued) if episodes.events is not None and tried else None,
         compliers(cases) if episodes.received is not None else None,
         sensitivity.findings(pooled) if cases.observational or not tried else None,
-        Provenance(chosen={"contexts": np.count_nonzero(model.initial).item(), "link": link}),
+        Provenance(chosen={"contexts": int(np.count_nonzero(model.initial)), "link": link}),
     )
     policy = Policy(AsRecorded(episodes.schema, *familiar_range(episodes)), _for_single_cases(valued), 1)
     return Solution(
