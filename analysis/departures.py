@@ -1,4 +1,4 @@
-"""Returns on tiger with six states, and on the gridworld with episodes of 50 steps."""
+"""Returns on tiger with six states."""
 
 from experiment import load, show
 
