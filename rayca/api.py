@@ -324,7 +324,7 @@ def discover(
     _check_out(out, ("graph.png", "graph.html", "graph.json"), source)
     episodes = reader.read(None, source, ToDiscover.model_validate(dict(columns))).episodes
     settings = config.of(DiscoverySettings)
-    episodes = episodes if settings.as_recorded or (stride or 1) > 1 else measured(episodes)
+    episodes = episodes if settings.as_recorded else measured(episodes, stride or 1)
     graph = structural.discover(episodes, settings, seed, lags=lags, stride=stride, forbid=forbid, require=require)
     unused = unused_warnings(dict(config.changed), ("lasso_strength", "device", "as_recorded"), "discover")
     graph = replace(graph, warnings=(*episodes.warnings, *graph.warnings, *unused))

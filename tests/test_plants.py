@@ -11,6 +11,7 @@ from rayca.methods.structural.model.angles import Angles
 from rayca.methods.structural.model.selection import _dead_time
 from rayca.methods.structural.sensors import measured
 from rayca.tasks import make_task
+from tests.brief import briefly
 
 NAMES = {"obs": "heat", "action": "power"}
 QUICK = {"learner_steps": 200_000, "updates": 200, "ensemble": 2, "network": "linear", "lags": 1, **NAMES}
@@ -88,6 +89,13 @@ def test_frozen_and_interpolated_stretches_are_not_measurements():
     sparse = log.assign(heat=log["heat"].where(log["t"] % 10 == 0).interpolate())
     with pytest.raises(rayca.InputError, match=r'"heat" lies on a straight line.*\n.*--stride 10'):
         fit(sparse)
+    frozen = log.assign(heat=log["heat"].mask(stuck).ffill())
+    with briefly():
+        notes = [
+            rayca.discover(it, stride=stride, obs="heat", action="power").warnings
+            for it, stride in ((sparse, 10), (frozen, 5))
+        ]
+    assert ["count as not recorded" in " ".join(each) for each in notes] == [False, True]
 
 
 @given(st.integers(0, 1000), st.sampled_from(["integrator", "coarse", "saturated", "set point"]))

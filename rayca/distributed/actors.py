@@ -59,8 +59,15 @@ class Actors(Workers):
         with self._changed:
             sent = next((ref for kept, ref in self._shared if kept is shared), None) or ray.put(shared)
             self._shared = [*(pair for pair in self._shared if pair[1] != sent), (shared, sent)][-_KEPT:]
-        calls = [partial(self._call, at % self.count, function, [sent], item) for at, item in enumerate(items)]
-        return self._in_threads(calls, self.count)
+        threads = ThreadPoolExecutor(self.count)
+        try:
+            calls = [partial(self._call, at % self.count, function, [sent], item) for at, item in enumerate(items)]
+            return [each.result() for each in [threads.submit(copy_context().run, call) for call in calls]]
+        except KeyboardInterrupt:
+            self.close()  # or the threads would wait for their actors
+            raise
+        finally:
+            threads.shutdown(cancel_futures=True)
 
     def calls(self, calls: Sequence[Callable[[], Result]]) -> list[Result]:
         """RLlib starts actors of its own, so work that may hold its training goes to tasks, which make room."""
@@ -75,16 +82,6 @@ class Actors(Workers):
         from rayca.distributed.data import DataParts
 
         return DataParts.of(loads, self)
-
-    def _in_threads(self, calls: Sequence[Callable[[], Result]], count: int) -> list[Result]:
-        threads = ThreadPoolExecutor(max(count, 1))
-        try:
-            return [each.result() for each in [threads.submit(copy_context().run, call) for call in calls]]
-        except KeyboardInterrupt:
-            self.close()  # or the threads would wait for their actors
-            raise
-        finally:
-            threads.shutdown(cancel_futures=True)
 
     def _call(self, preferred: int, *arguments: Any) -> Any:
         for _ in range(1 + RETRIES):

@@ -18,8 +18,6 @@ from rayca.protocols.method import Context, Method, Solution
 from rayca.protocols.model import Model
 from rayca.tabular.alphabet import Alphabet
 
-_BINS = 12
-
 
 class Family(Method):
     """Subclass it, and write `model`. Each of the two functions is called once for all the data, and once a fold.
@@ -52,7 +50,7 @@ class Family(Method):
         return []
 
     def fit(self, episodes: Episodes, settings: Any, context: Context) -> Solution:
-        seed, alphabet = context.seed, Alphabet.of(episodes, _BINS)
+        seed, alphabet = context.seed, Alphabet.of(episodes)
         model = self.model(episodes, settings, stream(seed, "fit"))
         folds = CrossFit(episodes, alphabet.actions, model.horizon, settings, seed)
         parts = [episodes.select(used) for used in folds.training]

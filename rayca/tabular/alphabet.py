@@ -11,7 +11,7 @@ import numpy as np
 from rayca.core.types import UNSEEN, Array, Column, Episodes, Schema
 from rayca.errors import InputError, quoted
 
-MAX_EXACT_LEVELS = 32
+BINS, MAX_EXACT_LEVELS = 12, 32
 MAX_ACTIONS = 256
 
 
@@ -78,7 +78,7 @@ class Alphabet:
     actions: Array  # (actions, action columns): the combinations that can be taken
 
     @classmethod
-    def of(cls, episodes: Episodes, bins: int) -> Alphabet:
+    def of(cls, episodes: Episodes, bins: int = BINS) -> Alphabet:
         schema = episodes.schema
         observations = tuple(
             find_levels(column, values, bins)

@@ -33,7 +33,7 @@ from rayca.policies.policy import Policy, Scoring
 from rayca.protocols.findings import Check, Value
 from rayca.protocols.method import Context
 from rayca.tabular.alphabet import Alphabet
-from rayca.workflows.fit import BINS, restated
+from rayca.workflows.fit import restated
 from rayca.workflows.rules import InColumn, named_policy, names_a_fit
 from rayca.workflows.valuing import Valuer
 
@@ -206,7 +206,7 @@ def _today(valuer: Valuer, policy: Policy, logged: _Data | None, trial: Episodes
     checks = [too_short] if too_short else []
     if trial and all(column.labels for column in log.schema.actions):
         both = concatenate([log.marked(confounded=True), trial])
-        checks.append(compatibility.as_check(compatibility.mismatches(both, Alphabet.of(both, BINS))))
+        checks.append(compatibility.as_check(compatibility.mismatches(both, Alphabet.of(both))))
     return value, checks
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -13,11 +12,9 @@ from rayca.data.folder import Folder
 from rayca.data.reader import Reading
 from rayca.errors import InputError, quoted
 from rayca.evaluation.advice import reward_varied
-from rayca.evaluation.all_rows import today_in
 from rayca.protocols.method import Context, Default
-from rayca.tabular.alphabet import Alphabet
 from rayca.workflows.config import Config, resolve
-from rayca.workflows.fit import BINS, check_reading, checked, default_method, describe, restated, restated_part
+from rayca.workflows.fit import check_reading, checked, default_method, describe, restated, today_of
 
 
 def check(reading: Reading, follow_up: float | None = None, folder: Folder | None = None) -> dict[str, Any]:
@@ -54,11 +51,7 @@ def check(reading: Reading, follow_up: float | None = None, folder: Folder | Non
     assert isinstance(method, Default)
     found = method.look_over(episodes, config.settings)
     if folder and "bounds" in found:
-        restating, alphabet = (
-            partial(restated_part, config.but(follow_up=episodes.follow_up)),
-            Alphabet.of(everything, BINS),
-        )
-        bounds = today_in(folder, restating, int(everything.lengths.max()), config.settings.level, alphabet).bounds
+        bounds = today_of(folder, episodes, config, int(everything.lengths.max()), with_bounds=True).bounds
         found["bounds"] = {name: each.model_dump() for name, each in bounds.items()}
     return result | found | {"warnings": notes + found.get("warnings", [])}
 

@@ -17,7 +17,7 @@ from rayca.data.folder import Folder
 from rayca.data.reader import Reading
 from rayca.errors import InputError, choices, quoted
 from rayca.evaluation.advice import advised
-from rayca.evaluation.all_rows import today_in
+from rayca.evaluation.all_rows import Today, today_in
 from rayca.evaluation.status_quo import status_quo
 from rayca.policies.policy import Policy
 from rayca.protocols import parts
@@ -28,7 +28,6 @@ from rayca.tabular.alphabet import Alphabet
 from rayca.workflows.config import Config, keys_of, kinds_named_in, resolve, unused_warnings
 from rayca.workflows.fitted import Fit
 
-BINS = 12
 _NEVER_IGNORED = {
     **dict.fromkeys(("cost", "allow"), "The default fit"),
     **dict.fromkeys(("budget", "tree", "follow_up"), "The default fit of one decision"),
@@ -176,14 +175,18 @@ def completed(
         today = partial(status_quo, episodes.select(context.practice(episodes)), level=settings.level)
         return advised(findings, episodes, today, settings, policy)
     horizon = findings.horizon or settings.horizon or int(folder.possible.lengths.max())
-    alphabet = Alphabet.of(folder.possible, BINS) if findings.bounds else None
-    restating = partial(restated_part, config.but(follow_up=episodes.follow_up))
-    whole = context.cached("today", partial(today_in, folder, restating, horizon, settings.level, alphabet))
+    whole = context.cached("today", partial(today_of, folder, episodes, config, horizon, bool(findings.bounds)))
     findings = findings.but(bounds=whole.bounds or None, status_quo=findings.status_quo and whole.status_quo)
     return advised(findings, episodes, lambda _: (whole.status_quo, whole.too_short), settings, policy)
 
 
-def restated_part(config: Config, part: Reading) -> Episodes:
+def today_of(folder: Folder, sample: Episodes, config: Config, horizon: int, with_bounds: bool) -> Today:
+    restating = partial(_restated_part, config.but(follow_up=sample.follow_up))
+    alphabet = Alphabet.of(folder.possible) if with_bounds else None
+    return today_in(folder, restating, horizon, config.settings.level, alphabet)
+
+
+def _restated_part(config: Config, part: Reading) -> Episodes:
     return restated(part.episodes, config, Context(0, None))[0]
 
 

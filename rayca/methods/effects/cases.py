@@ -17,7 +17,6 @@ from rayca.methods.effects.settings import EffectsSettings
 from rayca.policies.terms import Terms
 from rayca.tabular.alphabet import Alphabet
 
-BINS = 12
 _MOST_FITTED = 200_000  # rows of one regression. Values are averaged over all the rows.
 _ROWS_AT_ONCE = 2**14
 
@@ -80,7 +79,7 @@ class Cases:
     @cached_property
     def outline(self) -> Alphabet:
         """The actions, with no covariates."""
-        return Alphabet.of(without_covariates(self.episodes), BINS)
+        return Alphabet.of(without_covariates(self.episodes))
 
     @property
     def names(self) -> list[str]:

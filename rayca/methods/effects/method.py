@@ -15,7 +15,7 @@ from rayca.errors import InputError, quoted
 from rayca.evaluation import compatibility, two_regimes
 from rayca.evaluation.one_decision import trial_warnings
 from rayca.methods.effects import arms, censoring, dose, population, stages
-from rayca.methods.effects.cases import BINS, Cases
+from rayca.methods.effects.cases import Cases
 from rayca.methods.effects.rule import BestAction, Leaning
 from rayca.methods.effects.settings import EffectsSettings
 from rayca.policies.policy import Policy
@@ -97,14 +97,14 @@ class Effects(Method):
         if not episodes.confounded.any():
             return {}
         if episodes.lengths.max() > 1 or _is_dose(episodes):
-            return two_regimes.looked_over(episodes, Alphabet.of(episodes, BINS))
+            return two_regimes.looked_over(episodes, Alphabet.of(episodes))
         cases = Cases(episodes, settings, 0)
         found: dict[str, Any] = {"bounds": {name: each.model_dump() for name, each in arms.bounds(cases).items()}}
         if episodes.confounded.all():
             return found
         compared = population.compare(cases)
         reasons, outside = list(compared.mismatches), compared.described(cases)
-        found |= {"confounding": compatibility.confounding(episodes, Alphabet.of(episodes, BINS))}
+        found |= {"confounding": compatibility.confounding(episodes, Alphabet.of(episodes))}
         found |= {"outside_trial": outside.model_dump()} if outside else {}
         return found | {"compatible": not reasons, "mismatches": reasons, "warnings": reasons}
 

@@ -9,7 +9,7 @@ import numpy as np
 from rayca.core.types import Array, Column, stream
 from rayca.errors import quoted
 from rayca.evaluation import compatibility
-from rayca.methods.effects.cases import BINS, Cases
+from rayca.methods.effects.cases import Cases
 from rayca.methods.effects.model.outcomes import Chances
 from rayca.methods.effects.model.regression import Sample
 from rayca.protocols.findings import Outside
@@ -62,7 +62,7 @@ def compare(cases: Cases) -> Population:
 
 def _tested(cases: Cases, rows: Array, starts: bool) -> tuple[str, ...]:
     episodes = cases.episodes.select(rows)
-    alphabet = replace(Alphabet.of(episodes, BINS), actions=cases.outline.actions)
+    alphabet = replace(Alphabet.of(episodes), actions=cases.outline.actions)
     return tuple(compatibility.mismatches(episodes, alphabet, starts=starts))
 
 

@@ -19,7 +19,7 @@ from rayca.evaluation.selection import unsettled
 from rayca.evaluation.status_quo import status_quo
 from rayca.evaluation.two_regimes import set_aside
 from rayca.evaluation.verdict import drawn_together, estimates, verdict
-from rayca.methods.effects.cases import BINS, Cases
+from rayca.methods.effects.cases import Cases
 from rayca.methods.effects.crossfit import cross_fit
 from rayca.methods.effects.population import Population
 from rayca.methods.effects.rule import ByStage, WholeHistory
@@ -39,7 +39,7 @@ def beats_tables(episodes: Episodes) -> bool:
     """
     if (episodes.actions == episodes.actions[episodes.first_steps[episodes.episode_of_step]]).all():
         return False
-    alphabet = Alphabet.of(episodes, BINS)
+    alphabet = Alphabet.of(episodes)
     kinds = np.unique(episodes.times * len(alphabet.actions) + alphabet.action_indices(episodes.actions))
     alike = len(kinds) == episodes.lengths.max() * len(alphabet.actions)
     plain = episodes.weights is None and alike and not any(levels.binned for levels in alphabet.observations)
@@ -47,7 +47,7 @@ def beats_tables(episodes: Episodes) -> bool:
 
 
 def checked(episodes: Episodes, settings: EffectsSettings) -> list[str]:
-    alphabet = Alphabet.of(episodes, BINS)
+    alphabet = Alphabet.of(episodes)
     settings.terms(episodes.schema, alphabet.action_names).allowed(episodes.observations[:1])
     return []
 
@@ -58,7 +58,7 @@ def solved(given: Cases, context: Context) -> Solution:
     episodes = replace(net, rewards=2 * net.rewards - settings.charged(net).rewards)
     given, alphabet, practice = (
         replace(given, episodes=episodes),
-        Alphabet.of(episodes, BINS),
+        Alphabet.of(episodes),
         context.practice(episodes),
     )
     reasons = tuple(compatibility.mismatches(episodes, alphabet))

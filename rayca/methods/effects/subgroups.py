@@ -8,7 +8,6 @@ from functools import cached_property
 import numpy as np
 
 from rayca.core.types import Array, Episodes, stream
-from rayca.methods.effects.cases import BINS
 from rayca.methods.effects.valuation import Valuation
 from rayca.protocols.findings import Benefit, Effect, Subgroup, TableRow
 from rayca.tabular.alphabet import Alphabet
@@ -36,7 +35,7 @@ class Description:
     def _data(self) -> FirstDecisions:
         cases = self.valued.cases
         known = cases.net.select(cases.some(np.ones(len(cases), dtype=bool), 5 * _DESCRIBED))
-        alphabet = Alphabet.of(self.all_episodes if self.all_episodes and not cases.settings.cost else known, BINS)
+        alphabet = Alphabet.of(self.all_episodes if self.all_episodes and not cases.settings.cost else known)
         return FirstDecisions.of(cases.net.select(self._rows), replace(alphabet, actions=cases.outline.actions))
 
     def _contrasts(self, values: Array) -> Array:

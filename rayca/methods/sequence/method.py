@@ -30,7 +30,6 @@ from rayca.tabular.alphabet import Alphabet
 from rayca.tasks.task import Task
 
 MAX_CELLS, MAX_LABELS, FEWEST_EPISODES = 50_000_000, 4096, 8
-_BINS = 12
 _decided = Recent()  # a sweep asks once for each of its cells
 _ASSUMPTION = "The last recorded values, the last action and a few hidden situations describe the system at any time."
 
@@ -49,9 +48,7 @@ class Sequence(Method):
             return True
         return "preset" not in given and (
             _too_large(episodes) is not None
-            or _decided(
-                episodes.fingerprint(), lambda: suitability.beats_tables(episodes, Alphabet.of(episodes, _BINS))
-            )
+            or _decided(episodes.fingerprint(), lambda: suitability.beats_tables(episodes, Alphabet.of(episodes)))
         )
 
     def default_learner(self, settings: SequenceSettings) -> str:
@@ -61,7 +58,7 @@ class Sequence(Method):
         return 15.0 if self is NO_OBS else 45.0
 
     def look_over(self, episodes: Episodes, settings: SequenceSettings) -> dict[str, Any]:
-        return two_regimes.looked_over(episodes, Alphabet.of(episodes, _BINS))
+        return two_regimes.looked_over(episodes, Alphabet.of(episodes))
 
     def check(self, episodes: Episodes, settings: SequenceSettings) -> list[str]:
         if refusal := _too_large(episodes):
@@ -75,7 +72,7 @@ class Sequence(Method):
             raise InputError(f"a sequence model has at most {MAX_STATES} hidden values.\nLower the key states.")
         if (settings.allow or settings.cost) and settings.learner not in (None, "planner"):
             raise InputError(f"learner={settings.learner} cannot take --allow or --cost.\nLeave learner out.")
-        alphabet, notes = Alphabet.of(episodes, _BINS), list[str]()
+        alphabet, notes = Alphabet.of(episodes), list[str]()
         settings.terms(episodes.schema, alphabet.action_names).allowed(episodes.observations[:1])
         if (settings.horizon or 0) > episodes.lengths.max():
             notes.append(
@@ -127,7 +124,7 @@ class Sequence(Method):
 
     def _fitter(self, episodes: Episodes, settings: SequenceSettings, context: Context) -> Fitter:
         everything = self.prepared(context.all_episodes, settings)[0] if context.all_episodes else episodes
-        encoding, horizon = Encoding.of(everything, Alphabet.of(everything, _BINS)), int(episodes.lengths.max())
+        encoding, horizon = Encoding.of(everything, Alphabet.of(everything)), int(episodes.lengths.max())
         training = settings.updates, settings.device, settings.learning_rate
         return Fitter(self.view(episodes), encoding, settings.horizon or horizon, *training)
 

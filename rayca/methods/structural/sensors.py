@@ -18,8 +18,11 @@ _MOVING, _FEWEST_LEFT, _EXPLAINED, _ONE_WAY = 0.3, 0.25, 0.01, 0.7
 _CURE = "If those are real values, pass --set as_recorded=true."
 
 
-def measured(episodes: Episodes) -> Episodes:
-    """Return the episodes with such stretches not recorded, or refuse if little else is left."""
+def measured(episodes: Episodes, stride: int = 1) -> Episodes:
+    """Return the episodes with such stretches not recorded, or refuse if little else is left.
+
+    A stretch that is shorter than a step of `stride` rows stays.
+    """
     seen, notes = episodes.observations.copy(), []
     for at, column in enumerate(episodes.schema.observations):
         steps = np.full(len(seen), np.nan)  # to each row from the one before
@@ -32,8 +35,8 @@ def measured(episodes: Episodes) -> Episodes:
         if (usual := float(np.median(sizes))) < _FINE * resolution:
             continue
         found = {
-            "keeps its last value": _frozen(seen[:, at], steps, usual),
-            "lies on a straight line between readings": _interpolated(episodes, steps, resolution),
+            "keeps its last value": _frozen(seen[:, at], steps, usual, stride),
+            "lies on a straight line between readings": _interpolated(episodes, steps, resolution, stride),
         }
         for what, filled in found.items():
             if not filled.any():
@@ -51,11 +54,11 @@ def measured(episodes: Episodes) -> Episodes:
     return replace(episodes, observations=seen, warnings=(*episodes.warnings, *notes)) if notes else episodes
 
 
-def _long_runs(flags: Array) -> tuple[Array, Array]:
+def _long_runs(flags: Array, stride: int) -> tuple[Array, Array]:
     """Return where the runs begin and end that are too long for chance, going by how often a run has one row."""
     first, end = np.flatnonzero(np.diff(flags, prepend=False, append=False)).reshape(-1, 2).T
     chance = np.clip(2 * (end - first == 1).sum() / max((~flags).sum(), 1), 1e-9, 0.9)
-    long = end - first >= max(_SHORTEST, np.log(_LUCK / len(flags)) / np.log(chance))
+    long = end - first >= max(_SHORTEST, stride, np.log(_LUCK / len(flags)) / np.log(chance))
     return first[long], end[long]
 
 
@@ -63,21 +66,21 @@ def _rows(first: Array, end: Array, count: int) -> Array:
     return np.cumsum(np.bincount(first, minlength=count + 1) - np.bincount(end, minlength=count + 1))[:count] > 0
 
 
-def _frozen(values: Array, steps: Array, usual: float) -> Array:
+def _frozen(values: Array, steps: Array, usual: float, stride: int) -> Array:
     """A plant comes back to rest at zero or at a limit, and a sensor sticks wherever it happens to be."""
     levels = [
         each for each in (0, np.nanmin(values), np.nanmax(values)) if (np.diff(1 * (values == each)) > 0).sum() > 1
     ]
-    first, end = _long_runs((steps == 0) & ~np.isin(values, levels))
+    first, end = _long_runs((steps == 0) & ~np.isin(values, levels), stride)
     after = np.abs(np.append(steps, np.nan)[end])
     caught_up = np.isfinite(after).any() and np.nanmedian(after) > _CATCHING_UP * usual
     return _rows(first, end, len(steps)) & caught_up
 
 
-def _interpolated(episodes: Episodes, steps: Array, resolution: float) -> Array:
+def _interpolated(episodes: Episodes, steps: Array, resolution: float, stride: int) -> Array:
     """An integrator draws straight lines too, but the inputs give their slopes. A ramp or a fall has few slopes."""
     bends = np.abs(np.diff(steps, append=np.nan))
-    first, end = _long_runs((bends <= 2.01 * resolution) & (steps != 0))
+    first, end = _long_runs((bends <= 2.01 * resolution) & (steps != 0), stride)
     filled, slopes = _rows(first, end, len(steps)), np.round(steps[first] / (_FINE * resolution))
     if len(np.unique(slopes)) < max(_FEWEST_STRETCHES, np.sqrt(len(slopes))) or abs(np.sign(slopes).mean()) > _ONE_WAY:
         return np.zeros_like(filled)
