@@ -43,8 +43,9 @@ def advised(
     if findings.status_quo and findings.improvement and not findings.advice:  # the method compared the two case by case
         current, gain = findings.status_quo, findings.improvement
     elif value:
-        value, promise = possible(value, *possible_returns(episodes, horizon))
+        stretched, promise = possible(value, *possible_returns(episodes, horizon))
         paired = None if findings.advice else findings.improvement
+        value = value if paired else stretched  # or it would contradict the gain's own interval
         gain, checks = paired or improvement(value, current, settings.sign), [*checks, promise]
     sound = all(each.passed or (findings.mismatches and each.name == "log") for each in checks)
     if findings.trial_value and gain and gain.limits and gain.limits[0] > 0:

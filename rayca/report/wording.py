@@ -180,7 +180,9 @@ def answer(found: Findings) -> list[str]:
         support.append(f'The best {"other" if fixed else "single"} action, "{best}", gives {stated(others[best])}.')
     if found.more_trial_episodes:
         more = f"{found.more_trial_episodes:,} {'more ' * bool(data.trial_episodes)}"
-        support.append(f"About {more}{'trial ' * (found.evidence == 'trial')}episodes would settle which is better.")
+        support.append(
+            f"About {more}{'trial ' * (found.evidence == 'trial')}episodes would settle which of these two is better."
+        )
     return [*(() if found.stages and not found.verdict else _verdict(found, what)), *support]
 
 
@@ -193,7 +195,7 @@ def _verdict(found: Findings, what: str) -> list[str]:
         return [f"Of the rules that use only the recorded columns, we recommend {what}."]
     if found.verdict == "recommend":
         best = f"Of the rules that use only the recorded columns, none was found better than {what}."
-        return [best, "That is no advice to give up what you do today."]
+        return [best, "The advice above says whether it also beats what you do today."]
     if any(not check.passed for check in found.checks or ()):
         return ["Undecided: a check failed."]
     if found.data and not found.data.trial_episodes:
@@ -245,7 +247,7 @@ def who_benefits(found: Findings) -> list[str]:
             f'"{name}" in {100 * share:.2g}% of all cases' for name, share in rule.shares.items() if share
         )
         lines.append(
-            "Whoever decides today could go on deciding, and be overruled only where the other is surely better. "
+            "Whoever decides today could go on deciding, and be overruled only where another action is surely better. "
             f"That would switch the choice to {where}. "
             f"It should give {stated(rule.value)}, an improvement of {stated(rule.improvement)}."
         )
@@ -345,7 +347,8 @@ def about_the_model(found: Findings) -> list[str]:
         kind = {"linear": "A linear model"}.get(chosen["network"], f"A {chosen['network']} network")
         sees = "the present step alone" if chosen["lags"] == 1 else f"the last {chosen['lags']} steps"
         tried = "; ".join(f"{name}: {error:.2g}" for name, error in errors.items())
-        lines.append(f"{kind} that sees {sees} was chosen, by its relative error many steps ahead ({tried}).")
+        why = f"was chosen, by its relative error many steps ahead ({tried})" if len(errors) > 1 else "was fitted"
+        lines.append(f"{kind} that sees {sees} {why}.")
         if chosen.get("error", 0) > min(errors.values()):
             lines.append("Another had a lower error, but not by enough to be preferred.")
     if beyond := chosen.get("beyond_control"):

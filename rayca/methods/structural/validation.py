@@ -68,7 +68,7 @@ def excitation(model: StructuralModel, episodes: Episodes, device: str) -> Check
     fixed[width : width + episodes.actions.shape[1]] |= (np.ptp(model.action_range, axis=0) > 0) & ~varies(
         episodes.actions
     )
-    detail = the_test_signal(model.schema, fixed) if fixed.any() else "Each action also moved by itself."
+    detail = the_test_signal(model.schema, fixed) if fixed.any() else "Each action varied apart from the other columns."
     return Check(name="excitation", passed=not fixed.any(), detail=detail)
 
 
