@@ -116,7 +116,7 @@ class CrossFit(Folds):
             return "Brackets hold all that the log leaves possible, and the estimates rest on the model."
         return (
             f"Brackets hold {self.settings.level:.0%} intervals. Each value is that in a model, corrected by "
-            "held-out steps of the trial. A baseline values a policy of its own, by one model's word, with rough intervals."
+            "held-out steps of the trial. A baseline is one model's word on its own policy, with rough intervals."
         )
 
     def _model_free(self, used: Array) -> Policy:
