@@ -18,9 +18,9 @@ from rayca.protocols.findings import Advice, Advised, Bounds, Check, Checked, Co
 
 # An interval misses on its low side once in twenty, and a wrong `adopt` must be rarer than that.
 _TIMES_SURER = 5
-# Where no action matters, every policy ties with today's. A log and the trial's luck then make the whole policy: the
-# folds fall for one pattern, which doubles the variance, and they agree too well to show it. That tie must be refuted.
-_AGAINST_A_TIE = 25, 2  # times surer, and times the variance
+# Where no action matters, every policy ties with today's, and the folds can all fall for one pattern of luck. That can
+# double the variance unseen. So until such a tie is refuted, a gain needs a margin that errs once in fifty even then.
+_AGAINST_A_TIE = 25
 
 
 def advised(
@@ -49,7 +49,7 @@ def advised(
         gain, checks = paired or improvement(value, current, settings.sign), [*checks, promise]
     sound = all(each.passed or (findings.mismatches and each.name == "log") for each in checks)
     if findings.trial_value and gain and gain.limits and gain.limits[0] > 0:
-        checks += _beyond_luck(gain, settings.level, *(_AGAINST_A_TIE if findings.may_be_a_tie else (_TIMES_SURER, 1)))
+        checks += _beyond_luck(gain, settings.level, _AGAINST_A_TIE if findings.may_be_a_tie else _TIMES_SURER)
     # A mismatch has a verdict and warnings of its own.
     failed = [it.detail for it in checks if not it.passed and not (findings.mismatches and it.name == "log")]
     recommended = [key for key in ("verdict", "verdict_of_trial") if getattr(findings, key) == "recommend"]
@@ -69,9 +69,8 @@ def may_be_a_tie(policy: Estimate, fixed: Sequence[Estimate], settings: MethodSe
     """Whether luck could explain both the policy's lead over the fixed actions, and how those differ."""
     if not fixed:
         return True
-    (times, variance), usual = _AGAINST_A_TIE, average(fixed)
-    chance, lead = (1 - settings.level) / 2 / times, (policy - usual) * settings.sign
-    leads = (lead + Estimate.allowance(lead.error * math.sqrt(variance - 1))).clearly_positive(chance)
+    chance, usual = (1 - settings.level) / 2 / _AGAINST_A_TIE, average(fixed)
+    leads = ((policy - usual) * settings.sign).clearly_positive(chance)
     return not (leads or any((each - usual).clearly_not_zero(chance / len(fixed)) for each in fixed))
 
 
@@ -104,11 +103,11 @@ def improvement(policy: Value, current: Value, sign: int) -> Value:
     return Value(estimate=sign * gain, low=low, high=high)
 
 
-def _beyond_luck(gain: Value, level: float, times: int, variance: int) -> list[Check]:
+def _beyond_luck(gain: Value, level: float, times: int) -> list[Check]:
     """Return a failed check unless the gain's interval would clear zero with so many times less left to chance."""
     assert gain.limits
     chance = (1 - level) / 2 / times
-    margin = (gain.estimate - gain.limits[0]) * math.sqrt(variance)
+    margin = gain.estimate - gain.limits[0]
     if gain.estimate > margin * special.ndtri(chance) / special.ndtri(chance * times):
         return []
     detail = (
