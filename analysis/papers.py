@@ -6,7 +6,7 @@ from pathlib import Path
 import rayca
 
 EXPERIMENTS = {
-    "gasse": ("door", "tiger", "gridworld", "departures", "default"),
+    "gasse": ("door", "tiger", "gridworld", "departures"),
     "acamda": ("acamda", "ablation", "transfer", "learners"),
 }
 
