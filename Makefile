@@ -23,9 +23,8 @@ QUICK_TESTS := arrays cells cli design effects_parts inference reader real_files
 quick: lint
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses 2 --dist loadgroup $(QUICK_TESTS:%=tests/test_%.py)
 
-# Ray's tests often wait, so three processes keep two cores busy.
 test: lint
-	OMP_NUM_THREADS=1 $(RAY_WRAPPER) $(BIN)/pytest -q --numprocesses 3 --dist loadgroup
+	OMP_NUM_THREADS=1 $(RAY_WRAPPER) $(BIN)/pytest -q --numprocesses 2 --dist loadgroup
 
 lint: install
 	$(BIN)/ruff check .

@@ -29,11 +29,10 @@ def pytest_configure(config):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """In parallel, a file's tests share their fixtures. Ray's are in two long groups, which go first."""
+    """In parallel, a file's tests share their fixtures. Two Rays would clash, so their one long group goes first."""
     items.sort(key=lambda item: not item.get_closest_marker("ray"))
     for item in items:
-        own_ray = item.get_closest_marker("ray") and item.path.stem != "test_actors"
-        item.add_marker(pytest.mark.xdist_group("ray" if own_ray else item.path.stem))
+        item.add_marker(pytest.mark.xdist_group("ray" if item.get_closest_marker("ray") else item.path.stem))
     gc.freeze()  # or each full collection would walk all that the libraries have loaded
 
 
