@@ -35,7 +35,8 @@ class Projection:
     def with_totals(self, totals: Array) -> Array:
         """Return the smallest values that have these totals."""
         slopes, levels = np.split(self.coefficients(totals), [self.numbers.shape[1]])
-        return self.numbers @ slopes.astype(self.numbers.dtype) + self.flags @ levels
+        with np.errstate(invalid="ignore"):  # on some processors, BLAS now and then sets that flag on finite numbers
+            return self.numbers @ slopes.astype(self.numbers.dtype) + self.flags @ levels
 
     def residuals(self, values: Array) -> Array:
         return values - self.with_totals(self.totals(values))
