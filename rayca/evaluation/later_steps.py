@@ -10,6 +10,7 @@ from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
+import scipy
 from scipy import special
 
 from rayca.core.types import Array, Column, Episodes
@@ -112,8 +113,7 @@ def _shift(values: Array, strata: Array, in_log: Array, rows: Array) -> tuple[fl
     rows = rows & ~np.isnan(values)
     if not rows.any() or not np.ptp(values[rows]):
         return 0.0, np.inf
-    _, level, counts = np.unique(values[rows], return_inverse=True, return_counts=True)
-    ranks, own = (counts.cumsum() - counts / 2)[level], strata[rows]
+    ranks, own = scipy.stats.rankdata(values[rows]), strata[rows]
     rank, trial = (
         each - (np.bincount(own, each) / np.bincount(own).clip(min=1))[own]
         for each in (ranks / ranks.std(), 1.0 * ~in_log[rows])

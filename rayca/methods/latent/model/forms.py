@@ -78,8 +78,8 @@ class Form:
     def pomdp(self, counts: Tables, horizon: int) -> Pomdp:
         """Return the model whose probabilities are proportional to unpadded counts."""
         initial, transition, emission, logging = (table + np.float64(1e-12) for table in counts)
-        initial, transition, logging = initial / initial.sum(), _shares(transition, 2), _shares(logging, 0)
-        channels, at = [_shares(each, 1) for each in self.channels(emission)], len(self.alphabet.observations)
+        initial, transition, logging = initial / initial.sum(), shares(transition, 2), shares(logging, 0)
+        channels, at = [shares(each, 1) for each in self.channels(emission)], len(self.alphabet.observations)
         if self.kind == "arrival":
             return Pomdp(
                 self.alphabet, initial, transition, np.vstack([each[0] for each in channels]), logging, horizon
@@ -96,5 +96,5 @@ class Form:
         return Pomdp(self.alphabet, initial, transition, np.vstack(emissions), logging, horizon)
 
 
-def _shares(counts: Array, axis: int) -> Array:
+def shares(counts: Array, axis: int = 1) -> Array:
     return counts / counts.sum(axis=axis, keepdims=True)

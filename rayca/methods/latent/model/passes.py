@@ -46,9 +46,10 @@ def full_pass(parts: Parts, fits: Sequence[tuple[Layout, Tables]]) -> list[tuple
 
 def _share(fits: Sequence[tuple[Layout, Tables]], corpus: Corpus, episodes: Array) -> list[tuple[float, Tables]]:
     found, repeats = [], corpus.repeats[episodes]
+    coded = {form: form.coded(corpus.sequences) for form in {layout.form for layout, _ in fits}}
     for layout, tables in fits:
         tables = layout.padded(*layout.unpadded(tables))  # what came from another process is read-only, and unaligned
-        counts, sequences = layout.zeros(), layout.form.coded(corpus.sequences)
+        counts, sequences = layout.zeros(), coded[layout.form]
         found.append((float(forward_backward(tables, sequences, episodes, repeats, counts) @ repeats), counts))
     return found
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rayca.core.types import Array
-from rayca.methods.latent.model.forms import Form
+from rayca.methods.latent.model.forms import Form, shares
 from rayca.methods.latent.model.kernels import Tables
 
 _EMISSION_COUNT = 0.01
@@ -29,12 +29,12 @@ class Prior:
 
     def added_to(self, counts: Tables, form: Form) -> Tables:
         links = _links(counts.transition.sum(axis=0))
-        successors = self.staying * np.eye(len(links)) + (1 - self.staying) * _by_row(links + 1e-4)
+        successors = self.staying * np.eye(len(links)) + (1 - self.staying) * shares(links + 1e-4)
         believed = counts.transition**2 / (counts.transition + _PROOF * (1 - links) + 1e-9)
         emission = counts.emission + _EMISSION_COUNT
         for blocks in form.channels(emission):
             if len(blocks) > 1:  # an action that a state was never seen with gives what the others do there
-                blocks += _by_row(blocks.sum(axis=0, keepdims=True))
+                blocks += shares(blocks.sum(axis=0, keepdims=True))
         return Tables(
             counts.initial + _EMISSION_COUNT,
             believed + self.strength * successors,
@@ -49,9 +49,5 @@ FIRST_PRIOR = Prior(2.0, 0.2)
 
 def _links(flow: Array) -> Array:
     """Return how surely, from 0 to 1, each two states are neighbours."""
-    share = np.maximum(_by_row(flow + 1e-9), _by_row(flow.T + 1e-9).T)
+    share = np.maximum(shares(flow + 1e-9), shares(flow.T + 1e-9).T)
     return 1 / (1 + (_NEIGHBOUR_SHARE / np.maximum(share, share.T)) ** 4)
-
-
-def _by_row(weights: Array) -> Array:
-    return weights / weights.sum(axis=1, keepdims=True)

@@ -14,23 +14,22 @@ _EXACT = 1e-6  # of a column's scatter
 _MOSTLY, _ROWS_PER_SLOPE, _MOST_ROWS = 0.5, 10, 5000
 
 
-def found(taken: Array, now: Array, reward: Array, following: Array, continuous: Array) -> tuple[Array, Array]:
-    """Return the slopes on the first four, of which the action `taken` is one-hot, and each column's scatter left.
+def found(given: Array, actions: int, reward: Array, following: Array, continuous: Array) -> tuple[Array, Array]:
+    """Return the slopes on `given`, the reward and `following`, and the scatter that is left in each column.
 
-    A column that echoes nothing has no slopes. Others lean on earlier columns that have no gaps, and a label only
-    if it is then exact.
+    `given` begins with a flag for each of so many actions. A column that echoes nothing has no slopes. Others lean on
+    earlier columns that have no gaps, and a label only if it is then exact.
     """
-    rows, known = np.flatnonzero(~np.isnan(following).all(axis=1)), taken.shape[1] + now.shape[1]
+    rows, known = np.flatnonzero(~np.isnan(following).all(axis=1)), given.shape[1]
     centre, spread = reward.mean(), reward.std() or 1.0
-    design = np.column_stack([taken, now, (reward - centre) / spread, following])[stream(0, "echoes").permutation(rows)]
+    design = np.column_stack([given, (reward - centre) / spread, following])[stream(0, "echoes").permutation(rows)]
     slopes, left = np.zeros((design.shape[1], following.shape[1])), np.zeros(following.shape[1])
     gaps, design = np.isnan(design), np.nan_to_num(design, copy=False)
-    whole = ~gaps.any(axis=0)
+    whole, of_all = ~gaps.any(axis=0), _products(design[:_MOST_ROWS])
     for at, target in enumerate(range(known + 1, design.shape[1])):
         if (seen := ~gaps[:, target]).sum() < _ROWS_PER_SLOPE * design.shape[1]:
             continue
-        sample = design[np.flatnonzero(seen)[:_MOST_ROWS]]
-        products, fits = sample.T @ sample, []
+        products, fits = of_all if whole[target] else _products(design[np.flatnonzero(seen)[:_MOST_ROWS]]), []
         for sources in (np.arange(known), np.flatnonzero(whole[:target])):
             own = np.zeros(len(slopes))
             own[sources] = np.linalg.lstsq(products[np.ix_(sources, sources)], products[sources, target], 1e-12)[0]
@@ -42,8 +41,12 @@ def found(taken: Array, now: Array, reward: Array, following: Array, continuous:
         elif continuous[at] and scatter**2 < (1 - _MOSTLY) * alone**2:
             slopes[:, at], left[at] = leaning, scatter
     slopes[known] /= spread
-    slopes[: taken.shape[1]] -= centre * slopes[known]
+    slopes[:actions] -= centre * slopes[known]
     return slopes, left
+
+
+def _products(rows: Array) -> Array:
+    return rows.T @ rows
 
 
 def explained(slopes: Array, given: Array, reward: Array, following: Array) -> Array:

@@ -68,10 +68,10 @@ class Encoding:
         moves = (before != after).filled(False).any(axis=0) | (before.mask & ~after.mask).any(axis=0)
         later = memory[memory[:, -1] >= 0, width:-1]
         gaps = later.mean(axis=0) if len(later) else np.zeros(width)
-        given = np.hsplit(first._given(memory, alphabet.action_indices(episodes.actions)), [len(alphabet.actions)])
+        given = first._given(memory, alphabet.action_indices(episodes.actions))
         continuous = np.array([each.binned for each in alphabet.observations], dtype=bool)
         moved = np.where(moves, after.filled(np.nan), np.nan)
-        slopes, left = echoes.found(given[0], given[1], episodes.rewards, moved, continuous)
+        slopes, left = echoes.found(given, len(alphabet.actions), episodes.rewards, moved, continuous)
         own = ~slopes.any(axis=0)
         surprise = np.maximum(np.where(own, surprise, left), _LEAST_SURPRISE) * np.where(own, moves, left > 0)
         return replace(

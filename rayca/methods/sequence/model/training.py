@@ -116,7 +116,7 @@ def _loss(
 
 
 class _Likelihood(torch.autograd.Function):
-    """Torch would take twice as long to differentiate this as all the rest of an update takes."""
+    """Its gradient is compiled, which is quicker than torch's own for so many small operations."""
 
     @staticmethod
     def forward(context: Any, steps: Steps, chosen: Array, trial: bool, choosing: Tensor, outputs: Tensor) -> Tensor:
