@@ -56,12 +56,12 @@ def _trained(name: str, sets: list[Episodes], *budget: float) -> list[dict[int, 
         ]
 
 
-def returns_by_update(
+def scores_by_update(
     name: str, data: Episodes, task: str, seconds: float, seed: int, tests: int, checkpoints: int = 5
-) -> dict[int, float]:
+) -> dict[int, dict[str, float]]:
     """Return what each checkpoint truly earns."""
     [policies] = _trained(name, [data], seconds, 10**8, seed, checkpoints)
-    return {at: rayca.evaluate(policies[at], task, episodes=tests, seed=seed)["return"] for at in sorted(policies)}
+    return {at: rayca.evaluate(policies[at], task, episodes=tests, seed=seed) for at in sorted(policies)}
 
 
 def returns_after(name: str, sets: list[Episodes], task: str, updates: int) -> list[float]:

@@ -12,7 +12,7 @@ import pandas as pd
 import rayca
 from benchmarks.decisions import DATA, FIRST_SEED
 from benchmarks.measuring import Figures
-from benchmarks.offline_peers import returns_by_update
+from benchmarks.offline_peers import scores_by_update
 
 _NEORL, _PUBLIC = Path(os.environ.get("RAYCA_NEORL", DATA / "neorl2")), "benchmarks.public_plants"
 
@@ -27,8 +27,8 @@ class Plant(NamedTuple):
 
 PLANTS = {
     "DMSD": Plant("dmsd", "DMSD-high-100000-train.npz", 4000, (30.6, 849.51)),
-    "Simglucose": Plant(f"{_PUBLIC}:pump", "Simglucose-high-100000-train.npz", 30, (9.75, 475)),
-    "RocketRecovery": Plant(f"{_PUBLIC}:rocket", "RocketRecovery-high-20000-val.npz", 150, (-176, 208)),
+    "Simglucose": Plant(f"{_PUBLIC}:pump", "Simglucose-high-100000-train.npz", 100, (9.75, 475)),
+    "RocketRecovery": Plant(f"{_PUBLIC}:rocket", "RocketRecovery-high-20000-val.npz", 400, (-176, 208)),
     "Pendulum, random log": Plant("pendulum", 10_000, 4000, (-1237, -142), None),
     "Pendulum, narrow log": Plant("pendulum", 10_000, 4000, (-1237, -142)),
     "random plant": Plant("random-plant(seed=SEED)", 4000, 4000),
@@ -38,6 +38,8 @@ PLANTS = {
     "MountainCar": Plant(f"{_PUBLIC}:car", 10_000, 100, (-10, 95)),
     "InvertedPendulum": Plant(f"{_PUBLIC}:pole", 10_000, 100, (5, 200)),
     "Reacher": Plant(f"{_PUBLIC}:reacher", 10_000, 300, (-43, -3.75)),
+    "RandomFrictionHopper": Plant(f"{_PUBLIC}:hopper", "RandomFrictionHopper-high-20000-val.npz", 100, (-3, 503)),
+    "SafetyHalfCheetah": Plant(f"{_PUBLIC}:cheetah", "SafetyHalfCheetah-high-20000-val.npz", 30, (-283, 2507)),
 }
 
 
@@ -114,19 +116,17 @@ def ours(seeds: Iterable[int] = range(FIRST_SEED, FIRST_SEED + 2)) -> Figures:
     return summary([row(name, seed) for seed in seeds for name in PLANTS])
 
 
-def peer_scores(name: str, seconds: float) -> Figures:
+def peer_returns(name: str, seconds: float) -> Figures:
+    """The better of two checkpoints is picked in the true task, which no user could do."""
     task, log = log_of(plant := PLANTS[name], FIRST_SEED)
-    data, (low, high) = rayca.read(log), _scale(plant, task)
-    returns = {
-        peer: returns_by_update(peer, data, task, seconds, FIRST_SEED, min(plant.tests, 200), 1)
-        for peer in ("BC", "TD3+BC", "IQL")
-    }
-    return {
-        peer: {"updates": max(each), "score": 100 * (each[max(each)] - low) / (high - low)}
-        for peer, each in returns.items()
-    }
+    data, found = rayca.read(log), {}
+    for peer in ("BC", "TD3+BC", "IQL"):
+        scores = scores_by_update(peer, data, task, seconds, FIRST_SEED, min(plant.tests, 400), 2)
+        best = max(scores.values(), key=lambda each: each["return"])
+        found[peer] = {"updates": max(scores), "return": best["return"], "return_se": best["return_se"]}
+    return found
 
 
-def peers(seconds: float = 20) -> Figures:
+def peers(seconds: float = 80) -> Figures:
     """Each peer gets so many CPU seconds on the first seed's log."""
-    return {name: peer_scores(name, seconds) for name in PLANTS}
+    return {name: peer_returns(name, seconds) for name in PLANTS}

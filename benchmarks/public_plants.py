@@ -54,4 +54,6 @@ def _of_neorl(name: str) -> gymnasium.Env:
         return gymnasium.make(name)
 
 
-pump, rocket, pipeline = (partial(_of_neorl, name) for name in ("Simglucose", "RocketRecovery", "Pipeline"))
+pump, rocket, hopper, cheetah = (
+    partial(_of_neorl, name) for name in ("Simglucose", "RocketRecovery", "RandomFrictionHopper", "SafetyHalfCheetah")
+)

@@ -8,7 +8,7 @@ import pandas as pd
 
 import rayca
 from benchmarks.measuring import Figures, peak_megabytes, timed
-from benchmarks.offline_peers import returns_by_update
+from benchmarks.offline_peers import scores_by_update
 from rayca.methods.sequence.model.encoding import ended
 from rayca.plugins import Array, Episodes, Observed, Policy
 
@@ -87,9 +87,9 @@ def cql() -> Figures:
     found = {}
     for task in _EXPERTS:
         curves = [
-            returns_by_update("CQL", _pooled(task, seed), task, _CQL_SECONDS, seed, 4000) for seed in (1000, 1001, 1002)
+            scores_by_update("CQL", _pooled(task, seed), task, _CQL_SECONDS, seed, 4000) for seed in (1000, 1001, 1002)
         ]
-        returns = np.array([list(each.values()) for each in curves])
+        returns = np.array([[score["return"] for score in each.values()] for each in curves])
         found[task] = {"best": returns.max(axis=1).mean(), "last": returns[:, -1].mean(), "seeds": len(curves)}
     return found
 

@@ -148,7 +148,7 @@ def test_two_ranks_have_the_gradients_of_one_process_and_train_the_same_sequence
     rng = np.random.default_rng(0)
     data = rng.normal(size=(301, 4)), rng.normal(size=(301, 2)), rng.integers(3, size=301)
     masks = rng.random((2, 4)) < 0.7, np.array([True, False])
-    problem = Problem(*data, *masks, np.arange(250), np.arange(250, 301), rng.normal(size=(3, 1)))
+    problem = Problem(*data, *masks, np.arange(250), np.arange(250, 301), rng.normal(size=(3, 1)), None, None)
     settings = MechanismSettings(
         "bigan", beta=10, alpha=True, mean_loss=1, encoder_sees_parents=True, bias_through_encoder=True
     )

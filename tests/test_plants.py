@@ -12,6 +12,7 @@ from rayca.methods.structural.model.selection import _dead_time
 from rayca.methods.structural.sensors import measured
 from rayca.tasks import make_task
 from tests.brief import briefly
+from tests.systems import simulate
 
 NAMES = {"obs": "heat", "action": "power"}
 QUICK = {"learner_steps": 200_000, "updates": 200, "ensemble": 2, "network": "linear", "lags": 1, **NAMES}
@@ -159,3 +160,24 @@ def test_a_loggers_layouts_give_the_same_episodes(tmp_path):
         rayca.read(file, **NAMES)
     with pytest.raises(rayca.InputError, match="same episode and time"):
         rayca.read(pd.concat([log.assign(t=local)] * 2), **NAMES)
+
+
+def cart(state, action, noise):
+    """One gust moves both the speed and the place, and the speed saturates at 1.5."""
+    speed = np.minimum(0.8 * state[1] + action + 0.3 * noise[0], 1.5)
+    return np.array([0.9 * state[0] + 0.1 * speed, speed])
+
+
+@pytest.mark.usefixtures("hurried")
+def test_a_model_keeps_a_saturation_and_a_shared_disturbance_and_a_history_hides_no_cause():
+    table, rng = simulate(cart, ["obs_place", "obs_speed"], seed=0), np.random.default_rng(0)
+    fitted = rayca.fit(trial=table, lags=2, network="small", updates=300)
+    assert ["obs_speed", "obs_place"] in fitted.summary["edges"]
+    model = fitted.model
+    state = model.reset(2000, rng)[0]
+    for _ in range(10):
+        state, seen, *_ = model.step(state, np.ones((2000, 1)), rng)
+    assert seen[:, 1].max() == np.median(seen[:, 1]) == 1.5
+    seen = model.step(0 * state, np.zeros((2000, 1)), rng).observation
+    assert seen.std(axis=0) == pytest.approx([0.03, 0.3], rel=0.2)
+    assert np.corrcoef(seen.T)[0, 1] > 0.9

@@ -8,6 +8,7 @@ import torch
 
 import rayca
 from rayca.core.registry import METHODS
+from rayca.methods.structural.model.surprise import Batch, loss_and_slopes
 from rayca.simulation.rollout import rollout
 from rayca.tasks import make_task
 from rayca.tasks.cartpole import CartPole
@@ -149,3 +150,29 @@ def test_a_model_that_does_not_beat_nothing_changes_says_so():
 def test_a_diverging_gan_is_a_message_and_not_a_result():
     with pytest.raises(rayca.InputError, match="diverged"):
         rayca.fit(trial=pushed(), method="bicogan", learning_rate=1e6, updates=30, **PUSHED)
+
+
+@pytest.mark.parametrize(("count", "mean_first"), [(0, False), (1, False), (4, False), (4, True)])
+def test_the_compiled_loss_has_the_value_and_slopes_of_torchs_mixture(count, mean_first):
+    rng, shifts = np.random.default_rng(0), np.array([True, False])
+    batch = Batch(rng.normal(size=(9, 2)), rng.integers(3, size=9), (np.arange(9) < 3) & mean_first, shifts, mean_first)
+    arrays = [rng.normal(size=shape).astype(np.float32) for shape in ((2, 9, 6), (3, 2), (2, 3, count))]
+    heads, embeddings, raw = tensors = [torch.tensor(each, requires_grad=True) for each in arrays]
+    place = torch.nn.functional.pad(embeddings[batch.domains] * torch.tensor(shifts)[:, None, None], (1, 0), value=1)
+    location, log_scale = ((each * place).sum(dim=2).T for each in heads.chunk(2, dim=2))
+    error, log_scale = torch.tensor(batch.targets) - location, 6 * (log_scale / 6).tanh()
+    expected = error.square().mean()
+    if count:
+        laws = torch.distributions
+        noise = laws.MixtureSameFamily(
+            laws.Categorical(logits=raw[:, 0]), laws.Normal(raw[:, 1], raw[:, 2].exp() + 0.03)
+        )
+        scaled = (error.detach() if mean_first else error) / log_scale.exp() * noise.stddev + noise.mean
+        expected = (
+            (log_scale - noise.stddev.log() - noise.log_prob(scaled)) * torch.tensor(~batch.nudged)[:, None]
+        ).mean()
+        expected = (error**2 + 0.01).sqrt().mean() + expected / 100 if mean_first else expected
+    value, slopes = loss_and_slopes(batch, *arrays)
+    assert value == pytest.approx(expected.item(), rel=1e-4)
+    for ours, theirs in zip(slopes, torch.autograd.grad(expected, tensors, materialize_grads=True), strict=True):
+        assert ours == pytest.approx(theirs.numpy(), rel=1e-3, abs=1e-5)

@@ -162,6 +162,23 @@ def minimise(
         parameter.data = value
 
 
+class _Differentiated(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, function: Callable[..., tuple[float, Sequence[Array]]], *tensors: Tensor) -> Tensor:
+        value, slopes = function(*(each.numpy(force=True) for each in tensors))
+        context.slopes = [torch.from_numpy(each).to(tensors[0].device) for each in slopes]
+        return tensors[0].new_tensor(value)
+
+    @staticmethod
+    def backward(context: Any, *outer: Tensor) -> tuple[Tensor | None, ...]:
+        return None, *(outer[0] * each for each in context.slopes)
+
+
+def with_slopes(function: Callable[..., tuple[float, Sequence[Array]]], *tensors: Tensor) -> Tensor:
+    """Apply a function of arrays that also gives its gradient, as one step that torch can differentiate."""
+    return _Differentiated.apply(function, *tensors)
+
+
 def diverged() -> InputError:
     return InputError("training diverged, so there is no model.\nLower learning_rate or beta, or use acamda-flow.")
 

@@ -16,7 +16,8 @@ from rayca.policies.steering import Steering
 _MOST_ROWS, _ROWS_PER_UPDATE, _UPDATES = 100_000, 5, (1200, 6000)
 _REACTING = 0.75  # of the squared error, or the wrong labels, of ignoring the state
 # An imitator that sees its last action can learn to repeat it, which predicts well and steers badly.
-_WORTH_A_MEMORY = 0.4
+# So it has a memory only if the present leaves over a tenth of the actions' variance, and that explains most of it.
+_UNEXPLAINED, _WORTH_A_MEMORY = 0.1, 0.4
 _FEWEST_CHANGES = 30
 _WIDE = 0.2  # a scatter, as a share of the range: even draws have 0.29, and noise about one level has under 0.15
 
@@ -63,14 +64,15 @@ class Practice:
         usual[labelled] = [np.bincount(each.astype(int)).argmax() for each in rows.action.T[labelled]]
         left = [error(rule.choose(features[held], 0)) for rule in rules]
         shares = [each / np.maximum(error(usual), 1e-300) for each in left]
-        best = -1 if shares[-1].mean() < _WORTH_A_MEMORY * shares[0].mean() else 0
+        remembers = shares[0].max() > _UNEXPLAINED and shares[-1].mean() < _WORTH_A_MEMORY * shares[0].mean()
         # The state follows a step test, and so seems to explain it, though not as well as the last action does.
         by_plan = seldom_changed(episodes) | (
             _is_held(episodes) & (left[0] > error(episodes.actions[rows.step[held] - 1]))
         )
         reacts, spread = (shares[0] < _REACTING) & ~by_plan, rows.action.std(axis=0)
         wide = np.where(labelled, error(usual) > _WIDE, spread >= _WIDE * np.ptp(model.action_range, axis=0))
-        return cls(replace(like, rule=rules[best]), reacts, bool(wide.all() and not reacts.any()), limits, drawing)
+        imitation = replace(like, rule=rules[-1 if remembers else 0])
+        return cls(imitation, reacts, bool(wide.all() and not reacts.any()), limits, drawing)
 
     def reaction(self, state: Array) -> Array:
         """What hardly depends on the state is better replayed as it was."""

@@ -14,7 +14,7 @@ from rayca.core.workers import parallel_calls
 from rayca.errors import quoted
 from rayca.evaluation.advice import improvement
 from rayca.evaluation.diagnostics import MUCH_UNTRIED, TOO_MUCH_UNTRIED, support
-from rayca.evaluation.estimate import unseen_chance
+from rayca.evaluation.estimate import Estimate, unseen_chance
 from rayca.evaluation.status_quo import possible_returns, status_quo
 from rayca.methods.structural.comparison import Comparison
 from rayca.methods.structural.imitating import Practice
@@ -68,7 +68,7 @@ def valued(
     source = f"The brackets hold a {settings.level:.0%} interval, from refits and the log's episodes. " * bool(fits[1:])
     chosen: dict[str, Any] = {"policy": "learned" if share else "imitation", "distance": share}
     return policy, Findings.of(
-        _stated(compared, at, episodes, log, model.horizon, settings)
+        _stated(compared, at, episodes, log, model.horizon, settings, doubted=not (trusted or share))
         if fits[1:]
         else Estimates(policy=Value(estimate=played.returns.mean())),
         Plant(random_return=at_random.returns.mean(), closed_loop=_typical(played) if amounts else None),
@@ -115,10 +115,19 @@ def _keeps_limits(compared: Comparison, at: int, level: float) -> bool:
 
 
 def _stated(
-    compared: Comparison, at: int, episodes: Episodes, log: Episodes, horizon: int, settings: StructuralSettings
+    compared: Comparison,
+    at: int,
+    episodes: Episodes,
+    log: Episodes,
+    horizon: int,
+    settings: StructuralSettings,
+    doubted: bool,
 ) -> Findings:
+    """An imitation aims to gain nothing. Where a flawed model says otherwise, the two count alike."""
     today = status_quo(log, horizon, settings.level)[0].estimate
-    value, gain = compared.value(at, today), compared.gain(at)
+    value = compared.value(at, today)
+    error = Estimate.allowance(half := doubted * (value.mean - today) / 2) - half
+    value, gain = value + error, compared.gain(at) + error
     gain = (gain - gain.mean + value.mean - today) * settings.sign
     stated = value.value(settings.level).within(*possible_returns(episodes, horizon)).but(rests_on="the model")
     return Findings.of(Estimates(policy=stated), Advised(improvement=gain.value(settings.level)))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import torch
@@ -12,7 +11,7 @@ from torch import Tensor
 
 from rayca.core.torch_backend import Backend, to_numpy
 from rayca.core.torch_course import Watch
-from rayca.core.torch_training import Optimiser, minimise
+from rayca.core.torch_training import Optimiser, minimise, with_slopes
 from rayca.core.types import Array
 from rayca.methods.sequence.model.network import HIDDEN, Weights
 from rayca.methods.sequence.model.steps import Steps
@@ -109,24 +108,15 @@ def _loss(
         batch, held = backend.batch, backend.held if backend.held.any() else np.arange(len(backend.batch)) == 0
         chosen = batch[held]
         outputs = weights().outputs(*map(backend.tensor, steps.shown(chosen, sites(batch)[held])))
+
+        def scored(choosing: Array, following: Array) -> tuple[float, tuple[Array, Array]]:
+            found = steps.scored(chosen, choosing, following, trial)
+            return found.totals.sum(), found.gradients
+
         # Ranks are averaged by their shares of the episodes, and every step of the batch must count alike.
-        return _Likelihood.apply(steps, chosen, trial, *outputs) / -float(steps.lengths[batch].sum() * held.mean())
+        return with_slopes(scored, *outputs) / -float(steps.lengths[batch].sum() * held.mean())
 
     return loss
-
-
-class _Likelihood(torch.autograd.Function):
-    """Its gradient is compiled, which is quicker than torch's own for so many small operations."""
-
-    @staticmethod
-    def forward(context: Any, steps: Steps, chosen: Array, trial: bool, choosing: Tensor, outputs: Tensor) -> Tensor:
-        scored = steps.scored(chosen, choosing.numpy(force=True), outputs.numpy(force=True), trial)
-        context.gradients = [torch.from_numpy(each).to(outputs.device) for each in scored.gradients]
-        return outputs.new_tensor(scored.totals.sum())
-
-    @staticmethod
-    def backward(context: Any, *slopes: Tensor) -> tuple[Tensor | None, ...]:
-        return None, None, None, *(slopes[0] * each for each in context.gradients)
 
 
 def _balanced(episodes: Array, steps: Steps) -> Array:

@@ -17,7 +17,7 @@ from rayca.methods.structural.model.design import Design
 from rayca.methods.structural.model.excitation import the_test_signal, unexcited
 from rayca.methods.structural.model.lasso import weight_norms
 from rayca.methods.structural.model.refit import heldout_errors
-from rayca.methods.structural.model.transitions import MIN_TRANSITIONS, check_continuous, varies
+from rayca.methods.structural.model.transitions import MIN_TRANSITIONS, check_continuous, least_squares, varies
 from rayca.protocols.graph import Graph, cause_names, edge_mask
 
 MAX_PARENTS = 16
@@ -93,6 +93,8 @@ def _at_one_stride(episodes: Episodes, settings: GraphSettings, rng: Rng) -> tup
     search.run(allowed[place], np.eye(width, len(causes), dtype=bool)[place], settings.lasso_strength)
     back = np.ix_(np.argsort(rows), np.argsort(order))
     adjacency = search.parents[back]
+    if settings.lags > 1:
+        adjacency |= allowed & _stood_in_for(design, adjacency, settings.lags)
     notes = [
         f"{quoted(name)} is constant, so it has no edges." for name, ok in zip(causes, changing, strict=True) if not ok
     ]
@@ -101,6 +103,21 @@ def _at_one_stride(episodes: Episodes, settings: GraphSettings, rng: Rng) -> tup
         notes.append(f"A variable has {MAX_PARENTS} causes, the most that are searched, so it may have more.")
     graph = Graph(causes, causes[:width], adjacency, search.strength[back], search.stability[back], tuple(notes))
     return graph, design, changing & ~fixed
+
+
+def _stood_in_for(design: Design, parents: Array, lags: int) -> Array:
+    """Return the measurements that are all but fixed by each effect's parents' past, as a speed is by its position's.
+
+    The data cannot tell which of the two is the cause, and a model without the present one lets them drift apart.
+    """
+    found, width = np.zeros_like(parents), len(parents)
+    present, seen = np.arange(len(design.cause_of)) < (~design.is_domain).sum() // lags, design.inputs[:, :width]
+    for effect, own in enumerate(parents[:, design.cause_of]):
+        masks = np.repeat([own, own & present], width, axis=0)
+        linear = least_squares(design.inputs, seen, masks, np.tile(np.arange(width), 2))
+        left = (np.tile(seen, 2) - design.inputs @ linear[:-1] - linear[-1]).var(axis=0)
+        found[effect, :width] = left[:width] < _MIN_GAIN * left[width:] - 1e-9
+    return found
 
 
 class _Search:

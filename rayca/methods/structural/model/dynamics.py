@@ -40,6 +40,7 @@ class Dynamics:
     within: Array | None = None  # (2, inputs): beyond this the mechanism stays level, and only the linear fit goes on
     jumps: Jumps | None = None
     angles: Angles | None = None
+    walls: Array | None = None  # (2, effects): where a measurement saturates, and infinite where it does not
 
     @property
     def jumping(self) -> Array:
@@ -53,7 +54,8 @@ class Dynamics:
         inputs = self.inputs(state, action)
         return inputs if self.within is None else inputs.clip(*self.within), inputs @ self.linear[:-1] + self.linear[-1]
 
-    def _wrapped(self, observation: Array) -> Array:
+    def _as_measured(self, observation: Array) -> Array:
+        observation = observation if self.walls is None else observation.clip(*self.walls)
         return self.angles.near(observation, self.angles.middle) if self.angles else observation
 
     def apart(self, observation: Array, other: Array) -> Array:
@@ -66,7 +68,7 @@ class Dynamics:
     def sample(self, state: Array, action: Array, embedding: Array, rng: Rng, noise: Array | None = None) -> Array:
         inputs, trend = self._prepare(state, action)
         noise = self.mechanism.draw_noise(len(state), rng) if noise is None else noise
-        following = self._wrapped(trend + self.scale * self.mechanism.generate(inputs, embedding, noise))
+        following = self._as_measured(trend + self.scale * self.mechanism.generate(inputs, embedding, noise))
         return self.jumps(following, rng) if self.jumps else following
 
     def noise(self, state: Array, action: Array, following: Array, embedding: Array, rng: Rng) -> Array:
@@ -78,12 +80,15 @@ class Dynamics:
     def bounded(self, observation: Array) -> Array:
         """An unstable model must not overflow, and a large network knows nothing far from its data."""
         margin = (10 if self.within is None or self.is_linear else 0.5) * (self.high - self.low)
-        return np.clip(observation, self.low - margin, self.high + margin)
+        observation = np.clip(observation, self.low - margin, self.high + margin)
+        return observation if self.walls is None else observation.clip(*self.walls)
 
     def predict(self, state: Array, action: Array, embedding: Array) -> Array:
         """Return the expected next state."""
         inputs, trend = self._prepare(state, action)
-        return self._wrapped(trend + self.scale * at_embedding(self.mechanism.moments(inputs, embedding)[0], embedding))
+        return self._as_measured(
+            trend + self.scale * at_embedding(self.mechanism.moments(inputs, embedding)[0], embedding)
+        )
 
     def counterfactual(
         self, state: Array, action: Array, following: Array, other_action: Array, embedding: Array, rng: Rng
@@ -96,7 +101,7 @@ class Dynamics:
         other = self.mechanism.generate(other_inputs, embedding, noise)
         if self.factual_residual:
             other = other + outcome - self.mechanism.generate(inputs, embedding, noise)
-        return np.where(self.jumping, following, self._wrapped(other_trend + self.scale * other))
+        return np.where(self.jumping, following, self._as_measured(other_trend + self.scale * other))
 
     def evidence(self, state: Array, action: Array, following: Array, embedding: Array) -> tuple[Array, Array]:
         """Return what each transition says about the embedding: a precision matrix, and precision times estimate.

@@ -18,7 +18,7 @@ from rayca.methods.structural.model.angles import Angles
 from rayca.methods.structural.model.dynamics import Dynamics, Jumps
 from rayca.methods.structural.model.history import History
 from rayca.methods.structural.model.likelihood import train_location_scale
-from rayca.methods.structural.model.mechanisms import Adversarial
+from rayca.methods.structural.model.mechanisms import Adversarial, LocationScale
 from rayca.methods.structural.model.model import Fitted, StructuralModel, outcome_inputs
 from rayca.methods.structural.model.outcome_training import train_outcomes
 from rayca.methods.structural.model.outcomes import Outcomes
@@ -36,6 +36,8 @@ from rayca.protocols.graph import Graph
 
 TRAINING, STOPPING, HELD_OUT = range(3)
 _RARELY, _LEVELS = 0.1, 1000
+_CORRELATED_ROWS, _CARRIED = 20_000, 0.05
+_PILE = 10  # times as often as the value next to it
 _BEYOND = 0.5  # standard deviations past the data's range, for which a network is still followed
 
 
@@ -67,9 +69,6 @@ class Rows(NamedTuple):
         check_continuous(episodes.schema)
         every = Transitions.of(episodes, history := History.of(episodes, lags or 1))
         complete = every.complete()
-        # At first the history is made up, and would blur what the later steps show.
-        settled = complete.step - episodes.first_steps[episodes.episode_of_step[complete.step]] >= (lags or 1) - 1
-        complete = complete.select(settled) if settled.sum() > len(settled) / 2 else complete
         check_enough(len(complete), every.state.shape[1] + every.action.shape[1])
         _check_domains(episodes, complete)
         parts = split(complete, rng, half)
@@ -134,6 +133,28 @@ def _jumps(rows: Transitions, graph: Graph | None, rng: Rng) -> Jumps | None:
     return Jumps(chances, rng.permutation(rows.following)[:_LEVELS]) if chances.any() else None
 
 
+def _trend(inputs: Array, following: Array, mask: Array, encoder: Inputs) -> tuple[Array, Array]:
+    """Return the linear fit, and how much of each input's scatter it misses a step ahead.
+
+    In a rollout the inputs carry some of that error, so the fit must not lean on a relation among them that is finer.
+    """
+    linear = least_squares(inputs, following, mask)
+    missed = (following - inputs @ linear[:-1] - linear[-1]).std(axis=0)
+    blur = np.pad(missed, (0, len(encoder.schema.actions)))[encoder.columns] / encoder.scale
+    return least_squares(inputs, following, mask, blur=_CARRIED * blur), blur
+
+
+def _walls(following: Array) -> Array:
+    """Find the extremes at which a measurement piles up, as a full tank or a saturated sensor does."""
+    walls = np.outer([-np.inf, np.inf], np.ones(following.shape[1]))
+    for at in np.flatnonzero(varies(following)):
+        values, counts = np.unique(following[:, at], return_counts=True)
+        for end, beside in ((0, 1), (-1, -2)):
+            if counts[end] >= _PILE * counts[beside] or len(values) == 2:
+                walls[end, at] = values[end]
+    return walls
+
+
 def _check_domains(episodes: Episodes, complete: Transitions) -> None:
     column = episodes.schema.domain
     labels = column.labels or () if column else ()
@@ -166,7 +187,8 @@ def fit_dynamics(
     if jumps:
         following = np.where(jumps.chances > 0, rows.state[:, :effects], following)
         mask = np.where(jumps.chances[:, None] > 0, np.eye(effects, mask.shape[1]) == 1, mask)
-    linear = least_squares(inputs[parts != HELD_OUT], following[parts != HELD_OUT], mask)
+    known = inputs[parts != HELD_OUT], following[parts != HELD_OUT]
+    linear, blur = _trend(*known, mask, encoder)
     left = following - inputs @ linear[:-1] - linear[-1]
     # What is constant, or exactly linear, has only round-off left: there is nothing for a network to learn.
     scale = np.where(
@@ -176,10 +198,10 @@ def fit_dynamics(
     shifts &= scale > 0
     start = first_embedding(inputs, targets, rows.domain, mask, shifts)
     stopping, slopes = np.flatnonzero(parts == STOPPING), linear[:-1] / np.where(scale > 0, scale, np.inf)
-    problem = Problem(inputs, targets, rows.domain, mask, shifts, training, stopping, start, slopes)
+    problem = Problem(inputs, targets, rows.domain, mask, shifts, training, stopping, start, slopes, blur)
     low, high = np.nanmin(episodes.observations, axis=0), np.nanmax(episodes.observations, axis=0)
     bulk = np.nanquantile(episodes.observations, [0.005, 0.995], axis=0)
-    within = None
+    within, walls = None, _walls(rows.following)
     if settings.network != "small":
         within = np.array([inputs.min(axis=0) - _BEYOND, inputs.max(axis=0) + _BEYOND])
 
@@ -187,8 +209,11 @@ def fit_dynamics(
         mechanism, embeddings = trained
         if isinstance(mechanism, Adversarial):
             mechanism = with_error(mechanism, embeddings, problem)
+        elif isinstance(mechanism, LocationScale):
+            some = np.flatnonzero(parts != HELD_OUT)[:_CORRELATED_ROWS]
+            mechanism = mechanism.with_shared_noise(inputs[some], embeddings[rows.domain[some]], targets[some])
         fitted = encoder, linear, scale, mechanism, embeddings.astype(float)
-        return Dynamics(*fitted, low, high, bulk, settings.factual_residual, within, jumps, angles)
+        return Dynamics(*fitted, low, high, bulk, settings.factual_residual, within, jumps, angles, walls)
 
     def score(trained: Trained) -> float:
         return _score(assembled(trained), rows.select(problem.stopping[:4096]))

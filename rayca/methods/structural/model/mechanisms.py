@@ -7,13 +7,14 @@ in the embedding. That is what lets it reach past the fitted domains, and be inv
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
 
 from rayca.core.network import Network
 from rayca.core.types import Array, Rng
+from rayca.methods.structural.model.design import standardised
 
 LOG_SCALE_LIMIT = 6.0
 
@@ -48,6 +49,7 @@ class LocationScale:
     weights: Array  # (effects, components)
     means: Array
     deviations: Array
+    mixing: Array | None = None  # (effects, effects): one disturbance often moves several, as a position and its speed
 
     def _heads(self, inputs: Array, embedding: Array) -> tuple[Array, Array]:
         heads = self.network(inputs)
@@ -59,7 +61,17 @@ class LocationScale:
         if not components:
             return np.zeros((count, effects))
         chosen = np.arange(effects), (rng.random((count, effects, 1)) > self.weights.cumsum(axis=1)[:, :-1]).sum(axis=2)
-        return self.means[chosen] + self.deviations[chosen] * rng.standard_normal((count, effects))
+        noise = self.means[chosen] + self.deviations[chosen] * rng.standard_normal((count, effects))
+        return noise if self.mixing is None else noise @ self.mixing
+
+    def with_shared_noise(self, inputs: Array, embedding: Array, outcome: Array) -> LocationScale:
+        """Give the noise the correlations that it has in these rows, less what chance would give."""
+        location, scale = self._heads(inputs, embedding)
+        noise = standardised((outcome - at_embedding(location, embedding)) / scale)
+        shared = noise.T @ noise / len(noise) * (1 - np.eye(noise.shape[1]))
+        chance = shared.size / len(noise)
+        shared *= max(0, 1 - chance / max((shared**2).sum(), 1e-300))
+        return replace(self, mixing=np.linalg.cholesky(shared + np.eye(len(shared))).T)
 
     def generate(self, inputs: Array, embedding: Array, noise: Array) -> Array:
         location, scale = self._heads(inputs, embedding)

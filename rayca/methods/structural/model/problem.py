@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -51,7 +51,8 @@ class Problem:
     training: Array  # rows
     stopping: Array  # rows
     first_embedding: Array  # (domains, coordinates)
-    slopes: Array = field(default_factory=lambda: np.zeros(0))  # (inputs, effects): of that fit, in the targets' units
+    slopes: Array  # (inputs, effects): of that fit, in the targets' units
+    blur: Array  # (inputs,): what that fit misses of each, a step ahead
 
     def parts(self, ranks: int) -> list[Problem]:
         """Deal the data out. Rows keep the numbers that they have in the whole."""

@@ -148,10 +148,17 @@ class Inputs:
         return (np.hstack([state, encoded_actions(self.tables, action)]) - self.centre) / self.scale
 
 
-def least_squares(inputs: Array, targets: Array, mask: Array, target_of: Array | None = None) -> Array:
-    """Return a regression for each row of `mask`, shape (inputs + 1, masks), with the intercepts last."""
+def least_squares(
+    inputs: Array, targets: Array, mask: Array, target_of: Array | None = None, blur: Array | None = None
+) -> Array:
+    """Return a regression for each row of `mask`, shape (inputs + 1, masks), with the intercepts last.
+
+    With `blur`, it is as if each input had errors of that size.
+    """
     design = np.column_stack([inputs, np.ones(len(inputs))])
     gram, moments = design.T @ design, design.T @ targets
+    if blur is not None:
+        gram += len(inputs) * np.diag(np.append(blur, 0) ** 2)
     coefficients = np.zeros((design.shape[1], len(mask)))
     for at, row in enumerate(mask):
         used = np.flatnonzero(np.append(row, True))
