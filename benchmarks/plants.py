@@ -13,6 +13,10 @@ import rayca
 from benchmarks.decisions import DATA, FIRST_SEED
 from benchmarks.measuring import Figures
 from benchmarks.offline_peers import scores_by_update
+from rayca.core.types import Array, Behaviour
+from rayca.metrics.returns import acting_in
+from rayca.simulation.rollout import rollout
+from rayca.tasks import make_task
 
 _NEORL, _PUBLIC = Path(os.environ.get("RAYCA_NEORL", DATA / "neorl2")), "benchmarks.public_plants"
 
@@ -33,7 +37,7 @@ PLANTS = {
     "Pendulum, narrow log": Plant("pendulum", 10_000, 4000, (-1237, -142)),
     "random plant": Plant("random-plant(seed=SEED)", 4000, 4000),
     "random process": Plant("random-process(seed=SEED)", 10_000, 4000),
-    # These played no part in the design. The best returns are Gymnasium's reward thresholds, or the most possible.
+    # The best returns are Gymnasium's reward thresholds, or the most possible.
     "LunarLander, windy": Plant(f"{_PUBLIC}:lander", 20_000, 150, (-240, 280)),
     "MountainCar": Plant(f"{_PUBLIC}:car", 10_000, 100, (-10, 95)),
     "InvertedPendulum": Plant(f"{_PUBLIC}:pole", 10_000, 100, (5, 200)),
@@ -53,9 +57,6 @@ def log_of(plant: Plant, seed: int) -> tuple[str, Any]:
 def _scale(plant: Plant, task: str) -> tuple[float, float]:
     if plant.scale:
         return plant.scale
-    from rayca.simulation.rollout import rollout
-    from rayca.tasks import make_task
-
     made = make_task(task)
     low, high = (
         rollout(made.simulator, each, 1000, np.random.default_rng(0)).returns.mean()
@@ -69,10 +70,15 @@ def row(name: str, seed: int) -> dict[str, Any]:
     started = time.process_time()
     fitted = rayca.fit(log, unconfounded=True, seed=seed)
     seconds, said = time.process_time() - started, fitted.findings
-    truth = rayca.evaluate(fitted, task, episodes=plant.tests, horizon=said.horizon, seed=seed)["return"]
-    today = said.status_quo.estimate
-    if plant.expert and not isinstance(plant.log, str):
-        today = rayca.read(rayca.collect(task, episodes=plant.tests, expert=plant.expert, seed=seed + 1)).returns.mean()
+    made, today = make_task(task), said.status_quo.estimate
+
+    def returns_of(behaviour: Behaviour) -> Array:
+        """Both controllers meet the same luck."""
+        return rollout(made.simulator, behaviour, plant.tests, np.random.default_rng(seed), said.horizon).returns
+
+    earned = returns_of(acting_in(made, fitted.policy, said.horizon))
+    truth, known = earned.mean(), not isinstance(plant.log, str)
+    today = returns_of(made.experts[plant.expert] if plant.expert else made.random).mean() if known else today
     low, high = _scale(plant, task)
     high = high if plant.scale else max(high, truth, today)  # a drawn plant's regulator may not be the best
     returns = {
@@ -87,8 +93,10 @@ def row(name: str, seed: int) -> dict[str, Any]:
         "seed": seed,
         **{key: 100 * (value - low) / (high - low) for key, value in returns.items()},
         "return": truth,
+        "return_se": earned.std(ddof=1) / np.sqrt(len(earned)),
+        "scale": [low, high],
         "covered": bool(said.policy.low <= truth <= said.policy.high),
-        "gain covered": bool(said.improvement.low <= truth - today <= said.improvement.high),
+        "gain covered": float(said.improvement.low <= truth - today <= said.improvement.high) if known else None,
         "distance": said.chosen.get("distance", 1.0),
         "advice": said.advice,
         "failed": [each.name for each in said.checks if not each.passed],

@@ -181,3 +181,13 @@ def test_a_model_keeps_a_saturation_and_a_shared_disturbance_and_a_history_hides
     seen = model.step(0 * state, np.zeros((2000, 1)), rng).observation
     assert seen.std(axis=0) == pytest.approx([0.03, 0.3], rel=0.2)
     assert np.corrcoef(seen.T)[0, 1] > 0.9
+
+
+@pytest.mark.parametrize("seed", [2, 4])
+def test_a_controller_with_little_noise_does_not_bias_what_its_actions_seem_to_do(seed):
+    """These regulators saturate, and an action then looks like a curve of the state. Its true effect is linear."""
+    log = rayca.collect(task := f"random-plant(seed={seed})", steps=12_000, expert="steady", seed=seed)
+    model = rayca.fit(log.drop(columns="reward"), unconfounded=True, network="small", lags=1, updates=500).model
+    rows = model.transitions(rayca.read(log))
+    more, less = (model.dynamics.predict(rows.state, rows.action + it, rows.state[:, :0]) for it in (0.05, -0.05))
+    assert (more - less).mean(axis=0) / 0.1 == pytest.approx(make_task(task).simulator.control[0], abs=0.09)

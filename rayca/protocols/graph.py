@@ -22,6 +22,8 @@ class Graph:
     strength: Array  # the share of the effect's unexplained variance that the cause removes
     stability: Array  # the share of resamples of episodes in which the edge is kept
     warnings: tuple[str, ...] = ()
+    # The possible edges of a controller's actions. The state stands in for those, so even a strong one may go unseen.
+    under_feedback: Array | None = None
 
     @property
     def edges(self) -> list[list[str]]:

@@ -8,13 +8,13 @@ import numpy as np
 
 from rayca.core.types import Array, Episodes, Rng
 from rayca.methods.structural.model.model import StructuralModel
+from rayca.methods.structural.model.transitions import REACTING
 from rayca.policies.greedy import Greedy
 from rayca.policies.imitation import Imitation
 from rayca.policies.policy import Policy
 from rayca.policies.steering import Steering
 
 _MOST_ROWS, _ROWS_PER_UPDATE, _UPDATES = 100_000, 5, (1200, 6000)
-_REACTING = 0.75  # of the squared error, or the wrong labels, of ignoring the state
 # An imitator that sees its last action can learn to repeat it, which predicts well and steers badly.
 # So it has a memory only if the present leaves over a tenth of the actions' variance, and that explains most of it.
 _UNEXPLAINED, _WORTH_A_MEMORY = 0.1, 0.4
@@ -69,7 +69,7 @@ class Practice:
         by_plan = seldom_changed(episodes) | (
             _is_held(episodes) & (left[0] > error(episodes.actions[rows.step[held] - 1]))
         )
-        reacts, spread = (shares[0] < _REACTING) & ~by_plan, rows.action.std(axis=0)
+        reacts, spread = (shares[0] < REACTING) & ~by_plan, rows.action.std(axis=0)
         wide = np.where(labelled, error(usual) > _WIDE, spread >= _WIDE * np.ptp(model.action_range, axis=0))
         imitation = replace(like, rule=rules[-1 if remembers else 0])
         return cls(imitation, reacts, bool(wide.all() and not reacts.any()), limits, drawing)

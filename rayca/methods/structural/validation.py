@@ -61,10 +61,10 @@ def _replayed(fitted: Fitted, pieces: Episodes, rows: Transitions, today: Practi
 
 def excitation(model: StructuralModel, episodes: Episodes, device: str) -> Check:
     from rayca.methods.structural.model.design import Design
-    from rayca.methods.structural.model.excitation import the_test_signal, unexcited  # loads torch
+    from rayca.methods.structural.model.excitation import excitation_of, the_test_signal  # loads torch
 
     lags, width = history.lags if (history := model.dynamics.inputs.history) else 1, len(model.dynamics.low)
-    fixed = unexcited(Design.of(episodes, lags, 1), lags, device)
+    fixed = excitation_of(Design.of(episodes, lags, 1), lags, device).fixed
     fixed[width : width + episodes.actions.shape[1]] |= (np.ptp(model.action_range, axis=0) > 0) & ~varies(
         episodes.actions
     )

@@ -14,7 +14,7 @@ from rayca.core.workers import parallel_calls
 from rayca.errors import InputError, quoted
 from rayca.methods.structural.model.cycles import without_cycle
 from rayca.methods.structural.model.design import Design
-from rayca.methods.structural.model.excitation import the_test_signal, unexcited
+from rayca.methods.structural.model.excitation import excitation_of, the_test_signal
 from rayca.methods.structural.model.lasso import weight_norms
 from rayca.methods.structural.model.refit import heldout_errors
 from rayca.methods.structural.model.transitions import MIN_TRANSITIONS, check_continuous, least_squares, varies
@@ -83,7 +83,7 @@ def _at_one_stride(episodes: Episodes, settings: GraphSettings, rng: Rng) -> tup
         raise InputError("an edge is both forbidden and required.\nRemove it from one of the two.")
     design = Design.of(episodes, settings.lags, settings.stride)
     changing = np.bincount(design.cause_of, varies(design.inputs), len(causes)) > 0
-    fixed = unexcited(design, settings.lags, settings.device)
+    fixed, reacting = excitation_of(design, settings.lags, settings.device)
     allowed = changing & ~fixed & varies(design.targets)[:, None] & ~forbidden
     # Working in the order of the names makes the result independent of the order of the columns.
     order = np.argsort(causes, kind="stable")
@@ -101,7 +101,8 @@ def _at_one_stride(episodes: Episodes, settings: GraphSettings, rng: Rng) -> tup
     notes += [the_test_signal(schema, fixed)] if fixed.any() else []
     if adjacency.sum(axis=1).max() >= MAX_PARENTS:
         notes.append(f"A variable has {MAX_PARENTS} causes, the most that are searched, so it may have more.")
-    graph = Graph(causes, causes[:width], adjacency, search.strength[back], search.stability[back], tuple(notes))
+    scores = search.strength[back], search.stability[back]
+    graph = Graph(causes, causes[:width], adjacency, *scores, tuple(notes), allowed & reacting)
     return graph, design, changing & ~fixed
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,30 +11,36 @@ from rayca.core.types import Array, Schema
 from rayca.errors import quoted
 from rayca.methods.structural.model.design import Design
 from rayca.methods.structural.model.refit import heldout_errors
-from rayca.methods.structural.model.transitions import varies
+from rayca.methods.structural.model.transitions import REACTING, varies
 
 # Shares of an action's scatter. A small network leaves about the first of any curved controller. The past predicts a
 # rare step test nearly as well, so there the prediction must be all but exact.
-_BY_THE_PRESENT, _WITH_THE_PAST = 0.04, 0.005
+BY_THE_PRESENT, _WITH_THE_PAST = 0.04, 0.005
 _ROWS = 20_000
 
 
-def unexcited(design: Design, lags: int, device: str) -> Array:
-    """Return which causes are actions that the other inputs predict, on held-out rows."""
+class Excitation(NamedTuple):
+    """Which causes are actions that the other inputs predict, on held-out rows."""
+
+    fixed: Array  # all but exactly
+    reacting: Array  # in good part
+
+
+def excitation_of(design: Design, lags: int, device: str) -> Excitation:
     width, inputs, rng = design.targets.shape[1], np.arange(len(design.cause_of)), np.random.default_rng(0)
     present = (inputs < (~design.is_domain).sum() // lags) | design.is_domain
     acted = np.flatnonzero(present & ~design.is_domain & (design.cause_of >= width) & varies(design.inputs))
     found = np.zeros(design.cause_of.max() + 1, dtype=bool)
     if not len(acted):
-        return found
+        return Excitation(found, found)
     others = ~(present & (design.cause_of == design.cause_of[acted, None]))
     sets, rows = [others & present, others][: 1 + (lags > 1)], rng.permutation(len(design.inputs))[:_ROWS]
     own = replace(design, cause_of=inputs, inputs=design.inputs[rows], blocks=design.blocks[rows])
     errors = heldout_errors(replace(own, targets=own.inputs), np.tile(acted, len(sets)), np.vstack(sets), device, rng)
     left = np.sqrt(errors.sum(axis=0) / len(rows)).reshape(len(sets), -1)
     found[design.cause_of[acted]] = True
-    found[design.cause_of[acted[([_BY_THE_PRESENT, _WITH_THE_PAST][: len(sets)] < left.T).all(axis=1)]]] = False
-    return found
+    found[design.cause_of[acted[([BY_THE_PRESENT, _WITH_THE_PAST][: len(sets)] < left.T).all(axis=1)]]] = False
+    return Excitation(found, np.isin(np.arange(len(found)), design.cause_of[acted[left[0] ** 2 < REACTING]]))
 
 
 def the_test_signal(schema: Schema, found: Array) -> str:

@@ -18,8 +18,9 @@ from rayca.methods.structural.model.angles import Angles
 from rayca.methods.structural.model.dynamics import Dynamics, Jumps
 from rayca.methods.structural.model.history import History
 from rayca.methods.structural.model.likelihood import train_location_scale
-from rayca.methods.structural.model.mechanisms import Adversarial, LocationScale
+from rayca.methods.structural.model.mechanisms import Adversarial, LocationScale, at_embedding
 from rayca.methods.structural.model.model import Fitted, StructuralModel, outcome_inputs
+from rayca.methods.structural.model.orthogonal import unbiased
 from rayca.methods.structural.model.outcome_training import train_outcomes
 from rayca.methods.structural.model.outcomes import Outcomes
 from rayca.methods.structural.model.problem import MechanismSettings, Problem, Trained, first_embedding
@@ -36,7 +37,7 @@ from rayca.protocols.graph import Graph
 
 TRAINING, STOPPING, HELD_OUT = range(3)
 _RARELY, _LEVELS = 0.1, 1000
-_CORRELATED_ROWS, _CARRIED = 20_000, 0.05
+_CORRECTING_ROWS, _CARRIED = 50_000, 0.05
 _PILE = 10  # times as often as the value next to it
 _BEYOND = 0.5  # standard deviations past the data's range, for which a network is still followed
 
@@ -144,13 +145,14 @@ def _trend(inputs: Array, following: Array, mask: Array, encoder: Inputs) -> tup
     return least_squares(inputs, following, mask, blur=_CARRIED * blur), blur
 
 
-def _walls(following: Array) -> Array:
-    """Find the extremes at which a measurement piles up, as a full tank or a saturated sensor does."""
-    walls = np.outer([-np.inf, np.inf], np.ones(following.shape[1]))
-    for at in np.flatnonzero(varies(following)):
-        values, counts = np.unique(following[:, at], return_counts=True)
+def _walls(rows: Transitions, graph: Graph | None, angles: Angles | None) -> Array:
+    """Find the extremes at which a measurement piles up, as a full tank does, and those that no policy could pass."""
+    walls = np.outer([-np.inf, np.inf], np.ones(width := rows.following.shape[1]))
+    beyond = graph.beyond_control(rows.action.shape[1]) if graph else np.ones(width, dtype=bool)
+    for at in np.flatnonzero(varies(rows.following) & (angles.turn == 0 if angles else True)):
+        values, counts = np.unique(rows.following[:, at], return_counts=True)
         for end, beside in ((0, 1), (-1, -2)):
-            if counts[end] >= _PILE * counts[beside] or len(values) == 2:
+            if counts[end] >= _PILE * counts[beside] or len(values) == 2 or (beyond[at] and not beyond.all()):
                 walls[end, at] = values[end]
     return walls
 
@@ -179,6 +181,8 @@ def fit_dynamics(
     inputs, training = encoder(rows.state, rows.action), np.flatnonzero(parts == TRAINING)
     effects, causes = rows.following.shape[1], encoder.columns[-1] + 1
     parents = np.ones((effects, causes + 1), dtype=bool) if graph is None else graph.adjacency
+    under_feedback = graph.under_feedback if graph else None
+    parents = parents if under_feedback is None else parents | under_feedback
     mask = parents[:, encoder.columns] | (not settings.use_graph)
     shifts = parents[:, causes:].any(axis=1) & settings.use_domain
     following, jumps = rows.following, _jumps(rows, graph, rng)
@@ -201,7 +205,7 @@ def fit_dynamics(
     problem = Problem(inputs, targets, rows.domain, mask, shifts, training, stopping, start, slopes, blur)
     low, high = np.nanmin(episodes.observations, axis=0), np.nanmax(episodes.observations, axis=0)
     bulk = np.nanquantile(episodes.observations, [0.005, 0.995], axis=0)
-    within, walls = None, _walls(rows.following)
+    within, walls = None, _walls(rows, graph, angles)
     if settings.network != "small":
         within = np.array([inputs.min(axis=0) - _BEYOND, inputs.max(axis=0) + _BEYOND])
 
@@ -209,16 +213,25 @@ def fit_dynamics(
         mechanism, embeddings = trained
         if isinstance(mechanism, Adversarial):
             mechanism = with_error(mechanism, embeddings, problem)
-        elif isinstance(mechanism, LocationScale):
-            some = np.flatnonzero(parts != HELD_OUT)[:_CORRELATED_ROWS]
-            mechanism = mechanism.with_shared_noise(inputs[some], embeddings[rows.domain[some]], targets[some])
         fitted = encoder, linear, scale, mechanism, embeddings.astype(float)
         return Dynamics(*fitted, low, high, bulk, settings.factual_residual, within, jumps, angles, walls)
 
     def score(trained: Trained) -> float:
         return _score(assembled(trained), rows.select(problem.stopping[:4096]))
 
-    return assembled(trained_together(partial(_train, settings), problem.parts, settings.device, rng, report, score))
+    later = rng.spawn(1)[0]
+    mechanism, embeddings = trained_together(
+        partial(_train, settings), problem.parts, settings.device, rng, report, score
+    )
+    if isinstance(mechanism, LocationScale):
+        some = later.permutation(np.flatnonzero(parts != HELD_OUT))[:_CORRECTING_ROWS]
+        seen, acted = (inputs[some], embeddings[rows.domain[some]]), encoder.columns >= effects
+        if under_feedback is not None and under_feedback.any():
+            missed = targets[some] - at_embedding(mechanism.moments(*seen)[0], seen[1])
+            network = unbiased(mechanism.network, seen[0], missed, mask, acted, Backend(settings.device, later))
+            mechanism = replace(mechanism, network=network)
+        mechanism = mechanism.with_shared_noise(*seen, targets[some])
+    return assembled((mechanism, embeddings))
 
 
 def _train(settings: MechanismSettings, part: Problem, backend: Backend, watch: Watch) -> Trained:

@@ -13,6 +13,7 @@ from rayca.methods.structural.model.history import History, action_tables, encod
 
 MIN_TRANSITIONS = 50
 MAX_INPUTS = 1000
+REACTING = 0.75  # a controller chose the actions if the state leaves less than this share of their variance
 _MIN_BLOCKS = 40
 _STARTS_PER_DOMAIN = 1000
 
