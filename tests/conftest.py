@@ -1,6 +1,7 @@
 import compileall
 import gc
 import json
+import os
 import shutil
 import sys
 from contextlib import closing
@@ -12,6 +13,7 @@ from hypothesis import HealthCheck, settings
 
 import rayca
 from rayca.cli.app import main
+from rayca.core.garbage import collect_seldom
 from tests.brief import HURRIED, briefly
 from tests.local_cluster import LocalBucket
 
@@ -22,6 +24,8 @@ settings.load_profile("seeded")
 
 
 def pytest_configure(config):
+    collect_seldom()
+    os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112  (Ray's tests take longest, and must not wait for the others)
     config.option.loadscopereorder = False  # xdist would begin with the groups that have the most tests
     if sys.dont_write_bytecode and not hasattr(config, "workerinput"):
         compileall.compile_dir(Path(rayca.__file__).parent, quiet=2)  # or each of Ray's workers would compile it anew

@@ -32,6 +32,7 @@ signal.pause()
 ONE_CPU = {"RAY_OVERRIDE_RESOURCES": '{"CPU": 1}'}  # for an embedded Ray, whose every worker takes seconds to start
 # Ray would take a quarter of a minute to miss a dead node, and ten seconds to publish a counter.
 _PROMPT = {"RAY_health_check_period_ms": "300", "RAY_metrics_report_interval_ms": "2000"}
+_PROMPT |= {"RAY_enable_worker_prestart": "0", "RAY_prestart_worker_first_driver": "0"}
 
 # Above Ray's workers' ports, and below those that the kernel hands out, which any process could take before we do.
 _PORTS = itertools.count(22_000 + 500 * (int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:]) % 20))

@@ -25,6 +25,7 @@ from rayca.cli.options import (
     parse_settings,
     with_column_flags,
 )
+from rayca.core.garbage import collect_seldom
 from rayca.core.registry import METHODS
 from rayca.errors import InputError
 
@@ -444,6 +445,7 @@ def compact(folder: Annotated[str, Argument(metavar="DIR", help="The --out folde
 
 
 def main() -> None:
+    collect_seldom()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a label may hold what the terminal cannot show
     try:

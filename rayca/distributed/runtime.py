@@ -27,6 +27,8 @@ _FOR_WORKERS = {
     "RAY_CHDIR_TO_TRIAL_DIR": "0",  # a task may be a file or a module in the working folder
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "1",  # or a worker that reserved no GPU would see them all
 }
+# Those that Ray starts beforehand lack our environment, and would never be used.
+_NO_SPARE_WORKERS = {"RAY_enable_worker_prestart": "0", "RAY_prestart_worker_first_driver": "0"}
 _HOMES = "HOME", "USERPROFILE"  # Python reads the second on Windows
 _JOINING_SECONDS = 20
 _SUBMITTED = "RAY_JOB_CONFIG_JSON_ENV_VAR"  # such a job brings its own working folder
@@ -138,14 +140,19 @@ def embedded(dashboard: bool, **resources: int) -> Iterator[Cluster]:
         with environment(lasting), internals.loopback_only():
             try:
                 # Its workers import from where this process does, so that they find plug-ins.
-                with environment({**private, **_ONE_THREAD, "PYTHONPATH": os.pathsep.join(sys.path)}):
+                with environment(
+                    {**private, **_ONE_THREAD, **_NO_SPARE_WORKERS, "PYTHONPATH": os.pathsep.join(sys.path)}
+                ):
                     context = ray.init(
                         "local",
                         include_dashboard=dashboard,
                         dashboard_host="127.0.0.1",
                         logging_level=logging.ERROR,
                         log_to_driver=False,
-                        runtime_env={"env_vars": dict.fromkeys(_HOMES, real_home) | _FOR_WORKERS},
+                        runtime_env={
+                            "env_vars": dict.fromkeys(_HOMES, real_home) | _FOR_WORKERS,
+                            "worker_process_setup_hook": "rayca.core.garbage.collect_seldom",
+                        },
                         **resources,
                     )
                 with as_current(Cluster(None, _url(context.dashboard_url), private["RAY_AUTH_TOKEN_PATH"])) as cluster:

@@ -217,6 +217,7 @@ class DomainFilter(AsRecorded):
         def completed() -> Node:
             trend, heads, _ = self._moments(state, taken, mean)
             expected = trend + (heads @ joined([1], mean)) * dynamics.scale
+            expected = expected if dynamics.walls is None else _clipped(expected, dynamics.walls)
             return observation.or_else(self._near(expected, dynamics.angles and dynamics.angles.middle))
 
         seen = memory.graph.either(observation.sum().isnan(), completed, lambda: observation)
@@ -237,11 +238,7 @@ class DomainFilter(AsRecorded):
         )
         inputs = (joined(state, taken) - dynamics.inputs.centre) / dynamics.inputs.scale
         trend = affine(inputs, dynamics.linear)
-        inputs = (
-            inputs
-            if dynamics.within is None
-            else inputs.apply("Max", dynamics.within[0]).apply("Min", dynamics.within[1])
-        )
+        inputs = inputs if dynamics.within is None else _clipped(inputs, dynamics.within)
         if hasattr(mechanism, "generator"):
             rows = joined(*(joined(inputs, [noise]) for noise in mechanism.QUARTER_MEANS)).reshape(1, 4, -1)
             return trend, network(mechanism.generator, rows).astype(float).reduce("Mean", 1), mechanism.error
@@ -261,3 +258,7 @@ def _solved(matrix: Node, target: Node) -> Node:
         pivot = rows[at]
         rows = rows - (rows.take([at], 1) - np.eye(size)[:, [at]]) * (pivot / pivot[at])
     return rows.take(size, 1)
+
+
+def _clipped(values: Node, ends: Array) -> Node:
+    return values.apply("Max", ends[0]).apply("Min", ends[1])

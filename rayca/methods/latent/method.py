@@ -67,7 +67,7 @@ class Latent(Method):
             ()
             if plain
             else context.cached(
-                (episodes.fingerprint(), settings.bins, "mismatches"),
+                (episodes.fingerprint(), _levels(alphabet), "mismatches"),
                 partial(compatibility.mismatches, episodes, alphabet),
             )
         )
@@ -132,6 +132,10 @@ class Latent(Method):
         return replace(fitting, all_parts=Shards(folder, trial, alphabet, bool(seen.confounded[0])))
 
 
+def _levels(alphabet: Alphabet) -> tuple[bytes, ...]:
+    return *(each.values.tobytes() for each in alphabet.channels), alphabet.actions.tobytes()
+
+
 def _solved(fitting: Fitting, episodes: Episodes, context: Context) -> Solved:
     """Methods that see the same data share one fit: all three with no log, and the trial alone beside any log."""
     settings, alphabet, learner = fitting.settings, fitting.alphabet, context.learner
@@ -139,9 +143,8 @@ def _solved(fitting: Fitting, episodes: Episodes, context: Context) -> Solved:
     way = (
         solving.plain if settings.preset else solving.exact if is_one_decision(episodes, settings) else solving.ensemble
     )
-    levels = tuple(each.values.tobytes() for each in alphabet.channels), alphabet.actions.tobytes()
     asked = settings.model_copy(update={"method": None}), learner.settings, fitting.seed, fitting.horizon
-    key = way, fitting.episodes.fingerprint(), levels, asked
+    key = way, fitting.episodes.fingerprint(), _levels(alphabet), asked
     way = solving.rough if context.rough and way is solving.ensemble else way
     return context.cached(key, lambda: way(fitting, learner))
 
