@@ -260,5 +260,5 @@ def _solved(matrix: Node, target: Node) -> Node:
     return rows.take(size, 1)
 
 
-def _clipped(values: Node, ends: Array) -> Node:
+def _clipped(values: Node, ends: Any) -> Node:
     return values.apply("Max", ends[0]).apply("Min", ends[1])

@@ -77,6 +77,7 @@ class Support:
 
     def __init__(self, model: StructuralModel, episodes: Episodes, rng: Rng) -> None:
         self.inputs, self.rng, rows = model.dynamics.inputs, rng, model.transitions(episodes)
+        self.low, self.high = model.dynamics.low, model.dynamics.high
         # Steps of one episode lie close together, so alternate blocks stand for the data and for new data.
         even = np.unique(rows.block, return_inverse=True)[1] % 2 == 0
         self.known = self._points(rows.select(even), _KNOWN_STEPS)
@@ -93,3 +94,7 @@ class Support:
 
     def share_unlike(self, episodes: Episodes) -> float:
         return float((self._squares(Transitions.of(episodes, self.inputs.history)) > self.usual + 1e-4).mean())
+
+    def shares_beyond(self, episodes: Episodes) -> Array:
+        """Return the share of steps at which each measurement lies outside its recorded range."""
+        return ((episodes.observations < self.low) | (episodes.observations > self.high)).mean(axis=0)

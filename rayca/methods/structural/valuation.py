@@ -30,6 +30,7 @@ from rayca.simulation.rollout import rollout
 
 _IMAGINED_EPISODES, _IMAGINED_STEPS, _DRAWN_STEPS = 500, 100_000, 300
 _PART_WAYS = 0.25, 0.5
+_BEYOND_THE_DATA = 0.05  # of the steps: a network knows nothing there, and the log may have had cause to keep out
 WORTH_A_CHANGE = 0.1  # of the returns' scatter: a smaller gain may be no more than an error that every model shares
 _WHAT_WOULD_HELP = (
     "The data support nothing better than the log's controller, so the policy imitates it, less any noise. "
@@ -55,10 +56,13 @@ def valued(
     floor = today.imitation if may_imitate and not (today.is_experiment and excited.passed) else None
     candidates = _candidates(floor, learned, trusted, bool(fits[1:]))
     compared = Comparison.of(models, list(candidates.values()), log, today, limits, seed)
-    unknown = [
-        known.share_unlike(concatenate(each)) for each in zip(*(it.shown for it in compared.totals), strict=True)
+    shown = [concatenate(each) for each in zip(*(it.shown for it in compared.totals), strict=True)]
+    unknown, beyond = [*map(known.share_unlike, shown)], [*map(known.shares_beyond, shown)]
+    near = [
+        share <= TOO_MUCH_UNTRIED and (model.dynamics.is_linear or (own - beyond[1]).max() <= _BEYOND_THE_DATA)
+        for share, own in zip(unknown, beyond, strict=True)
     ]
-    at = _choice(compared, unknown, limits, settings)
+    at = _choice(compared, near, limits, settings)
     share, policy = list(candidates.items())[at - 1]
     played, at_random = played_in(model, policy, seed), _at_random(model, seed)
     notes = [_WHAT_WOULD_HELP] * (not share) + _warnings(model, policy, played, settings)
@@ -94,18 +98,18 @@ def _candidates(floor: Policy | None, learned: Policy, trusted: bool, held_out: 
     return {0.0: floor, **between, 1.0: learned}
 
 
-def _choice(compared: Comparison, unknown: list[float], limits: Limits | None, settings: StructuralSettings) -> int:
+def _choice(compared: Comparison, near: list[bool], limits: Limits | None, settings: StructuralSettings) -> int:
     """Take the candidate whose gain over the first is surest, among those that keep near the data and to the limits."""
 
     def least_gain(at: int) -> float:
         gain = compared.gain(at, 1) * settings.sign
-        if unknown[at] > TOO_MUCH_UNTRIED or (limits and not _keeps_limits(compared, at, settings.level)):
+        if not near[at] or (limits and not _keeps_limits(compared, at, settings.level)):
             return -np.inf
         gain -= compared.more("broken_steps", at, 1) * limits.price if limits else 0
         return gain.mean - gain.margins(settings.level)[0]
 
     worth_a_change = WORTH_A_CHANGE * compared.totals[0].returns[1].std()
-    return 1 + int(np.argmax([worth_a_change, *map(least_gain, range(2, len(unknown)))]))
+    return 1 + int(np.argmax([worth_a_change, *map(least_gain, range(2, len(near)))]))
 
 
 def _keeps_limits(compared: Comparison, at: int, level: float) -> bool:
@@ -194,7 +198,7 @@ def _at_random(model: StructuralModel, seed: int) -> Episodes:
 
 def _warnings(model: StructuralModel, policy: Policy, played: Episodes, settings: StructuralSettings) -> list[str]:
     outside, notes = model.world().filter.unfamiliar(played.observations), []
-    if (share := outside.any(axis=1).mean()) > 0.05:
+    if (share := outside.any(axis=1).mean()) > _BEYOND_THE_DATA:
         name = quoted(model.schema.observations[outside.mean(axis=0).argmax()].name)
         notes.append(
             f"In the model, the policy spends {share:.0%} of its steps outside the range of the data, mostly in "

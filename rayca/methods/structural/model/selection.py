@@ -161,13 +161,13 @@ def _lags_wanted(episodes: Episodes, dynamics: Dynamics) -> int:
     width, each = own.following.shape[1], own.following.shape[1] + own.action.shape[1]
     most = _most_lags(episodes, len(own), each)
     left = dynamics.apart(own.following, dynamics.predict(own.state, own.action, dynamics.embeddings[own.domain]))
-    worth = left.std(axis=0) > _WORTH_EXPLAINING * standard_deviations(
-        dynamics.apart(own.following, own.state[:, :width])
-    )
+    change = dynamics.apart(own.following, own.state[:, :width])
+    worth = left.std(axis=0) > _WORTH_EXPLAINING * standard_deviations(change)
     if most < 2 or not (worth := worth & ~dynamics.jumping).any():
         return 1
     settled = own.step - episodes.first_steps[episodes.episode_of_step[own.step]] >= most - 1
-    errors = np.log([_probed(episodes, lags, settled, left[settled][:, worth]) for lags in range(1, most + 1)])
+    left, guessed = left[settled][:, worth], standardised((change - left)[settled][:, worth])
+    errors = np.log([_probed(episodes, lags, settled, left, guessed) for lags in range(1, most + 1)])
     if (errors[0] - errors.min(axis=0)).max() < -2 * np.log(_CLEARLY):
         return 1
     # The shortest history that has nearly all of the gain, in every column that has any.
@@ -175,10 +175,11 @@ def _lags_wanted(episodes: Episodes, dynamics: Dynamics) -> int:
     return 1 + int((errors <= enough).argmax(axis=0).max())
 
 
-def _probed(episodes: Episodes, lags: int, kept: Array, left: Array) -> Array:
+def _probed(episodes: Episodes, lags: int, kept: Array, left: Array, guessed: Array) -> Array:
+    """The model's own guess is an input too, so that a history can replace it."""
     history = History.of(episodes, lags)
     rows = Transitions.of(episodes, history).complete().select(kept)
-    inputs = Inputs.of(episodes.schema, rows.state, rows.action, history)(rows.state, rows.action)
+    inputs = np.hstack([Inputs.of(episodes.schema, rows.state, rows.action, history)(rows.state, rows.action), guessed])
     errors, folds = np.full(left.shape[1], 1e-300), np.unique(rows.block, return_inverse=True)[1] % 4
     for held in (folds == fold for fold in range(4)):
         linear = least_squares(inputs[~held], left[~held], np.ones((left.shape[1], inputs.shape[1]), dtype=bool))
