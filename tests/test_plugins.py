@@ -16,6 +16,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import rayca
 from rayca import testing
 from tests.local_cluster import BIN, ONE_CPU
+from tests.test_docs import ROOT, blocks
 from tests.test_sweep import rows
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "plugin"
@@ -50,10 +51,10 @@ def test_a_copy_of_the_example_sweeps_on_ray_reports_without_it_and_its_runs_reo
     assert (tmp_path / "runs" / "report_files" / "training.png").exists()
 
     row = found.query("method == 'tanks:Linear'").iloc[0]
-    program = (
-        f"import rayca, tanks; fit = rayca.load('../runs', run='{row['run_id']}'); print(fit.session().act([0, 0]))"
-    )
-    assert run(tmp_path / "mine", sys.executable, "-c", program).strip() in ("1", "2")
+    program = blocks(ROOT / "docs" / "plugins.md", "py")[0]
+    program += f"print(rayca.load('runs', run='{row['run_id']}').session().act([0, 0]))"
+    _, action = run(tmp_path, sys.executable, "-c", program, env=os.environ | {"PYTHONPATH": "mine"}).split()
+    assert action in ("1", "2")
     [events] = (tmp_path / "runs" / "tensorboard").glob(f"*-{row['run_id'][:6]}")
     curve = [(each.step, each.value) for each in EventAccumulator(str(events)).Reload().Scalars("return/in_the_model")]
     np.testing.assert_allclose(curve, json.loads(row["curves"])["in the model"], rtol=1e-6)

@@ -40,6 +40,14 @@ def test_a_log_alone_gives_the_bounds_of_appendix_b_and_decides_nothing(method):
     assert summary["verdict"] == "undecided"
 
 
+def test_a_reward_that_ends_an_episode_comes_once_in_the_bounds():
+    """Half the episodes wait twice and are cured. The others operate at once, and could have met either end."""
+    waiting = {"t": [0, 1], "action": "wait", "reward": [0, 1], "terminated": [False, True]}
+    operating = {"t": [0], "action": "operate", "reward": [-1], "terminated": [True]}
+    log = pd.concat([pd.DataFrame({"episode": at} | each) for at, each in enumerate([waiting, operating] * 20)])
+    assert limits(rayca.check(log)["bounds"]["wait"]) == pytest.approx((0, 1))
+
+
 def test_nothing_but_successes_does_not_rule_failure_out():
     assert limits(rayca.check(presses(60, 0, 40, 0))["bounds"]["A"]) == pytest.approx((0.6, 1))
     found = rayca.fit(trial=presses(2, 0, 2, 0), method="augmented").summary["actions"]["A"]

@@ -45,7 +45,7 @@ class Validated:
 
 class Validator:
     def __init__(self, corpus: Corpus, rng: Rng) -> None:
-        self.corpus = corpus
+        self.corpus, self._coded = corpus, dict[str, Corpus]()
         regimes = [members for flag in (True, False) if len(members := np.flatnonzero(corpus.confounded == flag))]
         self.regimes = [_folds(corpus, members, rng) for members in regimes]
         # By size alone the log would drown the trial, which is all that says what actions do.
@@ -56,7 +56,7 @@ class Validator:
     def in_form(self, form: Form) -> Validator:
         """The folds stay, so that fits in all forms can be compared."""
         other = copy(self)
-        other.corpus = self.corpus.in_form(form)
+        other.corpus = self._coded[form.kind] = self._coded.get(form.kind) or self.corpus.in_form(form)
         return other
 
     def settle(self, tables: Tables, layout: Layout) -> Tables:
