@@ -181,6 +181,24 @@ def test_a_model_keeps_a_saturation_and_a_shared_disturbance_and_a_history_hides
     seen = model.step(0 * state, np.zeros((2000, 1)), rng).observation
     assert seen.std(axis=0) == pytest.approx([0.03, 0.3], rel=0.2)
     assert np.corrcoef(seen.T)[0, 1] > 0.9
+    at_the_wall = np.full((2000, 1), 1.5) * np.eye(state.shape[1])[1]
+    pushed, following = np.ones((2000, 1)), np.tile([0.15, 1.5], (2000, 1))
+    eased = model.dynamics.counterfactual(at_the_wall, pushed, following, pushed - 0.2, state[:, :0], rng)
+    assert np.median(eased[:, 1]) == 1.5  # the speed would still have been 2, give or take 0.3
+
+
+@pytest.mark.usefixtures("brief")
+def test_a_coarse_sensor_is_no_wall_and_neither_is_what_a_limit_or_a_new_site_lies_beyond():
+    def walls(log, **keys):
+        return fit(log, learner="none", updates=20, use_graph=False, **keys).model.dynamics.walls.ravel().tolist()
+
+    log = heater(steps=400)
+    capped = log.assign(heat=log["heat"].clip(upper=46))
+    assert walls(capped) == [-np.inf, 46]
+    assert walls(capped, keep_within="heat=:47") == [-np.inf, np.inf]
+    assert walls(log.assign(heat=69.0 + (log["heat"] > 41)), as_recorded=True) == [-np.inf, np.inf]
+    sites = fit(capped.assign(domain=log["t"] // 200), learner="none", updates=20, use_graph=False)
+    assert [each.model.dynamics.walls[1, 0] for each in (sites, rayca.transfer(sites, log))] == [46, np.inf]
 
 
 @pytest.mark.parametrize("seed", [2, 4])

@@ -46,6 +46,8 @@ def test_a_reward_that_ends_an_episode_comes_once_in_the_bounds():
     operating = {"t": [0], "action": "operate", "reward": [-1], "terminated": [True]}
     log = pd.concat([pd.DataFrame({"episode": at} | each) for at, each in enumerate([waiting, operating] * 20)])
     assert limits(rayca.check(log)["bounds"]["wait"]) == pytest.approx((0, 1))
+    log["reward"] = (log["t"] == 0) * (log["action"] == "wait")  # each step could pay 1, and an end pays nothing more
+    assert limits(rayca.check(log)["bounds"]["operate"]) == pytest.approx((0, 1))
 
 
 def test_nothing_but_successes_does_not_rule_failure_out():

@@ -44,9 +44,9 @@ def _bounds(log: Episodes, agrees: Array, alphabet: Alphabet, horizon: int) -> B
     known = np.bincount(episode, log.rewards * counted, len(log))
     ends = (0.0, log.follow_up) if log.follow_up else (rewards.min(), rewards.max())
     once = np.setdiff1d(log.rewards[log.ended], log.rewards[~log.ended])  # such as a death
-    again = np.setdiff1d(rewards, once).tolist() if len(once) and horizon > 1 else ends
+    again = [0, *np.setdiff1d(rewards, once)] if len(once) and horizon > 1 else ends
     low, high = (
         np.average(known + unknown * usual + (unknown > 0) * (end - usual), weights=log.weights)
-        for end, usual in zip(ends, (min(again, default=0), max(again, default=0)), strict=True)
+        for end, usual in zip(ends, (min(again), max(again)), strict=True)
     )
     return Bounds(low=low, high=high)

@@ -21,7 +21,7 @@ from rayca.methods.structural.model.dynamics import Dynamics
 from rayca.methods.structural.model.formulas import needs_last_action, step_formula
 from rayca.methods.structural.model.model import Fitted, StructuralModel
 from rayca.methods.structural.model.transitions import check_continuous
-from rayca.methods.structural.settings import AdversarialSettings, DiscoverySettings, StructuralSettings
+from rayca.methods.structural.settings import NO_LIMIT, AdversarialSettings, DiscoverySettings, StructuralSettings
 from rayca.policies.policy import Policy
 from rayca.protocols.findings import Checked, Findings, Provenance
 from rayca.protocols.graph import Graph
@@ -204,9 +204,10 @@ def _fit_model(
     for at, ends in settings.ranges(episodes.schema).items():
         limits[:, at] = ends
     horizon = settings.horizon or fitted.model.horizon
-    return fitted._replace(
-        model=replace(fitted.model, horizon=horizon, action_range=limits, stride=settings.stride or 1)
-    )
+    model = replace(fitted.model, horizon=horizon, action_range=limits, stride=settings.stride or 1)
+    if (ends := settings.kept_within(episodes.schema)) is not None:  # the user knows that it can go so far
+        model = replace(model, dynamics=model.dynamics.open_to(*np.where(np.abs(ends) < NO_LIMIT, ends, np.nan)))
+    return fitted._replace(model=model)
 
 
 def _fit_and_train(

@@ -12,7 +12,7 @@ from rayca.core.types import Array, Column, Schema
 from rayca.errors import InputError, choices, quoted
 from rayca.workflows.worlds import GridSettings
 
-_NO_LIMIT = 1e20
+NO_LIMIT = 1e20
 
 
 class DiscoverySettings(MethodSettings):
@@ -46,13 +46,13 @@ class StructuralSettings(DiscoverySettings, GridSettings):
         found, is_open = {}, about.field_name == "keep_within"
         for name, ends in named_pairs(given, "=", "heater=0:100").items():
             try:
-                sides = zip(ends.split(":") if isinstance(ends, str) else ends, (-_NO_LIMIT, _NO_LIMIT), strict=True)
+                sides = zip(ends.split(":") if isinstance(ends, str) else ends, (-NO_LIMIT, NO_LIMIT), strict=True)
                 low, high = found[name] = [float(far if is_open and end in ("", None) else end) for end, far in sides]
             except (TypeError, ValueError):
                 low = high = 0
-            if not low < high or (max(-low, high) >= _NO_LIMIT and not is_open):
+            if not low < high or (max(-low, high) >= NO_LIMIT and not is_open):
                 raise ValueError("give the least and then the greatest amount, as in heater=0:100")
-            found[name] = [max(low, -_NO_LIMIT), min(high, _NO_LIMIT)]
+            found[name] = [max(low, -NO_LIMIT), min(high, NO_LIMIT)]
         return json.dumps(found, sort_keys=True) if found else None
 
     def ranges(self, schema: Schema) -> dict[int, list[float]]:
@@ -62,7 +62,7 @@ class StructuralSettings(DiscoverySettings, GridSettings):
     def kept_within(self, schema: Schema) -> Array | None:
         """Return each measurement's least and greatest value, which lie far out where none was given."""
         given = _by_position(self.keep_within, schema.observations, "--keep-within: there is no measurement")
-        ends = [given.get(at, [-_NO_LIMIT, _NO_LIMIT]) for at in range(len(schema.observations))]
+        ends = [given.get(at, [-NO_LIMIT, NO_LIMIT]) for at in range(len(schema.observations))]
         return np.transpose(ends) if given else None
 
 

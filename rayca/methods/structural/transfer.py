@@ -116,12 +116,13 @@ def _moved(model: StructuralModel, episodes: Episodes, seed: int) -> StructuralM
             f"a transfer needs {_MIN_TRANSITIONS} or more complete steps, all from one domain.\n"
             "Give a file of the new site alone."
         )
+    low, high = np.nanmin(episodes.observations, axis=0), np.nanmax(episodes.observations, axis=0)
     moved = replace(
-        dynamics,
+        dynamics.open_to(low, high),
         embeddings=dynamics.embed(rows.state, rows.action, rows.following)[None],
-        low=np.fmin(dynamics.low, np.nanmin(episodes.observations, axis=0)),
+        low=np.fmin(dynamics.low, low),
         bulk=_widened(dynamics.bulk, episodes.observations),
-        high=np.fmax(dynamics.high, np.nanmax(episodes.observations, axis=0)),
+        high=np.fmax(dynamics.high, high),
     )
     starts = first_observations(episodes, stream(seed, "starts"))[0]
     if len(starts) < _FEW_STARTS:

@@ -114,7 +114,7 @@ def _stood_in_for(design: Design, parents: Array, lags: int) -> Array:
     found, width = np.zeros_like(parents), len(parents)
     present, seen = np.arange(len(design.cause_of)) < (~design.is_domain).sum() // lags, design.inputs[:, :width]
     for effect, own in enumerate(parents[:, design.cause_of]):
-        masks = np.repeat([own, own & present], width, axis=0)
+        masks = np.repeat([own, own & (present | design.is_domain)], width, axis=0)
         linear = least_squares(design.inputs, seen, masks, np.tile(np.arange(width), 2))
         left = (np.tile(seen, 2) - design.inputs @ linear[:-1] - linear[-1]).var(axis=0)
         found[effect, :width] = left[:width] < _MIN_GAIN * left[width:] - 1e-9

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -75,7 +75,17 @@ class Dynamics:
         """Return the noise that led to `following`, and a fresh draw where that was not recorded."""
         inputs, trend = self._prepare(state, action)
         found = self.mechanism.abduct(inputs, embedding, self._outcome(following, trend), rng)
-        return np.where(np.isnan(found), self.mechanism.draw_noise(len(state), rng), found)
+        fresh, unknown = self.mechanism.draw_noise(len(state), rng), np.isnan(found)
+        if self.walls is not None and isinstance(self.mechanism, LocationScale):  # any further push ends there too
+            unknown |= following == np.where(fresh > found, self.walls[1], self.walls[0])
+        return np.where(unknown, fresh, found)
+
+    def open_to(self, low: Array, high: Array) -> Dynamics:
+        """Take away any wall that would keep the measurements from these values."""
+        if self.walls is None:
+            return self
+        passed = [low < self.walls[0], high > self.walls[1]]
+        return replace(self, walls=np.where(passed, [[-np.inf], [np.inf]], self.walls))
 
     def bounded(self, observation: Array) -> Array:
         """An unstable model must not overflow, and a large network knows nothing far from its data."""
@@ -96,7 +106,7 @@ class Dynamics:
         """Return what would have followed `other_action`, under the noise that led to `following`."""
         inputs, trend = self._prepare(state, action)
         outcome = self._outcome(following, trend)
-        noise = self.mechanism.abduct(inputs, embedding, outcome, rng)
+        noise = self.noise(state, action, following, embedding, rng)
         other_inputs, other_trend = self._prepare(state, other_action)
         other = self.mechanism.generate(other_inputs, embedding, noise)
         if self.factual_residual:

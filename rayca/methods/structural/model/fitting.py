@@ -37,8 +37,9 @@ from rayca.protocols.graph import Graph
 
 TRAINING, STOPPING, HELD_OUT = range(3)
 _RARELY, _LEVELS = 0.1, 1000
-_CORRECTING_ROWS, _CARRIED = 50_000, 0.05
-_PILE = 10  # times as often as the value next to it
+_CORRECTING_ROWS, _CARRIED, _EXACT = 50_000, 0.05, 1e-7
+_PILE = 10  # times as often as the value next to it, and among so many values: a coarse sensor piles up anywhere
+_NEW_RECORD = 0.1  # of its range: how far what no action reaches may go beyond the data
 _BEYOND = 0.5  # standard deviations past the data's range, for which a network is still followed
 
 
@@ -142,7 +143,8 @@ def _trend(inputs: Array, following: Array, mask: Array, encoder: Inputs) -> tup
     linear = least_squares(inputs, following, mask)
     missed = (following - inputs @ linear[:-1] - linear[-1]).std(axis=0)
     blur = np.pad(missed, (0, len(encoder.schema.actions)))[encoder.columns] / encoder.scale
-    return least_squares(inputs, following, mask, blur=_CARRIED * blur), blur
+    blurred = least_squares(inputs, following, mask, blur=_CARRIED * blur)
+    return np.where(missed > _EXACT * following.std(axis=0), blurred, linear), blur
 
 
 def _walls(rows: Transitions, graph: Graph | None, angles: Angles | None) -> Array:
@@ -151,9 +153,11 @@ def _walls(rows: Transitions, graph: Graph | None, angles: Angles | None) -> Arr
     beyond = graph.beyond_control(rows.action.shape[1]) if graph else np.ones(width, dtype=bool)
     for at in np.flatnonzero(varies(rows.following) & (angles.turn == 0 if angles else True)):
         values, counts = np.unique(rows.following[:, at], return_counts=True)
-        for end, beside in ((0, 1), (-1, -2)):
-            if counts[end] >= _PILE * counts[beside] or len(values) == 2 or (beyond[at] and not beyond.all()):
+        for end, beside, outwards in ((0, 1, -1), (-1, -2, 1)):
+            if (len(values) > _PILE and counts[end] >= _PILE * counts[beside]) or values.tolist() == [0, 1]:
                 walls[end, at] = values[end]
+            elif beyond[at] and not beyond.all():
+                walls[end, at] = values[end] + outwards * _NEW_RECORD * np.ptp(values)
     return walls
 
 
@@ -196,7 +200,7 @@ def fit_dynamics(
     left = following - inputs @ linear[:-1] - linear[-1]
     # What is constant, or exactly linear, has only round-off left: there is nothing for a network to learn.
     scale = np.where(
-        varies(rows.following) & (left.std(axis=0) > 1e-7 * rows.following.std(axis=0)), left.std(axis=0), 0
+        varies(rows.following) & (left.std(axis=0) > _EXACT * rows.following.std(axis=0)), left.std(axis=0), 0
     )
     targets = left / np.where(scale > 0, scale, np.inf)
     shifts &= scale > 0
