@@ -205,8 +205,8 @@ def _fit_model(
         limits[:, at] = ends
     horizon = settings.horizon or fitted.model.horizon
     model = replace(fitted.model, horizon=horizon, action_range=limits, stride=settings.stride or 1)
-    if (ends := settings.kept_within(episodes.schema)) is not None:  # the user knows that it can go so far
-        model = replace(model, dynamics=model.dynamics.open_to(*np.where(np.abs(ends) < NO_LIMIT, ends, np.nan)))
+    if (kept := settings.kept_within(episodes.schema)) is not None:  # the user knows that it can go so far
+        model = replace(model, dynamics=model.dynamics.open_to(*np.where(np.abs(kept) < NO_LIMIT, kept, np.nan)))
     return fitted._replace(model=model)
 
 

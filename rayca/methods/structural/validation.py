@@ -39,14 +39,18 @@ def in_blocks(episodes: Episodes) -> Episodes:
     )
 
 
-def replay(fits: Sequence[Fitted], episodes: Episodes, today: Practice, seed: int) -> Replay:
-    """Play each model's held-out blocks in it, with fresh noise, as their decision maker would have."""
+def replay(fits: Sequence[Fitted], episodes: Episodes, today: Practice, seed: int) -> tuple[Replay, Check]:
+    """Play each model's held-out blocks in it, with fresh noise, as their decision maker would have.
+
+    Only the first must keep to the data's ranges. A refit of half the data strays more, which widens the interval.
+    """
     pieces, rows = in_blocks(episodes), fits[0].model.transitions(episodes)
     runs = parallel_calls(
         [partial(_replayed, each, pieces, rows, today, stream(seed, "replay", at)) for at, each in enumerate(fits)]
     )
     blocks, twins = np.unique(np.concatenate([twins for _, twins in runs]), return_inverse=True)
-    return Replay("the data", pieces.select(blocks), concatenate([played for played, _ in runs]), twins)
+    found = Replay("the data", pieces.select(blocks), concatenate([played for played, _ in runs]), twins)
+    return found, Replay(found.name, found.observed, runs[0][0]).ranges(episodes)
 
 
 def _replayed(fitted: Fitted, pieces: Episodes, rows: Transitions, today: Practice, rng: Rng) -> tuple[Episodes, Array]:

@@ -50,8 +50,8 @@ def valued(
     """Return the policy to store, with its value and the checks. `learned` was trained in the first of the fits."""
     models, rng = [each.model for each in fits], stream(seed, "imitate")
     [today] = parallel_calls([partial(Practice.of, model := models[0], log, learned, settings.device, rng.spawn(1)[0])])
-    replayed, excited = replay(fits, episodes, today, seed), excitation(model, episodes, settings.device)
-    checks, known = [*replayed.checks(), replayed.ranges(episodes), excited], Support(model, episodes, rng)
+    (replayed, in_range), excited = replay(fits, episodes, today, seed), excitation(model, episodes, settings.device)
+    checks, known = [*replayed.checks(), in_range, excited], Support(model, episodes, rng)
     trusted, limits = all(each.passed for each in checks), Limits.of(model, episodes, settings)
     floor = today.imitation if may_imitate and not (today.is_experiment and excited.passed) else None
     candidates = _candidates(floor, learned, trusted, bool(fits[1:]))
