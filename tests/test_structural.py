@@ -8,7 +8,7 @@ import torch
 
 import rayca
 from rayca.core.registry import METHODS
-from rayca.methods.structural.model.surprise import Batch, loss_and_slopes
+from rayca.methods.structural.model.loss import Batch, loss_and_slopes
 from rayca.simulation.rollout import rollout
 from rayca.tasks import make_task
 from rayca.tasks.cartpole import CartPole
@@ -111,7 +111,8 @@ def test_every_method_learns_and_survives_saving_with_no_tensor_off_its_device(m
     )
     np.testing.assert_array_equal(before.observation, after.observation)
     if method in ("acamda-flow", "acamda"):
-        same = fitted.model.dynamics.counterfactual(state, action, before.observation, action, np.zeros((5, 0)), None)
+        rng = np.random.default_rng(1)
+        same = fitted.model.dynamics.counterfactual(state, action, before.observation, action, np.zeros((5, 0)), rng)
         np.testing.assert_allclose(same, before.observation, atol=1e-5)
 
 

@@ -43,10 +43,12 @@ def _bounds(log: Episodes, agrees: Array, alphabet: Alphabet, horizon: int) -> B
     rewards = np.concatenate([alphabet.reward.values, log.rewards, further])
     known = np.bincount(episode, log.rewards * counted, len(log))
     ends = (0.0, log.follow_up) if log.follow_up else (rewards.min(), rewards.max())
-    once = np.setdiff1d(log.rewards[log.ended], log.rewards[~log.ended])  # such as a death
-    again = [0, *np.setdiff1d(rewards, once)] if len(once) and horizon > 1 else ends
+    again = ends
+    if horizon > 1 and log.terminated.any():  # what comes only with an episode's end, such as a death, comes once
+        repeated = np.setdiff1d(rewards, np.setdiff1d(log.rewards[log.ended], log.rewards[~log.ended]))
+        again = repeated.min(initial=0), repeated.max(initial=0)
     low, high = (
         np.average(known + unknown * usual + (unknown > 0) * (end - usual), weights=log.weights)
-        for end, usual in zip(ends, (min(again), max(again)), strict=True)
+        for end, usual in zip(ends, again, strict=True)
     )
     return Bounds(low=low, high=high)

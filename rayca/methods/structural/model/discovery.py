@@ -17,12 +17,12 @@ from rayca.methods.structural.model.design import Design
 from rayca.methods.structural.model.excitation import excitation_of, the_test_signal
 from rayca.methods.structural.model.lasso import weight_norms
 from rayca.methods.structural.model.refit import heldout_errors
-from rayca.methods.structural.model.transitions import MIN_TRANSITIONS, check_continuous, least_squares, varies
+from rayca.methods.structural.model.transitions import MIN_TRANSITIONS, check_continuous, varies
 from rayca.protocols.graph import Graph, cause_names, edge_mask
 
 MAX_PARENTS = 16
 _MIN_GAIN = 0.01  # differences in log error below this can come from training noise, however many rows there are
-_RESAMPLES = 200
+_RESAMPLES, _COMPARED_ROWS = 200, 20_000
 _SLOW = 0.95  # the correlation of a measurement with its next value
 _LONGER, _SPARE_STEPS = 5, 5
 _MATRICES = "adjacency", "strength", "stability"
@@ -111,13 +111,19 @@ def _stood_in_for(design: Design, parents: Array, lags: int) -> Array:
 
     The data cannot tell which of the two is the cause, and a model without the present one lets them drift apart.
     """
-    found, width = np.zeros_like(parents), len(parents)
-    present, seen = np.arange(len(design.cause_of)) < (~design.is_domain).sum() // lags, design.inputs[:, :width]
+    inputs, found, width = (
+        design.inputs[:: 1 + len(design.inputs) // _COMPARED_ROWS],
+        np.zeros_like(parents),
+        len(parents),
+    )
+    present = (np.arange(len(design.cause_of)) < (~design.is_domain).sum() // lags) | design.is_domain
+
+    def left_by(used: Array) -> Array:
+        known, seen = np.column_stack([inputs[:, used], np.ones(len(inputs))]), inputs[:, :width]
+        return (seen - known @ np.linalg.lstsq(known, seen)[0]).var(axis=0)
+
     for effect, own in enumerate(parents[:, design.cause_of]):
-        masks = np.repeat([own, own & (present | design.is_domain)], width, axis=0)
-        linear = least_squares(design.inputs, seen, masks, np.tile(np.arange(width), 2))
-        left = (np.tile(seen, 2) - design.inputs @ linear[:-1] - linear[-1]).var(axis=0)
-        found[effect, :width] = left[:width] < _MIN_GAIN * left[width:] - 1e-9
+        found[effect, :width] = left_by(own) < _MIN_GAIN * left_by(own & present) - 1e-9
     return found
 
 

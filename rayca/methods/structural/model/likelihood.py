@@ -14,9 +14,9 @@ from rayca.core.torch_backend import Backend, to_numpy
 from rayca.core.torch_course import Watch
 from rayca.core.torch_training import MaskedMlps, Optimiser, minimise, with_slopes
 from rayca.core.types import Array
+from rayca.methods.structural.model.loss import Batch, components, loss_and_slopes
 from rayca.methods.structural.model.mechanisms import LocationScale
 from rayca.methods.structural.model.problem import DECAY_ROWS, DomainEmbedding, MechanismSettings, Problem, Trained
-from rayca.methods.structural.model.surprise import Batch, components, loss_and_slopes
 
 _HIDDEN, _BATCH = {"linear": (), "small": (24,), "large": (48, 48)}, 256
 _NUDGE, _MOST_NUDGE = 0.2, 0.03  # of what a linear fit misses of an input, and of its scatter

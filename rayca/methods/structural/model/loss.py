@@ -31,7 +31,7 @@ def components(raw: Array) -> tuple[Array, Array, Array, float, float]:
 
 
 @compiled()
-def _surprise(noise: Array, counted: Array, raw: Array, raw_slope: Array) -> tuple[float, Array]:
+def _minus_log_density(noise: Array, counted: Array, raw: Array, raw_slope: Array) -> tuple[float, Array]:
     """Return the weighted sum of minus the log density, under the mixture moved to mean 0 and variance 1.
 
     The slope in the noise comes second, and that in `raw` is written to `raw_slope`.
@@ -84,8 +84,10 @@ def loss_and_slopes(batch: Batch, heads: Array, embeddings: Array, raw: Array) -
             error[row], squashed[row] = batch.targets[row, effect] - location, np.tanh(log_scale / LOG_SCALE_LIMIT)
             narrowness[row] = np.exp(-LOG_SCALE_LIMIT * squashed[row])
         if raw.size:
-            surprise, pull = _surprise(error * narrowness, counted, raw[effect].astype(np.float64), of_raw[effect])
-            total += surprise
+            unlikelihood, pull = _minus_log_density(
+                error * narrowness, counted, raw[effect].astype(np.float64), of_raw[effect]
+            )
+            total += unlikelihood
         for row in range(rows):
             total += counted[row] * LOG_SCALE_LIMIT * squashed[row]
             of_location = -pull[row] * narrowness[row]
