@@ -45,16 +45,17 @@ def train_actor(problem: LearningProblem, steps: int, rng: Rng) -> Trained:
 
 
 def imitator(
-    features: Tensor, actions: Tensor, limits: Array, backend: Backend, masks: Array, updates: int, power: int
+    features: Tensor, actions: Tensor, limits: Array, backend: Backend, masks: Array, updates: int, rough: bool
 ) -> MaskedMlps:
-    """Fit a controller for each mask. Absolute error follows its switches, and squared error keeps its mean dose."""
+    """Fit a controller for each mask. A `rough` one is a learner's start, and follows switches by absolute error.
+
+    One that will steer keeps the mean dose by squared error, and learns gently, or it acts wildly just off the data.
+    """
+    power, rate, decay = (1, 0.02, 0.0) if rough else (2, 0.005, 0.1)
     network = MaskedMlps(backend, masks, (*_HIDDEN, actions.shape[1]), skip=True)
     wanted = (actions - backend.tensor(limits.mean(axis=0))) / backend.tensor(np.ptp(limits, axis=0) / 2 + 1e-30)
-    wanted, optimiser, rows = (
-        wanted.clamp(-1, 1),
-        Optimiser(network.parameters(), 0.02, updates),
-        np.arange(len(features)),
-    )
+    wanted, rows = wanted.clamp(-1, 1), np.arange(len(features))
+    optimiser = Optimiser(network.parameters(), rate, updates, decay=decay)
     # A log may keep to a sliver of the range, so the network works around its mean and at its scale.
     middle, spread = wanted.mean(dim=0) / OVERSHOOT, wanted.std(dim=0) + 1e-6
     base, gain = middle.atanh(), (2 * spread / (1 - middle**2)).clamp(max=1)
@@ -90,7 +91,7 @@ class _Learning:
         self.middle, self.half = backend.tensor(limits.mean(axis=0)), backend.tensor(np.ptp(limits, axis=0) / 2)
         states, actions = smooth.logged()
         everything = np.ones((1, (features := smooth.features(states)).shape[1]), dtype=bool)
-        self.actor = imitator(features, actions, limits, backend, everything, _IMITATING_UPDATES, power=1)
+        self.actor = imitator(features, actions, limits, backend, everything, _IMITATING_UPDATES, rough=True)
         self.critic = MaskedMlps(backend, everything, (*_HIDDEN, 1))
 
     def update(self, acting: Optimiser | None, judging: Optimiser) -> None:

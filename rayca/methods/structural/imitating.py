@@ -14,7 +14,7 @@ from rayca.policies.imitation import Imitation
 from rayca.policies.policy import Policy
 from rayca.policies.steering import Steering
 
-_MOST_ROWS, _ROWS_PER_UPDATE, _UPDATES = 100_000, 5, (1200, 6000)
+_MOST_ROWS, _ROWS_PER_UPDATE, _UPDATES = 100_000, 5, (3600, 6000)
 # An imitator that sees its last action can learn to repeat it, which predicts well and steers badly.
 # So it has a memory only if the present leaves over a tenth of the actions' variance, and that explains most of it.
 _UNEXPLAINED, _WORTH_A_MEMORY = 0.1, 0.4
@@ -54,7 +54,9 @@ class Practice:
             rules = [Greedy(networks.export().member(at), choices) for at in range(len(masks))]
         else:
             allowed = limits.clip(*model.action_range)
-            networks = imitator(inputs, backend.tensor(rows.action[~held]), allowed, backend, masks, updates, power=2)
+            networks = imitator(
+                inputs, backend.tensor(rows.action[~held]), allowed, backend, masks, updates, rough=False
+            )
             rules = [Steering(networks.export().member(at), allowed) for at in range(len(masks))]
 
         def error(guess: Array) -> Array:
