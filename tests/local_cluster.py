@@ -14,7 +14,7 @@ import psutil
 import ray
 import yaml
 
-from rayca.distributed.runtime import connected, environment, private_environment
+from rayca.distributed.runtime import NO_SPARE_WORKERS, connected, environment, private_environment
 
 BIN = Path(sys.executable).parent
 # `ray start` joins a cluster only with networking switched on, so a node is made as ray.cluster_utils makes one.
@@ -32,7 +32,6 @@ signal.pause()
 ONE_CPU = {"RAY_OVERRIDE_RESOURCES": '{"CPU": 1}'}  # for an embedded Ray, whose every worker takes seconds to start
 # Ray would take a quarter of a minute to miss a dead node, and ten seconds to publish a counter.
 _PROMPT = {"RAY_health_check_period_ms": "300", "RAY_metrics_report_interval_ms": "2000"}
-_PROMPT |= {"RAY_enable_worker_prestart": "0", "RAY_prestart_worker_first_driver": "0"}
 
 # Above Ray's workers' ports, and below those that the kernel hands out, which any process could take before we do.
 _PORTS = itertools.count(22_000 + 500 * (int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:]) % 20))
@@ -86,7 +85,7 @@ class LocalCluster:
         self.address = self.address or f"127.0.0.1:{free_port()}"
         self.dashboard, self.metrics = (f"127.0.0.1:{free_port()}" for _ in range(2))
         self.environment = os.environ | private_environment(home) | {"RAY_AUTH_MODE": "token"} | environment
-        self.environment |= _PROMPT
+        self.environment |= _PROMPT | NO_SPARE_WORKERS
         self.environment["PATH"] = f"{BIN}{os.pathsep}{os.environ['PATH']}"
         self.token, self.home, self.nodes = (home / "auth_token").read_text(), home, []
         port, dashboard_port, metrics_port = (

@@ -28,7 +28,7 @@ _FOR_WORKERS = {
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "1",  # or a worker that reserved no GPU would see them all
 }
 # Those that Ray starts beforehand lack our environment, and would never be used.
-_NO_SPARE_WORKERS = {"RAY_enable_worker_prestart": "0", "RAY_prestart_worker_first_driver": "0"}
+NO_SPARE_WORKERS = {"RAY_enable_worker_prestart": "0", "RAY_prestart_worker_first_driver": "0"}
 _HOMES = "HOME", "USERPROFILE"  # Python reads the second on Windows
 _JOINING_SECONDS = 20
 _SUBMITTED = "RAY_JOB_CONFIG_JSON_ENV_VAR"  # such a job brings its own working folder
@@ -141,7 +141,7 @@ def embedded(dashboard: bool, **resources: int) -> Iterator[Cluster]:
             try:
                 # Its workers import from where this process does, so that they find plug-ins.
                 with environment(
-                    {**private, **_ONE_THREAD, **_NO_SPARE_WORKERS, "PYTHONPATH": os.pathsep.join(sys.path)}
+                    {**private, **_ONE_THREAD, **NO_SPARE_WORKERS, "PYTHONPATH": os.pathsep.join(sys.path)}
                 ):
                     context = ray.init(
                         "local",

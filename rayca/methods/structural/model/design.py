@@ -58,6 +58,10 @@ class Design:
     def independent_rows(self) -> float:
         return len(self.inputs) / self.overlap
 
+    def present(self, lags: int) -> Array:
+        """Return which inputs are no history: those of the latest step, and the domain."""
+        return (np.arange(len(self.cause_of)) < (~self.is_domain).sum() // lags) | self.is_domain
+
     def reordered(self, causes: Array, effects: Array) -> Design:
         """Return the same problem with causes and effects in the given orders."""
         cause_of = np.argsort(causes)[self.cause_of]

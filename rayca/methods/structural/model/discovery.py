@@ -111,12 +111,8 @@ def _stood_in_for(design: Design, parents: Array, lags: int) -> Array:
 
     The data cannot tell which of the two is the cause, and a model without the present one lets them drift apart.
     """
-    inputs, found, width = (
-        design.inputs[:: 1 + len(design.inputs) // _COMPARED_ROWS],
-        np.zeros_like(parents),
-        len(parents),
-    )
-    present = (np.arange(len(design.cause_of)) < (~design.is_domain).sum() // lags) | design.is_domain
+    inputs, present = design.inputs[:: 1 + len(design.inputs) // _COMPARED_ROWS], design.present(lags)
+    found, width = np.zeros_like(parents), len(parents)
 
     def left_by(used: Array) -> Array:
         known, seen = np.column_stack([inputs[:, used], np.ones(len(inputs))]), inputs[:, :width]

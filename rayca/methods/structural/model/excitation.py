@@ -28,7 +28,7 @@ class Excitation(NamedTuple):
 
 def excitation_of(design: Design, lags: int, device: str) -> Excitation:
     width, inputs, rng = design.targets.shape[1], np.arange(len(design.cause_of)), np.random.default_rng(0)
-    present = (inputs < (~design.is_domain).sum() // lags) | design.is_domain
+    present = design.present(lags)
     acted = np.flatnonzero(present & ~design.is_domain & (design.cause_of >= width) & varies(design.inputs))
     found = np.zeros(design.cause_of.max() + 1, dtype=bool)
     if not len(acted):
