@@ -9,7 +9,8 @@ import torch
 from benchmarks.commands import cost
 from benchmarks.measuring import Figures, fastest
 from rayca.core.torch_backend import Backend
-from rayca.core.torch_training import MaskedMlps, Optimiser
+from rayca.core.torch_mlps import MaskedMlps
+from rayca.core.torch_training import Optimiser
 from rayca.policies.q_network import Step, double_targets, learn, no_moments, random_layers
 from rayca.policies.replay import Replayed
 

@@ -162,7 +162,8 @@ def test_two_ranks_have_the_gradients_of_one_process_and_train_the_same_sequence
         found = []
         losses = game.losses(inputs[batch], domains[batch], targets[:, batch])
         for parameters, loss in zip((list(game.discriminator.parameters()), makers), losses, strict=True):
-            Optimiser(parameters, 0.1, 1).differentiate(loss, backend, keep_graph=True)
+            (optimiser := Optimiser(parameters, 0.0, 1)).differentiate(loss, keep_graph=True)
+            backend.average([each.grad for each in optimiser.parameters])
             found += [to_numpy(each.grad).ravel() for each in parameters]
         return np.concatenate(found), len(batch)
 

@@ -11,13 +11,16 @@ from scipy import linalg
 
 import rayca
 from rayca.core.torch_backend import Backend
+from rayca.core.torch_training import Optimiser
 from rayca.core.types import stream
 from rayca.methods.structural import control
 from rayca.methods.structural.model.formulas import step_formula
 from rayca.methods.structural.model.history import History
 from rayca.methods.structural.preparing import prepared
 from rayca.methods.structural.settings import StructuralSettings
+from rayca.policies import actor
 from rayca.policies.greedy import Greedy
+from rayca.policies.steering import OVERSHOOT
 from rayca.tasks.pendulum import Pendulum
 from rayca.workflows.config import resolve
 from tests.brief import HURRIED, briefly
@@ -127,7 +130,7 @@ def test_a_curved_plant_gets_a_network_that_stays_on_its_circle():
 
 @pytest.mark.parametrize("keys", [{}, {"reward_formula": COST + " - abs(flow - previous_flow)", "network": "large"}])
 @pytest.mark.usefixtures("brief")
-def test_the_model_in_torch_takes_the_same_steps(keys):
+def test_the_model_in_torch_takes_the_same_steps_and_gives_autograds_slopes(keys):
     table = pd.concat([tank(leak=leak, episodes=20).assign(domain=leak) for leak in (0.5, 0.9)])
     table["reward"] = -table["level"].abs()
     model = fit(table, learner="none", lags=3, updates=60, **keys).model
@@ -136,12 +139,31 @@ def test_the_model_in_torch_takes_the_same_steps(keys):
     problem = control.steering_problem(world, episodes, resolve({"method": "acamda-flow"}, "").learner, 0, rng)
     smooth = problem.smooth(Backend("cpu", rng))
     state, action = smooth.starts(50), torch.linspace(-2, 2, 50)[:, None]
-    following = smooth.step(state, action)
+    following, _ = smooth.step(state, action)
     reward, _ = smooth.outcomes(state, action, following)
-    width = model.dynamics.inputs.width + 1
-    theirs = [problem.world.simulator.step(state[:, :width].numpy(), action.numpy(), rng) for _ in range(200)]
-    assert np.abs(following[:, :width].numpy() - np.median([each.state for each in theirs], axis=0)).mean() < 0.03
+    shared = [*range(model.dynamics.inputs.width), -1]
+    theirs = [problem.world.simulator.step(state[:, shared].numpy(), action.numpy(), rng) for _ in range(200)]
+    assert np.abs(following[:, shared].numpy() - np.median([each.state for each in theirs], axis=0)).mean() < 0.03
     assert np.median(np.abs(reward.numpy() - np.median([each.reward for each in theirs], axis=0))) < 0.15
+
+    # The actor's gradient through time is worked out by hand, and autograd can follow the same steps.
+    limits = model.action_range
+    learning = actor._Learning(smooth, limits, problem, smooth.backend)
+    for each in learning.actor.parameters():
+        each.data += 0.3 * smooth.backend.tensor(rng.normal(size=each.shape))
+    luck, states, actions, pushes = smooth.backend.rng.bit_generator.state, [learning.state], [], []
+    for _ in range(actor._AHEAD):
+        pushes.append(learning.actor(smooth.features(states[-1]))[0])
+        shares = OVERSHOOT * pushes[-1].tanh()
+        actions.append(learning.middle + learning.half * (shares + (shares.clamp(-1, 1) - shares).detach()))
+        states.append(smooth.step(states[-1], actions[-1])[0])
+    returns, _ = learning._returns(torch.stack(states), torch.stack(actions), smooth.features(torch.cat(states[1:])))
+    loss = 1e-3 * (torch.stack(pushes).abs() - 2).relu().square().mean() - returns[0].mean()
+    expected = torch.cat([each.flatten() for each in torch.autograd.grad(loss, learning.actor.parameters())])
+    smooth.backend.rng.bit_generator.state = luck
+    learning.update(*(Optimiser(each.parameters(), 0.0, 1) for each in (learning.actor, learning.critic)))
+    found = torch.cat([each.grad.flatten() for each in learning.actor.parameters()])
+    assert (found - expected / expected.norm().clamp(min=1)).norm() < 1e-3 * found.norm()
 
 
 @pytest.mark.usefixtures("hurried")

@@ -41,12 +41,20 @@ class Backend:
         dtype = torch.int64 if values.dtype.kind in "iu" else torch.float32
         return torch.tensor(np.ascontiguousarray(values), dtype=dtype, device=self.device)
 
+    def view(self, values: Array) -> Tensor:
+        """Return a tensor of the same type. On the CPU it shares their memory."""
+        return torch.from_numpy(values).to(self.device)
+
     def parameter(self, values: Array) -> nn.Parameter:
         return nn.Parameter(self.tensor(values))
 
     def pick(self, rows: Array, count: int) -> Tensor:
         """Draw a batch. Its size is the same on every device, so that a result does not depend on the node."""
         return self.own(rows[self.rng.integers(len(rows), size=count)])
+
+    def batches(self, rows: Array, updates: int, count: int) -> tuple[Tensor, ...]:
+        """Draw all the batches of a training on one rank."""
+        return self.tensor(rows[self.rng.integers(len(rows), size=(updates, count))]).unbind()
 
     def own(self, batch: Array) -> Tensor:
         """Return where the rows of a batch that this rank holds lie among its own."""

@@ -1,10 +1,9 @@
-"""What all torch code shares: a stack of masked MLPs, and the optimiser's loop."""
+"""The optimiser that all torch code shares, and its loop."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Sequence
-from itertools import pairwise
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -12,57 +11,15 @@ import torch
 from torch import Tensor, nn
 from torch.optim.adamw import adamw
 
-from rayca.core.network import Network
-from rayca.core.torch_backend import Backend, to_numpy
+from rayca.core.torch_backend import Backend
 from rayca.core.torch_course import Watch
 from rayca.core.types import Array
 from rayca.errors import InputError
 
+Loss = Callable[[Tensor, bool], float]
+"""The mean loss on some rows. Told that it is learning, it also leaves its gradient in the parameters."""
+
 _PLAIN_ADAM: dict[str, Any] = {"fused": True, "amsgrad": False, "maximize": False, "eps": 1e-8}
-
-
-class MaskedMlps(nn.Module):
-    """One MLP for each row of `mask`, seeing only the inputs that the row allows. All run as one product."""
-
-    def __init__(
-        self,
-        backend: Backend,
-        mask: Array,
-        sizes: Sequence[int],
-        *,
-        skip: bool = False,
-        activation: str = "silu",
-        last_gain: float = 0.1,
-    ) -> None:
-        super().__init__()
-        count, inputs = mask.shape
-        self.mask, self.activation = backend.tensor(mask[:, :, None].astype(float)), activation
-        weights = [backend.rng.normal(0, n**-0.5, (count, n, m)) for n, m in pairwise([inputs, *sizes])]
-        weights[0] *= mask[:, :, None] * np.sqrt(inputs / np.maximum(mask.sum(axis=1), 1))[:, None, None]
-        weights[-1] *= last_gain
-        biases = [backend.rng.uniform(-0.5, 0.5, (count, 1, size)) for size in sizes]
-        biases[-1] *= 0
-        self.weights, self.biases = ([backend.parameter(each) for each in group] for group in (weights, biases))
-        self.skip = backend.parameter(np.zeros((count, inputs, sizes[-1]))) if skip else None
-        # Indexing a ParameterList costs as much as a small layer, so the forward pass uses the plain lists.
-        self.registered = nn.ParameterList([*self.weights, *self.biases])
-        self._masked, self._activate = not mask.all(), getattr(nn.functional, activation)
-
-    def _visible(self, weight: Tensor) -> Tensor:
-        return weight * self.mask if self._masked else weight
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        """Map (N, in), or (networks, N, in), to (networks, N, out)."""
-        inputs = inputs.expand(len(self.mask), -1, -1)
-        hidden = torch.baddbmm(self.biases[0], inputs, self._visible(self.weights[0]))
-        for weight, bias in zip(self.weights[1:], self.biases[1:], strict=True):
-            hidden = torch.baddbmm(bias, self._activate(hidden), weight)
-        return hidden if self.skip is None else torch.baddbmm(hidden, inputs, self._visible(self.skip))
-
-    def export(self) -> Network:
-        weights = tuple(map(to_numpy, [self._visible(self.weights[0]), *self.weights[1:]]))
-        skip = None if self.skip is None else to_numpy(self._visible(self.skip))
-        return Network(weights, tuple(map(to_numpy, self.biases)), skip, self.activation)
 
 
 class Optimiser:
@@ -84,7 +41,7 @@ class Optimiser:
         self.peak, self.updates, self.momentum, self.floor, self.done = rate, updates, momentum, floor, 0
         self.parameters: list[nn.Parameter] = []
         self.mean_squares: dict[Tensor, Tensor] = {}
-        self._groups: list[tuple[float, list[tuple[Tensor, Tensor, Tensor]]]] = []
+        self._groups: list[tuple[float, dict[Tensor, tuple[Tensor, ...]]]] = []
         self.add(parameters, decay)
 
     def add(self, parameters: Iterable[nn.Parameter], decay: float) -> None:
@@ -92,45 +49,49 @@ class Optimiser:
         added = list(parameters)
         self.parameters += added
         self.mean_squares |= {each: torch.zeros_like(each) for each in added}
-        self._groups.append((min(decay, 2.0), [(each, torch.zeros_like(each), each.new_zeros(())) for each in added]))
+        states: dict[Tensor, tuple[Tensor, ...]] = {
+            each: (each.detach(), torch.zeros_like(each), self.mean_squares[each], each.new_zeros(())) for each in added
+        }
+        self._groups.append((min(decay, 2.0), states))
 
     @property
     def tensors(self) -> list[Tensor]:
         """All that a step changes, but for `done`."""
-        return [*(each for _, members in self._groups for own in members for each in own), *self.mean_squares.values()]
+        return [each for _, members in self._groups for own in members.values() for each in own]
 
     @property
     def rate(self) -> float:
         return self.peak * (self.floor + (1 - self.floor) * (1 + math.cos(math.pi * self.done / self.updates)) / 2)
 
-    def step(self, loss: Tensor, backend: Backend | None = None) -> None:
-        self.differentiate(loss, backend)
+    def step(self, loss: Tensor) -> None:
+        self.differentiate(loss)
         self.apply()
 
-    def differentiate(self, loss: Tensor, backend: Backend | None = None, *, keep_graph: bool = False) -> None:
-        """With a `backend`, the loss is this rank's mean over its rows of the last batch."""
+    def differentiate(self, loss: Tensor, *, keep_graph: bool = False) -> None:
+        self.clear()
+        loss.backward(inputs=self.parameters, retain_graph=keep_graph)
+
+    def clear(self) -> None:
         for parameter in self.parameters:
             parameter.grad = None
-        loss.backward(inputs=self.parameters, retain_graph=keep_graph)
+
+    def apply(self, backend: Backend | None = None) -> None:
+        """With a `backend`, the gradients are those of this rank's mean over its rows of the last batch."""
         if backend:
             backend.average([each.grad for each in self.parameters if each.grad is not None])
-
-    @torch.no_grad()
-    def apply(self) -> None:
         for decay, members in self._groups:
-            used = [(each, each.grad, mean, count) for each, mean, count in members if each.grad is not None]
+            used = [(own[0], slope, *own[1:]) for each, own in members.items() if (slope := each.grad) is not None]
             if used:
-                parameters, gradients, means, counts = map(list, zip(*used, strict=True))
-                squares = [self.mean_squares[each] for each in parameters]
+                values, gradients, means, squares, counts = map(list, zip(*used, strict=True))
                 rates: dict[str, Any] = {"lr": self.rate, "beta1": self.momentum, "beta2": 0.99, "weight_decay": decay}
-                adamw(parameters, gradients, means, squares, [], counts, **rates, **_PLAIN_ADAM)
+                adamw(values, gradients, means, squares, [], counts, **rates, **_PLAIN_ADAM)
         self.done += 1
 
 
 def minimise(
     backend: Backend,
     optimiser: Optimiser,
-    loss: Callable[[Tensor], Tensor],
+    loss: Loss,
     rows: Array,
     stopping_rows: Array,
     batch: int,
@@ -145,57 +106,22 @@ def minimise(
         optimiser.updates, [*optimiser.tensors, lowest, *kept], backend.rng, export
     ):
         optimiser.done = update - 1
-        optimiser.step(loss(backend.pick(rows, batch)), backend)
+        optimiser.clear()
+        loss(backend.pick(rows, batch), True)
+        optimiser.apply(backend)
         if update % 50 == 0 or update == optimiser.updates:
-            with torch.no_grad():
-                score = loss(backend.own(watched))
-                backend.average([score])
-                current, best = float(score), float(lowest)
-                # A later state has seen more data, and wins unless it is clearly worse.
-                if current < best + 0.01 * min(abs(best), 1):
-                    lowest.fill_(min(best, current))
-                    for copy, parameter in zip(kept, optimiser.parameters, strict=True):
-                        copy.copy_(parameter)
+            backend.average([score := backend.tensor(np.array([loss(backend.own(watched), False)]))])
+            current, best = float(score), float(lowest)
+            # A later state has seen more data, and wins unless it is clearly worse.
+            if current < best + 0.01 * min(abs(best), 1):
+                lowest.fill_(min(best, current))
+                for copy, parameter in zip(kept, optimiser.parameters, strict=True):
+                    copy.copy_(parameter.detach())
     if lowest == math.inf:
         raise diverged()
     for parameter, value in zip(optimiser.parameters, kept, strict=True):
-        parameter.data = value
-
-
-class _Differentiated(torch.autograd.Function):
-    @staticmethod
-    def forward(context: Any, function: Callable[..., tuple[float, Sequence[Array]]], *tensors: Tensor) -> Tensor:
-        value, slopes = function(*(each.numpy(force=True) for each in tensors))
-        context.slopes = [torch.from_numpy(each).to(tensors[0].device) for each in slopes]
-        return tensors[0].new_tensor(value)
-
-    @staticmethod
-    def backward(context: Any, *outer: Tensor) -> tuple[Tensor | None, ...]:
-        return None, *(outer[0] * each for each in context.slopes)
-
-
-def with_slopes(function: Callable[..., tuple[float, Sequence[Array]]], *tensors: Tensor) -> Tensor:
-    """Apply a function of arrays that also gives its gradient, as one step that torch can differentiate."""
-    return _Differentiated.apply(function, *tensors)
+        parameter.detach().copy_(value)
 
 
 def diverged() -> InputError:
     return InputError("training diverged, so there is no model.\nLower learning_rate or beta, or use acamda-flow.")
-
-
-def frozen(network: Network, backend: Backend) -> Callable[[Tensor], Tensor]:
-    """Return a trained network as a function through which gradients pass."""
-    weights, biases = (list(map(backend.tensor, group)) for group in (network.weights, network.biases))
-    skip, activate = (
-        None if network.skip is None else backend.tensor(network.skip),
-        getattr(nn.functional, network.activation),
-    )
-
-    def forward(inputs: Tensor) -> Tensor:
-        inputs = inputs.expand(len(weights[0]), -1, -1)
-        hidden = torch.baddbmm(biases[0], inputs, weights[0])
-        for weight, bias in zip(weights[1:], biases[1:], strict=True):
-            hidden = torch.baddbmm(bias, activate(hidden), weight)
-        return hidden if skip is None else torch.baddbmm(hidden, inputs, skip)
-
-    return forward

@@ -5,16 +5,19 @@ That is the idea of SHAC (Xu et al., 2022). Imitation of the log is its starting
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from rayca.core.torch_backend import Backend
-from rayca.core.torch_training import MaskedMlps, Optimiser
+from rayca.core.torch_mlps import MaskedMlps, Trace
+from rayca.core.torch_training import Optimiser
 from rayca.core.types import Array, Rng
 from rayca.errors import InputError
 from rayca.policies.learning import Checkpoints, LearningProblem, Trained
-from rayca.policies.steering import OVERSHOOT, Smooth, Steering
+from rayca.policies.steering import OVERSHOOT, PullBack, Smooth, Steering
 
 _HIDDEN, _BATCH, _AHEAD = (64, 64), 128, 12
 STEPS = 900 * _BATCH * _AHEAD
@@ -22,6 +25,8 @@ _IMITATING_UPDATES, _WARMING_SHARE, _CHECKPOINTS = 1200, 0.06, 6
 _RATE, _CRITIC_RATE, _CRITIC_UPDATES, _TRACE = 0.004, 0.005, 2, 0.95
 _RESTARTED = 0.15  # of the rollouts, at each update: the rest go on, and show where the policy itself leads
 _SCORED_STEPS = 30_000
+_VALUE_SCALE = 5  # of the critic's output
+_SATURATED, _SATURATION_COST = 2, 1e-3  # an output beyond this has no gradient, and could never come back
 
 
 def train_actor(problem: LearningProblem, steps: int, rng: Rng) -> Trained:
@@ -59,10 +64,13 @@ def imitator(
     # A log may keep to a sliver of the range, so the network works around its mean and at its scale.
     middle, spread = wanted.mean(dim=0) / OVERSHOOT, wanted.std(dim=0) + 1e-6
     base, gain = middle.atanh(), (2 * spread / (1 - middle**2)).clamp(max=1)
-    for _ in range(updates):
-        batch = backend.pick(rows, 2 * _BATCH)
-        shares = OVERSHOOT * torch.addcmul(base, gain, network(features[batch])).tanh()
-        optimiser.step((((shares - wanted[batch]) / spread).abs() ** power).mean())
+    size = power * OVERSHOOT * gain / spread**power / (2 * _BATCH * len(masks) * len(spread))
+    for batch in backend.batches(rows, updates, 2 * _BATCH):
+        trace = network.plain.traced(features[batch])
+        squashed = torch.addcmul(base, gain, trace.outputs).tanh()
+        missed = OVERSHOOT * squashed - wanted[batch]
+        network.differentiate(trace, size * (missed.sign() if rough else missed) * (1 - squashed.square()))
+        optimiser.apply()
     assert network.skip is not None
     for last in (network.weights[-1], network.biases[-1], network.skip):
         last.data *= gain
@@ -77,11 +85,19 @@ def classifier(
     network = MaskedMlps(backend, masks, (*_HIDDEN, sum(sizes)), skip=True)
     taken = backend.tensor(np.hstack([np.eye(size)[pick] for size, pick in zip(sizes, picks.T, strict=True)]))
     optimiser, rows = Optimiser(network.parameters(), 0.02, updates, decay=0.1), np.arange(len(features))
-    for _ in range(updates):
-        batch = backend.pick(rows, 2 * _BATCH)
-        logs = torch.cat([head.log_softmax(dim=2) for head in network(features[batch]).split(sizes, dim=2)], dim=2)
-        optimiser.step(-(logs * taken[batch]).mean())
+    for batch in backend.batches(rows, updates, 2 * _BATCH):
+        trace = network.plain.traced(features[batch])
+        chances = torch.cat([head.softmax(dim=2) for head in trace.outputs.split(sizes, dim=2)], dim=2)
+        network.differentiate(trace, (chances - taken[batch]) / chances.numel())
+        optimiser.apply()
     return network
+
+
+class _Step(NamedTuple):
+    trace: Trace  # of the actor
+    action: Tensor
+    following: Tensor
+    pull_back: PullBack
 
 
 class _Learning:
@@ -95,45 +111,59 @@ class _Learning:
         self.critic = MaskedMlps(backend, everything, (*_HIDDEN, 1))
 
     def update(self, acting: Optimiser | None, judging: Optimiser) -> None:
-        with torch.set_grad_enabled(acting is not None):
-            features, returns, alive, pushes = self._rollout()
+        steps = self._rollout()
+        states = torch.stack([self.state, *(each.following for each in steps)]).requires_grad_(bool(acting))
+        actions = torch.stack([each.action for each in steps]).requires_grad_(bool(acting))
+        features = self.smooth.features(states.flatten(0, 1))
+        returns, alive = self._returns(states, actions, features[_BATCH:])
+        goes_on = self.backend.tensor(self.backend.rng.random(_BATCH)) < (1 - _RESTARTED) * alive[-1]
+        self.state = torch.where(goes_on[:, None], steps[-1].following, self.smooth.starts(_BATCH))
+        seen = features[:-_BATCH].detach()
         if acting:
-            # A saturated output has no gradient, and could never come back.
-            acting.differentiate(1e-3 * (pushes.abs() - 2).relu().square().mean() - returns[0].mean())
-            norm = torch.nn.utils.clip_grad_norm_(acting.parameters, 1.0)
-            if norm.isfinite():
+            slopes = torch.autograd.grad(-returns[0].mean(), (states, actions), materialize_grads=True)
+            trace = self.actor.plain.traced(seen)
+            self.actor.differentiate(trace, self._through_time(steps, trace.outputs, *slopes))
+            if torch.nn.utils.clip_grad_norm_(acting.parameters, 1.0, foreach=True).isfinite():
                 acting.apply()
-        seen, wanted, weights = (each.detach().flatten(0, 1) for each in (features, returns, alive))
+        wanted, reached = returns.detach().view(-1, 1), torch.cat([torch.ones_like(alive[:1]), alive[:-1]]).view(-1, 1)
         for part in range(_CRITIC_UPDATES):
-            own = slice(part, None, _CRITIC_UPDATES)
-            judging.step((weights[own] * (self._value(seen[own]) - wanted[own]).square()).mean())
+            trace = self.critic.plain.traced(seen[own := slice(part, None, _CRITIC_UPDATES)])
+            missed = reached[own] * (_VALUE_SCALE * trace.outputs - wanted[own])
+            self.critic.differentiate(trace, 2 * _VALUE_SCALE / missed.numel() * missed)
+            judging.apply()
 
-    def _value(self, features: Tensor) -> Tensor:
-        return 5 * self.critic(features.flatten(0, -2))[0, :, 0].view(features.shape[:-1])
-
-    def _rollout(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """Return each step's features, its lambda-return, the chance of reaching it, and the actor's raw output."""
-        visited, features, steps = [self.state], [self.smooth.features(self.state)], []
+    def _rollout(self) -> list[_Step]:
+        state, steps = self.state, []
         for _ in range(_AHEAD):
-            push = self.actor(features[-1])[0]
-            shares = OVERSHOOT * push.tanh()
-            action = torch.addcmul(self.middle, self.half, shares + (shares.clamp(-1, 1) - shares).detach())
-            visited.append(state := self.smooth.step(visited[-1], action))
-            features.append(self.smooth.features(state))
-            steps.append((action, push))
-        seen, (actions, pushes), states = (
-            torch.stack(features),
-            map(torch.stack, zip(*steps, strict=True)),
-            torch.cat(visited),
-        )
-        outcomes = self.smooth.outcomes(states[:-_BATCH], actions.flatten(0, 1), states[_BATCH:])
-        rewards, going_on = (each.view(_AHEAD, _BATCH) for each in outcomes)
-        values, kept = self._value(seen[1:]), self.discount * going_on
+            trace = self.actor.plain.traced(self.smooth.features(state))
+            action = torch.addcmul(self.middle, self.half, (OVERSHOOT * trace.outputs[0].tanh()).clamp(-1, 1))
+            state, pull_back = self.smooth.step(state, action)
+            steps.append(_Step(trace, action, state, pull_back))
+        return steps
+
+    def _returns(self, states: Tensor, actions: Tensor, later: Tensor) -> tuple[Tensor, Tensor]:
+        """Return each step's lambda-return, and the chance of getting past it. `later` has the features after each."""
+        outcomes = self.smooth.outcomes(*(each.flatten(0, 1) for each in (states[:-1], actions, states[1:])))
+        rewards, going_on, values = (each.view(_AHEAD, _BATCH) for each in (*outcomes, self.critic.plain(later)))
+        values, kept = _VALUE_SCALE * values, self.discount * going_on
         near, returns = rewards / self.unit + (1 - _TRACE) * kept * values, [values[-1]]
         for own, share in zip(near.unbind()[::-1], (_TRACE * kept).unbind()[::-1], strict=True):
-            returns.append(own + share * returns[-1])
-        alive = going_on.detach().cumprod(dim=0)
-        goes_on = self.backend.tensor(self.backend.rng.random(_BATCH)) < (1 - _RESTARTED) * alive[-1]
-        self.state = torch.where(goes_on[:, None], state.detach(), self.smooth.starts(_BATCH))
-        reached = torch.cat([torch.ones_like(alive[:1]), alive[:-1]])
-        return seen[:-1], torch.stack(returns[:0:-1]), reached, pushes
+            returns.append(own.addcmul(share, returns[-1]))
+        return torch.stack(returns[:0:-1]), going_on.detach().cumprod(dim=0)
+
+    def _through_time(self, steps: list[_Step], outputs: Tensor, of_states: Tensor, of_actions: Tensor) -> Tensor:
+        """Turn the direct slopes in the states and actions into the whole slope in the actor's outputs.
+
+        An action at its limit keeps the slope that it would have without one.
+        """
+        pushes = outputs.view_as(of_actions)
+        gains = OVERSHOOT * self.half * (1 - pushes.tanh().square())
+        found = 2 * _SATURATION_COST / pushes.numel() * (pushes - pushes.clamp(-_SATURATED, _SATURATED))
+        slope = of_states[-1]
+        for step, of_push, gain, direct, of_action in [*zip(steps, found, gains, of_states, of_actions, strict=False)][
+            ::-1
+        ]:
+            slope, by_later = step.pull_back(slope)
+            of_features = self.actor.plain.pulled_back(step.trace, of_push.addcmul_(gain, of_action + by_later)[None])
+            slope += direct + self.smooth.of_state(of_features)
+        return found.view_as(outputs)

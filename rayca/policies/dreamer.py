@@ -7,7 +7,8 @@ import torch
 
 from rayca.core.network import Network
 from rayca.core.torch_backend import Backend
-from rayca.core.torch_training import MaskedMlps, Optimiser
+from rayca.core.torch_mlps import MaskedMlps
+from rayca.core.torch_training import Optimiser
 from rayca.core.types import Array, Rng
 from rayca.policies.greedy import Greedy
 from rayca.policies.learning import Checkpoints, LearningProblem, Trained

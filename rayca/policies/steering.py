@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
@@ -12,6 +13,9 @@ from rayca.core.types import Array
 
 if TYPE_CHECKING:
     from torch import Tensor
+
+PullBack = Callable[["Tensor"], tuple["Tensor", "Tensor"]]
+"""From a loss's slope in the next states to its slopes in the states and in the actions."""
 
 OVERSHOOT = 1.05  # tanh never reaches its limits, and an actuator must
 
@@ -64,8 +68,11 @@ class Smooth(Protocol):
 
     def features(self, state: Tensor) -> Tensor: ...
 
-    def step(self, state: Tensor, action: Tensor) -> Tensor:
-        """Return the next states."""
+    def of_state(self, of_features: Tensor) -> Tensor:
+        """Turn a slope in the features into one in the state."""
+
+    def step(self, state: Tensor, action: Tensor) -> tuple[Tensor, PullBack]:
+        """Return the next states, and their derivative."""
 
     def outcomes(self, state: Tensor, action: Tensor, following: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the rewards of some steps, which are better when higher, and the chances of going on."""
+        """Return the rewards of some steps, which are better when higher, and the chances of going on, for autograd."""

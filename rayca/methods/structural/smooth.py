@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from rayca.core.torch_backend import Backend
-from rayca.core.torch_training import frozen
+from rayca.core.torch_mlps import Mlps
 from rayca.core.types import Array
 from rayca.methods.structural.caution import CLOUD_WEIGHT, Caution
 from rayca.methods.structural.model.formulas import step_formula
@@ -15,12 +18,16 @@ from rayca.methods.structural.model.mechanisms import LOG_SCALE_LIMIT, LocationS
 from rayca.methods.structural.model.model import StructuralModel
 from rayca.methods.structural.model.transitions import Transitions
 from rayca.policies.greedy import Standardised
+from rayca.policies.steering import PullBack
 
 _POOL = 2**14
 
 
 class SmoothModel:
-    """A state is the model's, followed by the filter's estimate of the embedding. Every action is an amount."""
+    """A state is the filter's features, which end in its estimate of the embedding, and then the true embedding.
+
+    Every action is an amount.
+    """
 
     def __init__(
         self, caution: Caution, rows: Transitions, scaled: Standardised, sign: int, doubt: float, backend: Backend
@@ -32,19 +39,20 @@ class SmoothModel:
         mechanism, self.width, self.size = dynamics.mechanism, len(dynamics.low), dynamics.embeddings.shape[1]
         assert isinstance(mechanism, LocationScale)
         self.centre, self.scale = tensor(dynamics.inputs.centre), tensor(dynamics.inputs.scale)
-        self.linear, self.spread = tensor(dynamics.linear), tensor(dynamics.scale)
+        self.slopes, self.intercept, self.spread = map(
+            tensor, (dynamics.linear[:-1], dynamics.linear[-1], dynamics.scale)
+        )
         self.within = None if dynamics.within is None else tensor(dynamics.within).unbind()
         self.bounds = [tensor(dynamics.bounded(np.full((1, self.width), end))) for end in (-np.inf, np.inf)]
         self.bulk, self.bulk_width = tensor(dynamics.bulk), tensor(dynamics.widths(of_bulk=True))
         self.seen_centre, self.seen_scale = tensor(scaled.centre), tensor(scaled.scale)
-        self.mechanism, self.reward, self.ending = (
-            each and frozen(each, backend) for each in (mechanism.network, outcomes.reward, outcomes.termination)
-        )
+        self.own, self.mechanism = dynamics.inputs.width, Mlps.of(mechanism.network, backend)
+        self.reward, self.ending = (each and Mlps.of(each, backend) for each in (outcomes.reward, outcomes.termination))
         self.reward_formula, self.ending_formula = (
             text and step_formula(text, self.model.schema, torch)
             for text in (outcomes.reward_formula, outcomes.terminate_when)
         )
-        self.final = outcomes.final and outcomes.final.reward and frozen(outcomes.final.reward, backend)
+        self.final = outcomes.final and outcomes.final.reward and Mlps.of(outcomes.final.reward, backend)
         self.angles = dynamics.angles and (tensor(dynamics.angles.middle), tensor(dynamics.angles.turn))
         self.limits = caution.limits and [tensor(each) for each in caution.limits[:2]]
         self.noise = tensor(mechanism.draw_noise(_POOL, backend.rng))
@@ -60,52 +68,69 @@ class SmoothModel:
         rows = self.rows.select(rng.integers(len(self.rows), size=count))
         embedding = self.model.reaching(self.model.dynamics.embeddings[rows.domain], rng)
         estimate = embedding + self.doubt * rng.standard_normal(embedding.shape)
-        return self._tensor(np.hstack([rows.state, embedding, estimate]))
+        return self._tensor(np.hstack([rows.state, estimate, embedding]))
 
     def logged(self) -> tuple[Tensor, Tensor]:
         embedding = self.model.dynamics.embeddings[self.rows.domain]
         return self._tensor(np.hstack([self.rows.state, embedding, embedding])), self._tensor(self.rows.action)
 
-    def _parts(self, state: Tensor) -> tuple[Tensor, ...]:
-        if not self.size:  # a split would cost the gradient as much as a layer does
-            return state, state[:, :0], state[:, :0]
-        return state.split([state.shape[1] - 2 * self.size, self.size, self.size], dim=1)
-
     def features(self, state: Tensor) -> Tensor:
-        return (
-            (torch.cat(self._parts(state)[::2], dim=1) if self.size else state) - self.seen_centre
-        ) / self.seen_scale
+        return ((state[:, : -self.size] if self.size else state) - self.seen_centre) / self.seen_scale
+
+    def of_state(self, of_features: Tensor) -> Tensor:
+        return _widened(of_features / self.seen_scale, self.size)
 
     def _inputs(self, own: Tensor, action: Tensor) -> Tensor:
         return (torch.cat([own, action], dim=1) - self.centre) / self.scale
 
-    def step(self, state: Tensor, action: Tensor) -> Tensor:
-        own, embedding, estimate = self._parts(state)
-        seen = self._following(self._inputs(own, action), embedding)
-        if own.shape[1] > self.width:
-            earlier = own[:, self.width : -self.width - action.shape[1]]
-            seen = torch.cat([seen, seen - own[:, : self.width], action, earlier], dim=1)
-        return torch.cat([seen, embedding, estimate], dim=1) if self.size else seen
+    def step(self, state: Tensor, action: Tensor) -> tuple[Tensor, PullBack]:
+        """Nothing moves an embedding, so its slopes are left at zero."""
+        (own, fixed), width, actions = state.tensor_split([self.own], dim=1), self.width, action.shape[1]
+        seen, of_inputs = self._following(self._inputs(own, action), fixed[:, self.size :])
+        aged = slice(width, -width - actions)  # the part of a history that the next step still has
+        history = [seen - own[:, :width], action, own[:, aged]] if self.own > width else []
+
+        def pull_back(slope: Tensor) -> tuple[Tensor, Tensor]:
+            of_seen, *later = slope.split([each.shape[1] for each in (seen, *history, fixed)], dim=1)
+            both = of_inputs(of_seen + later[0] if history else of_seen) / self.scale
+            of_own, of_action = both.tensor_split([self.own], dim=1)
+            if history:
+                of_own[:, :width].sub_(later[0])
+                of_action.add_(later[1])
+                of_own[:, aged].add_(later[2])
+            return _widened(of_own, 2 * self.size), of_action
+
+        return torch.cat([seen, *history, fixed], dim=1), pull_back
 
     def outcomes(self, state: Tensor, action: Tensor, following: Tensor) -> tuple[Tensor, Tensor]:
-        inputs, seen = self._inputs(own := self._parts(state)[0], action), following[:, : self.width]
+        inputs, seen = self._inputs(own := state[:, : self.own], action), following[:, : self.width]
         reward, going_on = self._consequences(own, action, inputs, seen)
         return self.sign * reward - self._charge(inputs, seen), going_on
 
-    def _following(self, inputs: Tensor, embedding: Tensor) -> Tensor:
-        assert self.mechanism
-        heads = self.mechanism(inputs.clamp(*self.within) if self.within else inputs).unflatten(2, (2, -1))
-        mixed = heads[..., 0] + (heads[..., 1:] * embedding[:, None]).sum(dim=3) if self.size else heads[..., 0]
-        first = int(self.backend.rng.integers(_POOL - len(inputs)))
-        drawn = slice(first, first + len(inputs))
-        noise = (LOG_SCALE_LIMIT * (mixed[..., 1].detach().T / LOG_SCALE_LIMIT).tanh()).exp() * self.noise[drawn]
-        seen = torch.addmm(self.linear[-1], inputs, self.linear[:-1]) + self.spread * (mixed[..., 0].T + noise)
+    def _following(self, inputs: Tensor, embedding: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+        """Return the next observation, and what turns a slope in it into one in the inputs. The noise has none."""
+        near = inputs.clamp(*self.within) if self.within else inputs
+        trace, shares = self.mechanism.traced(near), pad(embedding, (1, 0), value=1.0)
+        heads = (trace.outputs.unflatten(2, (2, -1)) * shares[:, None]).sum(dim=3) if self.size else trace.outputs
+        location, log_scale = heads.permute(2, 1, 0).unbind()
+        first = int(self.backend.rng.integers(_POOL - inputs.shape[0]))
+        drawn = slice(first, first + inputs.shape[0])
+        scale = (log_scale.detach() / LOG_SCALE_LIMIT).tanh_().mul_(LOG_SCALE_LIMIT).exp_()
+        free = self.intercept.addmm(inputs, self.slopes).addcmul_(
+            self.spread, location.addcmul(scale, self.noise[drawn])
+        )
         if self.angles:
             middle, turn = self.angles
-            seen = seen - turn * ((seen.detach() - middle) / torch.where(turn > 0, turn, torch.inf)).round()
-        if self.jumped is not None:
-            seen = torch.where(self.jumped[drawn].isnan(), seen, self.jumped[drawn])
-        return seen.clamp(*self.bounds)
+            free = free - turn * ((free.detach() - middle) / torch.where(turn > 0, turn, torch.inf)).round()
+        seen = free if self.jumped is None else torch.where(self.jumped[drawn].isnan(), free, self.jumped[drawn])
+        seen = seen.clamp(*self.bounds)
+
+        def of_inputs(of_seen: Tensor) -> Tensor:
+            of_free = of_seen * (seen == free)
+            of_heads = _widened((of_free * self.spread).T[..., None] * shares, 1 + self.size)
+            return (self.mechanism.pulled_back(trace, of_heads) * (near == inputs)).addmm_(of_free, self.slopes.T)
+
+        return seen, of_inputs
 
     def _consequences(self, own: Tensor, action: Tensor, inputs: Tensor, seen: Tensor) -> tuple[Tensor, Tensor]:
         outcomes, width, nothing = self.model.outcomes, self.width, torch.zeros_like(seen[:, 0])
@@ -146,3 +171,7 @@ class SmoothModel:
             beyond = (torch.maximum(low - seen, seen - high) / margin + 1).relu()
             charge = charge + self.caution.limits.price * beyond.log1p().sum(dim=1)
         return charge
+
+
+def _widened(values: Tensor, zeros: int) -> Tensor:
+    return pad(values, (0, zeros)) if zeros else values

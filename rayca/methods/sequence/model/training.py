@@ -11,7 +11,7 @@ from torch import Tensor
 
 from rayca.core.torch_backend import Backend, to_numpy
 from rayca.core.torch_course import Watch
-from rayca.core.torch_training import Optimiser, minimise, with_slopes
+from rayca.core.torch_training import Loss, Optimiser, minimise
 from rayca.core.types import Array
 from rayca.methods.sequence.model.network import HIDDEN, Weights
 from rayca.methods.sequence.model.steps import Steps
@@ -96,25 +96,28 @@ def site_of(steps: Steps, used: Array, weights: Weights, backend: Backend) -> Ar
     optimiser, size = Optimiser([shares], 0.1, _SITE_UPDATES), steps.lengths[used].sum()
     batch = max(4, round(_BATCH_STEPS / steps.lengths[used].mean()))
     for _ in range(_SITE_UPDATES):
-        optimiser.step(loss(backend.pick(used, batch)) + shares.square().sum() / (2 * size))
+        shares.grad = shares.detach() / size  # of the prior, to which the loss adds its own
+        loss(backend.pick(used, batch), True)
+        optimiser.apply()
     return to_numpy(fixed.sites[-1] + shares @ apart)
 
 
 def _loss(
     steps: Steps, weights: Callable[[], Weights], sites: Callable[[Array], Array], backend: Backend, trial: bool = True
-) -> Callable[[Tensor], Tensor]:
-    def loss(_: Tensor) -> Tensor:
+) -> Loss:
+    def loss(_: Tensor, learning: bool) -> float:
         # A rank that holds none of the batch still needs gradients to exchange, and they count for nothing.
         batch, held = backend.batch, backend.held if backend.held.any() else np.arange(len(backend.batch)) == 0
         chosen = batch[held]
-        outputs = weights().outputs(*map(backend.tensor, steps.shown(chosen, sites(batch)[held])))
-
-        def scored(choosing: Array, following: Array) -> tuple[float, tuple[Array, Array]]:
-            found = steps.scored(chosen, choosing, following, trial)
-            return found.totals.sum(), found.gradients
-
+        with torch.set_grad_enabled(learning):
+            outputs = weights().outputs(*map(backend.tensor, steps.shown(chosen, sites(batch)[held])))
+        choosing, following = (each.numpy(force=True) for each in outputs)
+        found = steps.scored(chosen, choosing, following, trial)
         # Ranks are averaged by their shares of the episodes, and every step of the batch must count alike.
-        return with_slopes(scored, *outputs) / -float(steps.lengths[batch].sum() * held.mean())
+        share = -1 / float(steps.lengths[batch].sum() * held.mean())
+        if learning:
+            torch.autograd.backward(outputs, [backend.view(each).mul_(share) for each in found.gradients])
+        return share * float(found.totals.sum())
 
     return loss
 

@@ -11,7 +11,8 @@ from torch.nn.functional import softplus
 
 from rayca.core.torch_backend import Backend, to_numpy
 from rayca.core.torch_course import Watch
-from rayca.core.torch_training import MaskedMlps, Optimiser, diverged
+from rayca.core.torch_mlps import MaskedMlps
+from rayca.core.torch_training import Optimiser, diverged
 from rayca.core.types import Array
 from rayca.methods.structural.model.likelihood import gated
 from rayca.methods.structural.model.mechanisms import Adversarial, at_embedding
@@ -73,7 +74,7 @@ class _Game:
     def export(self) -> Trained:
         generator = gated(self.generator.export(), to_numpy(self.embedding.gate)[:, 0])
         encoder = self.encoder.export() if self.two_way else None
-        return Adversarial(generator, encoder, np.ones(len(self.generator.mask))), to_numpy(self.embedding())
+        return Adversarial(generator, encoder, np.ones(len(generator.weights[0]))), to_numpy(self.embedding())
 
 
 def _beside(shared: Tensor, *own: Tensor) -> Tensor:
@@ -90,9 +91,10 @@ def train_adversarial(problem: Problem, settings: MechanismSettings, backend: Ba
         critic.done = makers.done = update - 1
         rows = backend.pick(problem.training, _BATCH)
         catching, fooling = game.losses(inputs[rows], domains[rows], targets[:, rows])
-        critic.differentiate(catching, backend, keep_graph=True)
-        makers.step(fooling, backend)
-        critic.apply()
+        critic.differentiate(catching, keep_graph=True)
+        makers.differentiate(fooling)
+        makers.apply(backend)
+        critic.apply(backend)
     return game.export()
 
 

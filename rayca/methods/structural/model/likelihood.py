@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from rayca.core.network import Network
 from rayca.core.torch_backend import Backend, to_numpy
 from rayca.core.torch_course import Watch
-from rayca.core.torch_training import MaskedMlps, Optimiser, minimise, with_slopes
+from rayca.core.torch_mlps import MaskedMlps
+from rayca.core.torch_training import Optimiser, minimise
 from rayca.core.types import Array
 from rayca.methods.structural.model.loss import Batch, components, loss_and_slopes
 from rayca.methods.structural.model.mechanisms import LocationScale
@@ -31,18 +30,29 @@ def train_location_scale(problem: Problem, settings: MechanismSettings, backend:
     networks = MaskedMlps(backend, problem.mask, (*hidden, 2 * (1 + embedding.size)), skip=bool(hidden))
     reach = np.minimum(_NUDGE * problem.blur, _MOST_NUDGE)
 
-    def loss(picked: Tensor) -> Tensor:
+    def loss(picked: Tensor, learning: bool) -> float:
         rows = picked.numpy(force=True)
         seen, wanted, nudged = problem.inputs[rows], problem.targets[rows], np.zeros(len(rows), dtype=bool)
-        if large and torch.is_grad_enabled():
+        if large and learning:
             # Measurements often lie on a surface, as a sine and a cosine do. Half the rows are nudged off it, with
             # the same outcome, so that a rollout which strays is drawn back.
             nudged = (backend.batch[backend.held] + optimiser.done) % 2 == 1
             nudge = nudged[:, None] * reach * backend.noise(len(reach)).numpy(force=True).T
             seen, wanted = seen + nudge, wanted - nudge @ problem.slopes
         batch = Batch(np.ascontiguousarray(wanted), problem.domains[rows], nudged, problem.shifts, large)
-        coordinates = embedding() if embedding.size else embedding.raw
-        return with_slopes(partial(loss_and_slopes, batch), networks(backend.tensor(seen)), coordinates, mixtures)
+        trace, coordinates = (
+            networks.plain.traced(backend.tensor(seen)),
+            embedding() if embedding.size else embedding.raw,
+        )
+        value, slopes = loss_and_slopes(
+            batch, *(each.numpy(force=True) for each in (trace.outputs, coordinates, mixtures))
+        )
+        if learning:
+            of_heads, of_coordinates, mixtures.grad = map(backend.view, slopes)
+            networks.differentiate(trace, of_heads)
+            if embedding.size:
+                coordinates.backward(of_coordinates)
+        return value
 
     def export() -> Trained:
         open_heads = np.hstack([to_numpy(embedding.gate)[:, 0]] * 2)

@@ -13,7 +13,8 @@ import numpy as np
 
 from rayca.core.network import Network
 from rayca.core.torch_backend import Backend
-from rayca.core.torch_training import MaskedMlps, Optimiser
+from rayca.core.torch_mlps import MaskedMlps
+from rayca.core.torch_training import Optimiser
 from rayca.core.types import Array
 from rayca.methods.structural.model.excitation import BY_THE_PRESENT
 from rayca.methods.structural.model.transitions import least_squares
@@ -45,9 +46,9 @@ def _controller(inputs: Array, actions: Array, causes: Array, depth: int, backen
     networks = MaskedMlps(backend, causes, (*[_HIDDEN] * depth, actions.shape[1]), skip=True)
     seen, wanted, rows = backend.tensor(inputs), backend.tensor(actions), np.arange(len(inputs))
     optimiser = Optimiser(networks.parameters(), 0.03, _UPDATES)
-    for _ in range(_UPDATES):
-        batch = backend.pick(rows, _BATCH)
-        optimiser.step((networks(seen[batch]) - wanted[batch]).square().mean())
+    for batch in backend.batches(rows, _UPDATES, _BATCH):
+        networks.regress(seen[batch], wanted[batch])
+        optimiser.apply()
     return networks.export()
 
 

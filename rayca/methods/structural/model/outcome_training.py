@@ -10,12 +10,14 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from rayca.core.network import Network
 from rayca.core.torch_backend import Backend, to_numpy
-from rayca.core.torch_training import MaskedMlps, Optimiser, minimise
+from rayca.core.torch_mlps import MaskedMlps
+from rayca.core.torch_training import Optimiser, minimise
 from rayca.core.types import Array
 from rayca.methods.structural.model.outcomes import Outcomes
 from rayca.methods.structural.model.transitions import varies
 
 _UPDATES, _BATCH = 1200, 256
+_LASSO, _RIDGE = 3.0, 0.01  # on the first and the last layer of an ending's network, against the summed loss
 _ROWS_PER_UPDATE, _MOST_UPDATES = 4, 5000
 _UNLIKE = 0.2  # of the last rewards of episodes: if more lie beyond all the others, they are prizes or penalties
 
@@ -63,19 +65,17 @@ def _reward(
     updates = int(np.clip(large * len(training) // _ROWS_PER_UPDATE, _UPDATES, _MOST_UPDATES))
     sizes = (64, 64, 32, 1) if updates > 2 * _UPDATES else (64, 32, 1)
     network = MaskedMlps(backend, np.ones((1, transitions.shape[1]), dtype=bool), sizes, skip=True, activation="relu")
-    inputs, targets = backend.tensor(transitions), backend.tensor(reward)
+    inputs, targets = backend.tensor(transitions), backend.tensor(reward[:, None])
 
-    def loss(rows: Tensor) -> Tensor:
-        return (network(inputs[rows])[0, :, 0] - targets[rows]).square().mean()
+    def loss(rows: Tensor, learning: bool) -> float:
+        trace = network.plain.traced(inputs[rows])
+        errors = trace.outputs - targets[rows]
+        if learning:
+            network.differentiate(trace, errors * (2 / len(rows)))
+        return float(errors.square().mean())
 
-    minimise(
-        backend,
-        Optimiser(network.parameters(), 0.01, updates, decay=0.1 * _UPDATES / updates),
-        loss,
-        training,
-        stopping,
-        _BATCH,
-    )
+    optimiser = Optimiser(network.parameters(), 0.01, updates, decay=0.1 * _UPDATES / updates)
+    minimise(backend, optimiser, loss, training, stopping, _BATCH)
     return network.export()
 
 
@@ -87,17 +87,16 @@ def _termination(transitions: Array, terminated: Array, width: int, rows: Array,
     mask = np.ones((2, transitions.shape[1]), dtype=bool)
     mask[0, :-width] = False
     networks = MaskedMlps(backend, mask, (16, 1), activation="relu", last_gain=1)
-    inputs, targets = backend.tensor(transitions), backend.tensor(terminated.astype(float))
+    inputs, targets = backend.tensor(transitions), backend.tensor(terminated[:, None].astype(float))
     optimiser = Optimiser(networks.parameters(), 0.05, _UPDATES)
-    first, last = networks.weights
-
-    def losses(batch: Tensor) -> Tensor:
-        logits = networks(inputs[batch])[..., 0]
-        return binary_cross_entropy_with_logits(logits, targets[batch].expand(2, -1), reduction="none").mean(dim=1)
-
-    for _ in range(_UPDATES):
-        size = 3 * (first.square().sum(dim=2) + 1e-8).sqrt().sum() + last.square().sum() / 100
-        optimiser.step(losses(backend.pick(rows, _BATCH)).sum() + size / len(rows))
-    scored = rows[:: -(-len(rows) // 100_000)]
-    narrow, wide = to_numpy(losses(backend.tensor(scored))) * len(scored)
+    first, last = networks.plain.weights
+    for batch in backend.batches(rows, _UPDATES, _BATCH):
+        trace = networks.plain.traced(inputs[batch])
+        of_first, of_last = networks.differentiate(trace, (trace.outputs.sigmoid() - targets[batch]) / _BATCH)
+        of_first.addcmul_(first, (first.square().sum(dim=2, keepdim=True) + 1e-8).rsqrt(), value=_LASSO / len(rows))
+        of_last.add_(last, alpha=2 * _RIDGE / len(rows))
+        optimiser.apply()
+    scored = backend.tensor(rows[:: -(-len(rows) // 100_000)])
+    logits, ended = networks.plain(inputs[scored]), targets[scored].expand(2, -1, -1)
+    narrow, wide = to_numpy(binary_cross_entropy_with_logits(logits, ended, reduction="none").sum(dim=(1, 2)))
     return networks.export().member(int(narrow - wide > 3 * np.log(len(scored))))

@@ -3,10 +3,10 @@
 from functools import partial
 
 import numpy as np
-import torch
 
 from rayca.core.torch_backend import Backend, to_numpy
-from rayca.core.torch_training import MaskedMlps, Optimiser
+from rayca.core.torch_mlps import MaskedMlps
+from rayca.core.torch_training import Optimiser
 from rayca.core.types import Array, Rng
 from rayca.core.workers import parallel_map
 from rayca.methods.structural.model.design import Design
@@ -65,11 +65,10 @@ def _fold_errors(device: str, design: Design, job: tuple[Array, Array, int, Rng]
     inputs, targets = backend.tensor(columns), backend.tensor(left / scale)
     networks = MaskedMlps(backend, mask, (_HIDDEN, 1))
     optimiser = Optimiser(networks.parameters(), 0.03, _UPDATES, decay=min(1.0, 200 / len(training)))
-    for _ in range(_UPDATES):
-        batch = backend.pick(training, _BATCH)
-        optimiser.step((networks(inputs[batch])[..., 0] - targets[batch].T).square().mean(dim=1).sum())
-    with torch.no_grad():
-        for rows in np.array_split(testing, -(-len(testing) // _ROWS_AT_ONCE)):
-            predicted = to_numpy(networks(inputs[backend.tensor(rows)])[..., 0]).T * scale
-            np.add.at(errors[1], design.blocks[rows], (left[rows] - predicted) ** 2)
+    for batch in backend.batches(training, _UPDATES, _BATCH):
+        networks.regress(inputs[batch], targets[batch].T[..., None])
+        optimiser.apply()
+    for rows in np.array_split(testing, -(-len(testing) // _ROWS_AT_ONCE)):
+        predicted = to_numpy(networks.plain(inputs[backend.tensor(rows)])[..., 0]).T * scale
+        np.add.at(errors[1], design.blocks[rows], (left[rows] - predicted) ** 2)
     return errors
