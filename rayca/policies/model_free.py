@@ -143,11 +143,14 @@ class _Relevance:
         self.variances = np.full(design.shape[1], 1 / design.shape[1])
 
     def fit(self, target: Array, rounds: int) -> Array:
+        from scipy.linalg import lapack  # a stored policy needs NumPy alone
+
         centre, spread, count = target.mean(), target.std() or 1.0, len(target)
         totals, noise = self.design.T @ (target - centre) / spread, 1.0
         for _ in range(rounds):
-            covariance = np.linalg.inv(self.gram / noise + np.diag(1 / self.variances))
-            mean, settled = covariance @ totals / noise, 1 - np.diag(covariance) / self.variances
+            # The covariance is root.T @ root, and only its diagonal is needed.
+            root = lapack.dtrtri(np.linalg.cholesky(self.gram / noise + np.diag(1 / self.variances)), lower=True)[0]
+            mean, settled = root.T @ (root @ totals) / noise, 1 - np.einsum("ij,ij->j", root, root) / self.variances
             noise = max(count - 2 * mean @ totals + mean @ self.gram @ mean, 1e-4 * count) / max(
                 count - settled.sum(), 1
             )

@@ -19,7 +19,7 @@ _STATE_COUNTS = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48)
 _MAX_CELLS = 2**16  # of the transition table; a larger one is fitted only on request
 _FIRST_STARTS, _MORE_STARTS, _MOST_STARTS = 2, 4, 22  # at one state count
 _FEW_STATES, _TELLING_STATES, _MOST_COPIES = 16, 8, 128
-_FEWEST, _MOST = 4, 8
+_FEWEST, _MOST, _ROUGH_STEPS = 4, 8, 20_000
 _FORGETTING_UPDATES, _FORGETTING_STEPS = 150, 1600
 
 
@@ -42,8 +42,11 @@ def fit_ensemble(
 
 
 def fit_roughly(corpus: Corpus, horizon: int, states: int | None, updates: int | None, rng: Rng) -> Member:
-    [best] = _searched(Validator(corpus, rng), states, updates, rng, thoroughly=False)
-    return Member(corpus.in_form(best.form), best.counts, best.prior, horizon)
+    """Compare single starts on a small sample, and settle only the best on the usual one."""
+    [best] = _searched(Validator(corpus, rng, _ROUGH_STEPS), states, updates, rng, thoroughly=False)
+    validator, layout = Validator(corpus, rng).in_form(best.form), Layout(best.form, best.states)
+    best = validator.validate(validator.settle(layout.believed(best.prior, best.counts), layout), layout)
+    return Member(validator.corpus, best.counts, best.prior, horizon)
 
 
 def refitted(member: Member, episodes: Episodes, updates: int | None, rng: Rng) -> Member:

@@ -44,10 +44,11 @@ class Validated:
 
 
 class Validator:
-    def __init__(self, corpus: Corpus, rng: Rng) -> None:
+    def __init__(self, corpus: Corpus, rng: Rng, most_steps: int = _MAX_STEPS) -> None:
+        """A sample of `most_steps` stands for each regime."""
         self.corpus, self._coded = corpus, dict[str, Corpus]()
         regimes = [members for flag in (True, False) if len(members := np.flatnonzero(corpus.confounded == flag))]
-        self.regimes = [_folds(corpus, members, rng) for members in regimes]
+        self.regimes = [_folds(corpus, members, most_steps, rng) for members in regimes]
         # By size alone the log would drown the trial, which is all that says what actions do.
         sizes = np.array([corpus.repeats[members].sum() for members in regimes])
         self.weights = np.sqrt(sizes / sizes[-1])
@@ -108,10 +109,10 @@ class Validator:
         return bool(self.score(best) - self.score(fit) <= 2 * error + slack * abs(best.heldout[-1].mean()))
 
 
-def _folds(corpus: Corpus, members: Array, rng: Rng) -> list[_Fold]:
+def _folds(corpus: Corpus, members: Array, most_steps: int, rng: Rng) -> list[_Fold]:
     everyone = rng.permutation(np.repeat(members, corpus.repeats[members].astype(int)))
     steps = np.diff(corpus.sequences.starts)[members].mean()
-    sample = everyone[: max(_FOLDS, int(_MAX_STEPS / steps))]
+    sample = everyone[: max(_FOLDS, int(most_steps / steps))]
     folds = [np.unique(sample[first::_FOLDS], return_counts=True) for first in range(_FOLDS)]
     return [
         _Fold(episodes, repeats.astype(float), len(everyone) / len(sample), len(episodes) * steps)

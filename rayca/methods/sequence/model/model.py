@@ -100,21 +100,20 @@ class Beliefs:
         joint /= joint.sum(axis=(1, 2), keepdims=True)  # or single precision would drown rewards that are far from zero
         going_on = joint[:, :, : len(rewards)].reshape(len(taken), -1)
         hidden, level = np.divmod(drawn(going_on, rng), len(rewards))
-        seen = self.following(recorded, after, hidden, taken, rewards[level], rng)[1]
+        rows = np.arange(len(taken))
+        hidden = drawn(after.chances[rows, hidden, : self.weights.states], rng)
+        seen = self.observed(recorded, After(*(each[rows, hidden] for each in after)), taken, rewards[level], rng)
         following = self._updated(memory, after, taken, seen, rewards[level])
         return Ahead(joint.sum(axis=1) @ np.resize(rewards, joint.shape[2]), going_on.sum(axis=1), following)
 
-    def following(
-        self, recorded: Array, after: After, hidden: Array, taken: Array, reward: Array, rng: Rng
-    ) -> tuple[Array, Array]:
-        """Draw the next hidden value and observation, with gaps as often as the data have them."""
-        rows, encoding, states = np.arange(len(hidden)), self.encoding, self.weights.states
-        hidden = drawn(after.chances[rows, hidden, :states], rng)
-        groups = np.split(after.chances[rows, hidden], np.cumsum(group_sizes(encoding, states)), 1)
+    def observed(self, recorded: Array, arrived: After, taken: Array, reward: Array, rng: Rng) -> Array:
+        """Draw the next observation from the next hidden value's chances, with gaps as often as the data have them."""
+        encoding = self.encoding
+        groups = np.split(arrived.chances, np.cumsum(group_sizes(encoding, self.weights.states)), 1)
         labels = [drawn(each, rng) for each in groups[2:-1]]
-        means, scales = after.means[rows, hidden], np.exp(after.log_scales[rows, hidden])
-        seen = encoding.observed(recorded, taken, reward, labels, means + scales * rng.standard_normal(means.shape))
-        return hidden, np.where(rng.random(seen.shape) < encoding.gaps, np.nan, seen)
+        changes = arrived.means + np.exp(arrived.log_scales) * rng.standard_normal(arrived.means.shape)
+        seen = encoding.observed(recorded, taken, reward, labels, changes)
+        return np.where(rng.random(seen.shape) < encoding.gaps, np.nan, seen)
 
 
 @dataclass(frozen=True, eq=False)
@@ -149,12 +148,11 @@ class SequenceModel:
     def step(self, state: Array, action: Array, rng: Rng) -> Step:
         recorded, (hidden, sites), alphabet = state[:, :-2], state[:, -2:].T.astype(int), self.encoding.alphabet
         beliefs, taken = self.beliefs, alphabet.action_indices(action)
-        after = self.weights.after(beliefs.situation(recorded, sites), taken)
-        over, level = np.divmod(
-            drawn(beliefs.outcomes(after)[np.arange(len(state)), hidden], rng), len(alphabet.reward)
-        )
-        reward = alphabet.reward.values[level]
-        hidden, seen = beliefs.following(recorded, after, hidden, taken, reward, rng)
+        acted, states = self.weights.acted(beliefs.situation(recorded, sites), taken), self.weights.states
+        leaving = self.weights.after_in(acted, hidden, states + self.encoding.outcomes).chances
+        over, level = np.divmod(drawn(leaving[:, states:], rng), len(alphabet.reward))
+        reward, hidden = alphabet.reward.values[level], drawn(leaving[:, :states], rng)
+        seen = beliefs.observed(recorded, self.weights.after_in(acted, hidden), taken, reward, rng)
         state = np.column_stack([self.encoding.remember(recorded, taken, seen), hidden, sites])
         refund = 0 if self.refunds is None else self.refunds[taken]
         return Step(state, seen, reward + refund, over > 0)

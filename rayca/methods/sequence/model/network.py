@@ -84,10 +84,14 @@ class Weights:
     def _choosing(self, situation: Any) -> Any:
         return _affine(_relu(_affine(_relu(situation), self.looking)), self.choosing)
 
-    def _following(self, situation: Any, taken: Any) -> Any:
+    def acted(self, situation: Any, taken: Any) -> Any:
+        """Return the last layer that the hidden values share."""
         first, second = _rows(self.actions, taken, axis=1)
-        hidden = _relu(_affine(_relu(situation + first), self.second) + second)
-        return _affine(hidden, self.heads.reshape(HIDDEN + 1, -1)).reshape(len(hidden), self.states, -1)
+        return _relu(_affine(_relu(situation + first), self.second) + second)
+
+    def _following(self, situation: Any, taken: Any) -> Any:
+        outputs = _affine(self.acted(situation, taken), self.heads.reshape(HIDDEN + 1, -1))
+        return outputs.reshape(len(outputs), self.states, -1)
 
     def before(self, situation: Array) -> Before:
         logits = self._choosing(situation).clip(-LOGIT_LIMIT, LOGIT_LIMIT)
@@ -95,12 +99,25 @@ class Weights:
         return Before(*(each - np.log(np.exp(each).sum(-1))[..., None] for each in parts))
 
     def after(self, situation: Array, taken: Array) -> After:
-        outputs, count = self._following(situation, taken), len(self.groups)
-        odds, numbers = np.exp(outputs[..., :count].clip(-LOGIT_LIMIT, LOGIT_LIMIT)), (outputs.shape[2] - count) // 2
-        groups = self.groups.astype(odds.dtype, copy=False)
-        odds *= (1 / (odds.reshape(-1, count) @ groups) @ groups.T).reshape(odds.shape)
-        means, log_scales = outputs[..., count : count + numbers], outputs[..., count + numbers :]
-        return After(odds, means, log_scales.clip(*LOG_SCALES))
+        return _as_chances(self._following(situation, taken), self.groups)
+
+    def after_in(self, acted: Array, hidden: Array, logits: int | None = None) -> After:
+        """Do as `after` does for one hidden value in each row, and with `logits` for only so many of the outputs."""
+        heads = self.heads[:, :, :logits]
+        outputs = np.empty((len(acted), heads.shape[2]), np.result_type(acted, heads))
+        for state in range(self.states):
+            rows = np.flatnonzero(hidden == state)
+            outputs[rows] = _affine(acted[rows], heads[:, state])
+        return _as_chances(outputs, self.groups[:logits, self.groups[:logits].any(axis=0)])
+
+
+def _as_chances(outputs: Array, groups: Array) -> After:
+    count, odds = len(groups), outputs[..., : len(groups)].clip(-LOGIT_LIMIT, LOGIT_LIMIT)
+    np.exp(odds, out=odds)
+    groups, numbers = groups.astype(odds.dtype, copy=False), (outputs.shape[-1] - count) // 2
+    odds *= (1 / (odds.reshape(-1, count) @ groups) @ groups.T).reshape(odds.shape)
+    means, log_scales = outputs[..., count : count + numbers], outputs[..., count + numbers :]
+    return After(odds, means, log_scales.clip(*LOG_SCALES))
 
 
 def group_sizes(encoding: Encoding, states: int) -> list[int]:

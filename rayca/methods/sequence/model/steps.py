@@ -55,6 +55,7 @@ class Steps(NamedTuple):
             np.cumsum([0, *group_sizes(self.encoding, outputs.shape[1])]),
         )
         choosing, outputs = (np.ascontiguousarray(each, np.float32) for each in (choosing, outputs))
-        first, second = (np.exp(each.clip(-LOGIT_LIMIT, LOGIT_LIMIT)) for each in (choosing, outputs))
+        limited = (each.clip(-LOGIT_LIMIT, LOGIT_LIMIT) for each in (choosing, outputs))
+        first, second = (np.exp(each, out=each) for each in limited)
         totals, beliefs = forward.likelihood(first, second, outputs, batch)
         return Scored(totals, beliefs, (first, second))

@@ -35,7 +35,7 @@ class Mechanism(Protocol):
 
 def at_embedding(heads: Array, embedding: Array) -> Array:
     """Combine heads, (effects, N, 1 + coordinates), into values, (N, effects)."""
-    return (heads[..., 0] + (heads[..., 1:] * embedding).sum(axis=2)).T
+    return sum((heads[..., 1 + at] * embedding[..., at] for at in range(heads.shape[2] - 1)), heads[..., 0]).T
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,8 +60,9 @@ class LocationScale:
         effects, components = self.weights.shape
         if not components:
             return np.zeros((count, effects))
-        chosen = np.arange(effects), (rng.random((count, effects, 1)) > self.weights.cumsum(axis=1)[:, :-1]).sum(axis=2)
-        noise = self.means[chosen] + self.deviations[chosen] * rng.standard_normal((count, effects))
+        luck, edges = rng.random((count, effects)), self.weights.cumsum(axis=1).T[:-1]
+        chosen = sum((luck > edge for edge in edges), components * np.arange(effects))
+        noise = self.means.take(chosen) + self.deviations.take(chosen) * rng.standard_normal((count, effects))
         return noise if self.mixing is None else noise @ self.mixing
 
     def with_shared_noise(self, inputs: Array, embedding: Array, outcome: Array) -> LocationScale:
