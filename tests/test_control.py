@@ -21,6 +21,7 @@ from rayca.methods.structural.settings import StructuralSettings
 from rayca.policies import actor
 from rayca.policies.greedy import Greedy
 from rayca.policies.steering import OVERSHOOT
+from rayca.simulation.rollout import rollout
 from rayca.tasks.pendulum import Pendulum
 from rayca.workflows.config import resolve
 from tests.brief import HURRIED, briefly
@@ -297,3 +298,17 @@ def test_a_stored_policy_is_evaluated_and_collected_at_its_stride(tmp_path):
     for source in (fitted, tmp_path / "policy.zip"):
         found = rayca.evaluate(source, task, episodes=2000)
         assert found["return"] == pytest.approx(played.returns.mean(), abs=5 * found["return_se"])
+
+
+@pytest.mark.usefixtures("brief")
+@pytest.mark.parametrize(("keys", "edge"), [({}, 0), ({"keep_within": "level=:30"}, 30), ({"caution": 0}, None)])
+def test_a_learner_that_runs_away_is_held_near_the_data_and_beyond_any_limit(keys, edge):
+    table = tank(leak=1.0, episodes=20, goals=False).assign(reward=1.0)
+    model = fit(table, obs="level", learner="none", network="linear", lags=1, updates=60).model
+    episodes, (low,), (high,) = rayca.read(table, obs="level", action="flow"), model.dynamics.low, model.dynamics.high
+    world = control.learning_world(model, episodes, StructuralSettings(**keys), None)
+    played = rollout(world.simulator, lambda *_: np.full((5, 1), 50.0), 5, np.random.default_rng(0), 200)
+    if edge is None:
+        assert played.observations.max() > high + 5 * (high - low)
+    else:
+        assert played.observations.max() == pytest.approx(low + 2.5 * (max(high, edge) - low))

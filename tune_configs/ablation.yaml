@@ -1,5 +1,6 @@
 # ACAMDA with each of its four parts switched off in turn, in the source domains and both targets.
 task: cartpole-noisy-hd
+settings: {ensemble: 0} # the refits only give intervals
 grid:
   domain: [source, near, far]
 cases:

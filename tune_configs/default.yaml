@@ -10,4 +10,4 @@ cases:
   - {task: tiger, expert: [very_good, very_bad, random], trial_episodes: [4, 32]}
   - {task: gridworld, expert: shortest_path, trial_episodes: [4, 8, 32, 128]}
 compare: [preset]
-seeds: {first: 1000, count: 10}
+seeds: {first: 1000, count: 20}

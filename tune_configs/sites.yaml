@@ -1,5 +1,6 @@
 # The default fit to pendulums under three gravities, at each of them and under a fourth that it has not seen.
 task: pendulum-sites
+settings: {ensemble: 0} # the refits only give intervals
 cases:
   - {domain: a}
   - {domain: b}

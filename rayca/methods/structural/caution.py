@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -9,11 +10,13 @@ import numpy as np
 from rayca.core.types import Array, Rng, Step
 from rayca.methods.structural.limits import Limits
 from rayca.methods.structural.model.model import StructuralModel
+from rayca.methods.structural.settings import NO_LIMIT
 from rayca.workflows.worlds import Wrapper
 
 _CLUSTERS, _ROUNDS, _CLUSTERED_ROWS = 16, 10, 10_000
 _THINNEST = 0.02  # of a cluster, in units of each input's scatter
 _USUAL = 0.99
+_FENCE = 1.5  # of a measurement's range
 CLOUD_WEIGHT = 0.3  # so that the whole price is due at about four times the data's own distance
 
 
@@ -64,3 +67,23 @@ class Caution(Wrapper):
         charge = self.price * np.minimum(1, outside)  # bounded, so that ending the episode does not pay
         charge = charge + (self.limits.charge(step.observation) if self.limits else 0)
         return step._replace(reward=step.reward - self.sign * charge)
+
+
+class Fenced(Caution):
+    """Also holds the measurements within some way of the data and of any limits, by when the whole price is due.
+
+    A network of values guesses wildly at huge inputs, and that can lure its learner out to where nothing corrects it.
+    """
+
+    @cached_property
+    def _ends(self) -> tuple[Array, Array]:
+        marks = [self.model.dynamics.low, self.model.dynamics.high]
+        if self.limits:
+            marks += [*np.where(np.abs(self.limits.ends) < NO_LIMIT, self.limits.ends, marks)]
+        low, high = np.min(marks, axis=0), np.max(marks, axis=0)
+        return low - _FENCE * (high - low), high + _FENCE * (high - low)
+
+    def step(self, state: Array, action: Array, rng: Rng) -> Step:
+        step = super().step(state, action, rng)
+        seen = step.observation.clip(*self._ends)
+        return step._replace(state=np.hstack([seen, step.state[:, seen.shape[1] :]]), observation=seen)

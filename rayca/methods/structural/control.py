@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from rayca.core.types import Array, Episodes, Rng, stream
-from rayca.methods.structural.caution import Caution, Cloud
+from rayca.methods.structural.caution import Caution, Cloud, Fenced
 from rayca.methods.structural.imitating import seldom_changed
 from rayca.methods.structural.limits import Limits
 from rayca.methods.structural.model.counterfactuals import augmentation
@@ -70,7 +70,7 @@ def learning_world(
     longest = int(episodes.lengths.max()) * (3 if episodes.terminated.mean() > 0.5 else 1)
     horizon = max(horizon or 1, longest) if episodes.terminated.any() else horizon or longest
     price = settings.caution * float(np.sqrt(np.mean(episodes.rewards**2)))
-    simulator = Caution(model, price, settings.sign, Limits.of(model, episodes, settings))
+    simulator = (Fenced if price else Caution)(model, price, settings.sign, Limits.of(model, episodes, settings))
     return replace(model.world(settings.action_grid), simulator=simulator, horizon=min(horizon, MAX_LEARNING_HORIZON))
 
 

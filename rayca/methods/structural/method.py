@@ -39,7 +39,7 @@ _BRIEF_STEPS = 150_000
 
 
 class Structural(Method):
-    version, needs_reward, needs_torch, reports_in_fit = 9, False, True, True
+    version, needs_reward, needs_torch, reports_in_fit = 10, False, True, True
     few_shot, warm_start = staticmethod(transfer.few_shot), staticmethod(transfer.warm_start)
 
     def __init__(self, printed: dict[str, Any] | None = None, **parts: Any) -> None:
