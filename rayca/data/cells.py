@@ -84,10 +84,13 @@ class Cells:
 
     @cached_property
     def _texts(self) -> list[str]:
-        return [str(cell).strip().lower().translate(_PLAIN_DIGITS) for cell in self.factorised[1]]
+        return [_plain(str(cell).strip().lower()) for cell in self.factorised[1]]
 
     def _per_row(self, per_distinct: list[float] | list[bool], when_empty: float) -> Array:
-        return np.array([*per_distinct, when_empty])[self.factorised[0]]
+        values = np.array([*per_distinct, when_empty])
+        if values.dtype == bool and not values[:-1].any():  # as for most tests, and quicker than looking each row up
+            return (self.factorised[0] < 0) & values[-1]
+        return values[self.factorised[0]]
 
     def matching(self, pattern: re.Pattern[str]) -> Array:
         """Which cells are, in lower case and without a closing colon, such a text."""
@@ -169,6 +172,10 @@ class Cells:
         if self.table.decimal == ",":
             return [as_label(re.sub(r"^([+-]?\d+),(\d+)$", r"\1.\2", str(cell).strip())) for cell in cells]
         return [as_label(cell) for cell in cells]
+
+
+def _plain(text: str) -> str:
+    return text if text.isascii() else text.translate(_PLAIN_DIGITS)
 
 
 def cells_of(table: Table) -> dict[str, Cells]:

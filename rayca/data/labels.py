@@ -26,7 +26,7 @@ def encode_labels(parts: Sequence[Cells], used: Sequence[Array]) -> tuple[Column
     spellings = []
     for cells, rows in zip(parts, used, strict=True):
         codes, distinct = cells.factorised
-        present = np.unique(codes[rows])
+        present = np.flatnonzero(np.bincount(codes[rows] + np.int64(1))) - 1
         if len(present) > MAX_LABELS:
             cells.refuse(
                 codes == present[MAX_LABELS],

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal
 
 import numpy as np
@@ -102,31 +102,39 @@ def refuse_unknown_actions(cells: Cells, acted: Array) -> None:
         )
 
 
-def refuse_totals(table: Table) -> None:
+def refuse_totals(table: Table, columns: Mapping[str, Cells]) -> None:
     """A spreadsheet's total holds the sum of the rewards, or says what it is where a case has its action or its id."""
     frame, roles, cure = table.frame, table.roles, "Remove the row: it is no case."
     if len(frame) <= 2 * _EDGE_ROWS:
         return
-    for cells in (Cells(table, name) for name in (*roles.action, *roles.episode)):
+    for cells in (columns[name] for name in (*roles.action, *roles.episode)):
         if not cells.typed and (said := cells.matching(_TOTAL)).any():
             codes = cells.factorised[0] + 1
             cells.require(said & (np.bincount(codes)[codes] <= max(1, _RARE * len(frame))), _TOTALS, cure)
-    for cells in (Cells(table, name) for name in roles.reward):
-        known = np.abs(cells.numbers) < 1e30
-        rewards = np.where(known, cells.numbers, 0)
-        for at in (
-            (0, *range(len(frame) - _EDGE_ROWS, len(frame))) if np.count_nonzero(rewards) > 2 * _EDGE_ROWS else ()
-        ):
-            rest, row = rewards.sum() - rewards[at], np.arange(len(frame)) == at
-            if np.isclose(rewards[at], rest, rtol=1e-4) and abs(rest) > 2 * np.abs(rewards[~row]).max():
-                cells.refuse(row, "{} is the total of all the other rows", cure)
-            # A surname may be Mean, so a word in another column counts only beside a reward that bears it out.
-            is_mean = abs(rewards[at] - rest / (known.sum() - 1)) < _RARE * rewards.std()
-            for name in table.names if is_mean or abs(rewards[at]) > 2 * np.abs(rewards[~row]).max() else ():
-                if not table.columns.ignores(name) and _TOTAL.fullmatch(
-                    str(table.column(name).iloc[at]).strip(" :").lower()
-                ):
-                    Cells(table, name).refuse(row, _TOTALS, cure)
+    for cells in (columns[name] for name in roles.reward):
+        _refuse_total_reward(table, cells, cure)
+
+
+def _refuse_total_reward(table: Table, cells: Cells, cure: str) -> None:
+    rewards = cells.numbers[known := np.abs(cells.numbers) < 1e30]
+    if np.count_nonzero(rewards) <= 2 * _EDGE_ROWS:
+        return
+    total, scatter, sizes = rewards.sum(), rewards.std(), np.abs(rewards)
+    largest = sizes.max()
+    sizes[sizes.argmax()] = 0
+    second = sizes.max()
+    for at in (0, *range(len(known) - _EDGE_ROWS, len(known))):
+        reward = cells.numbers[at] if known[at] else 0.0
+        rest, next_largest = total - reward, second if abs(reward) == largest else largest
+        if np.isclose(reward, rest, rtol=1e-4) and abs(rest) > 2 * next_largest:
+            cells.refuse(np.arange(len(known)) == at, "{} is the total of all the other rows", cure)
+        # A surname may be Mean, so a word in another column counts only beside a reward that bears it out.
+        is_mean = abs(reward - rest / (len(rewards) - 1)) < _RARE * scatter
+        for name in table.names if is_mean or abs(reward) > 2 * next_largest else ():
+            if not table.columns.ignores(name) and _TOTAL.fullmatch(
+                str(table.column(name).iloc[at]).strip(" :").lower()
+            ):
+                Cells(table, name).refuse(np.arange(len(known)) == at, _TOTALS, cure)
 
 
 def stray_text(parts: Sequence[Cells], used: Sequence[Array], fewest_cells: int = 4) -> list[str]:

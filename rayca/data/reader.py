@@ -142,8 +142,8 @@ def _load(source: Source | Episodes | Table, columns: Columns, name: str, unconf
 
 
 def _part(table: Table, confounded: bool, dropouts: tuple[Arms, ...]) -> _Part:
-    columns = table.columns
-    refuse_totals(table)
+    as_given, columns = table, table.columns
+    refuse_totals(table, cells := cells_of(table))
     table = assignment.counted_out(table) if table.roles.count else table
     table = by_stage(table) if columns.stage else table
     losses = Losses()
@@ -151,7 +151,7 @@ def _part(table: Table, confounded: bool, dropouts: tuple[Arms, ...]) -> _Part:
         table, losses = without_incomplete(table, table.columns)
         notes, arms = losses.told(table)
         table, dropouts = replace(table, notes=(*table.notes, *notes)), (arms,) * bool(arms)
-    cells = cells_of(table)
+    cells = cells if table is as_given else cells_of(table)
     table = replace(table, notes=(*table.notes, *(note for each in cells.values() for note in kept_as_codes(each))))
     return _Part(table, cells, find_timeline(table, cells, table.columns), confounded, dropouts, losses)
 

@@ -17,18 +17,23 @@ _RESTING = 0.25  # of the busiest weekday's rows
 
 def in_working_days(time: Array, begins: Array, day: int | None) -> Array:
     """Where rows come once a day, count only the days on which rows come at all: no weekends, and no holidays."""
-    if day is None or len(steps := np.diff(time)[~begins[1:]]) < 2 or not day / _JITTER <= np.median(steps) <= 2 * day:
+    if day is None or len(steps := np.diff(time)[~begins[1:]]) < 2:
+        return time
+    if not day / _JITTER <= np.median(steps[:: 1 + len(steps) // _SAMPLED]) <= 2 * day:
         return time
     days = ((time - time.min()) / day).round().astype(np.int64)
     if not 0 < days.max() < _SAMPLED:
         return time
-    rows, ends = np.bincount(days), np.roll(begins, -1)
-    by_weekday = np.bincount(days % 7, minlength=7) / np.bincount(np.arange(len(rows)) % 7, minlength=7).clip(min=1)
+    weekdays = np.arange(len(rows := np.bincount(days))) % 7
+    by_weekday, ends = (
+        np.bincount(weekdays, rows, 7) / np.bincount(weekdays, minlength=7).clip(min=1),
+        np.roll(begins, -1),
+    )
     resting = by_weekday < _RESTING * by_weekday.max()
     if not resting.any() or (day == 1 and len(rows) < 3 * 7):  # a count of days shows its weeks only by repeating them
         return time
     running = np.cumsum(np.bincount(days[begins], minlength=len(rows)) - np.bincount(days[ends], minlength=len(rows)))
-    closed = resting[np.arange(len(rows)) % 7] | ((rows == 0) & (running >= _FEWEST_ON_A_SCHEDULE))
+    closed = resting[weekdays] | ((rows == 0) & (running >= _FEWEST_ON_A_SCHEDULE))
     return np.cumsum(np.diff(np.cumsum(~closed)[days], prepend=0).clip(min=1))
 
 

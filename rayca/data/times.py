@@ -92,7 +92,7 @@ def day_length(cells: Cells) -> int | None:
     if pd.api.types.is_timedelta64_dtype(cells.series):
         return None
     if cells.table.columns.time_format is None and (cells.typed or np.isfinite(cells.numbers[0])):
-        return None if (cells.numbers % 1).any() else 1
+        return 1 if cells.series.dtype.kind in "iu" or (cells.numbers == cells.numbers.round()).all() else None
     return 24 * 3600 * 10**9
 
 
