@@ -34,7 +34,6 @@ OTHERS = (
         "decisions.peers",
         "decisions.trial_saved",
         "decisions.coverage",
-        "decisions.wsc",
         "decisions.hillstrom",
         "decisions.speed",
     ),

@@ -2,8 +2,8 @@
 
 import sys
 import tempfile
-from collections import defaultdict
-from itertools import product
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +12,7 @@ from scipy import stats
 
 import rayca
 from benchmarks.commands import RAYCA, cost
-from benchmarks.decision_problems import PROBLEMS, Array, Drawn
+from benchmarks.decision_problems import PROBLEMS, Array, Drawn, Problem
 from benchmarks.measuring import Figures, fastest, timed
 
 DATA = Path(__file__).parents[2] / "shared" / "data"
@@ -31,89 +31,76 @@ def _seeds(count: int) -> range:
     return range(FIRST_SEED, FIRST_SEED + count)
 
 
+def _by_seed(count: int, measure: Callable[[int], Figures]) -> pd.DataFrame:
+    """The review stops a clean study now and then. Such a seed has only the column `refused`."""
+    rows = []
+    for seed in _seeds(count):
+        try:
+            rows.append(measure(seed) | {"refused": False})
+        except rayca.InputError:
+            rows.append({"refused": True})
+    return pd.DataFrame(rows).astype(float)
+
+
 def _treats(fitted: object, data: Drawn) -> Array:
     return rayca.predict(fitted, data.fresh)["recommended"].to_numpy(int)
 
 
-def peers() -> Figures:
-    """The share of the attainable gain, and Wilcoxon's test against the best of the others."""
+def _shares_of_the_gain(problem: Problem, seed: int) -> Figures:
     from benchmarks.decision_peers import econml, kallus
 
+    data = problem.draw(seed)
+    policies = {
+        "rayca": _treats(rayca.fit(data.log, data.trial), data),
+        "trial alone": _treats(rayca.fit(trial=data.trial), data),
+        "log alone": _treats(rayca.fit(data.log, unconfounded=True), data),
+        "Kallus": kallus(data) > 0,
+    } | {peer: effect > 0 for peer, effect in econml(data).items()}
+    return {method: data.share_of_the_gain(treated) for method, treated in policies.items()}
+
+
+def peers() -> Figures:
+    """The share of the attainable gain, and Wilcoxon's test against the best of the others."""
     found = {}
     for name, problem in PROBLEMS.items():
-        if name.startswith("no effect"):
-            continue
-        shares = defaultdict(list)
-        for seed in _seeds(20):
-            data = problem.draw(seed)
-            policies = {
-                "rayca": _treats(rayca.fit(data.log, data.trial), data),
-                "trial alone": _treats(rayca.fit(trial=data.trial), data),
-                "log alone": _treats(rayca.fit(data.log, unconfounded=True), data),
-                "Kallus": kallus(data) > 0,
-            } | {peer: effect > 0 for peer, effect in econml(data).items()}
-            for method, treated in policies.items():
-                shares[method].append(data.share_of_the_gain(treated))
-        means = {method: np.mean(each) for method, each in shares.items()}
-        best = max(means.keys() - {"rayca"}, key=means.get)
-        found[name] = means | {"best other": best, "p": stats.wilcoxon(shares["rayca"], shares[best]).pvalue}
+        if not name.startswith("no effect"):
+            shares = _by_seed(20, partial(_shares_of_the_gain, problem))
+            best = shares.drop(columns=["rayca", "refused"]).mean().idxmax()
+            test = stats.wilcoxon(shares["rayca"], shares[best], nan_policy="omit")
+            found[name] = shares.mean().to_dict() | {"best other": best, "p": test.pvalue}
     return found
 
 
 def trial_saved() -> Figures:
     """The share of the gain that a trial alone reaches, by its size, where the effect is smooth."""
-    problem, shares = PROBLEMS["smooth effect"], defaultdict(list)
-    for seed in _seeds(40):
-        data = problem.draw(seed)
-        shares["200 and the log"].append(data.share_of_the_gain(_treats(rayca.fit(data.log, data.trial), data)))
-        for size in (200, 400, 600, 800, 1200, 1600):
-            shares[size].append(
-                data.share_of_the_gain(_treats(rayca.fit(trial=problem.draw(seed, 0, size).trial), data))
-            )
-    return {name: np.mean(each) for name, each in shares.items()}
+    problem = PROBLEMS["smooth effect"]
+
+    def shares(seed: int) -> Figures:
+        data, sizes = problem.draw(seed), (200, 400, 600, 800, 1200, 1600)
+        fits = {str(size): rayca.fit(trial=problem.draw(seed, 0, size).trial) for size in sizes}
+        fits["200 and the log"] = rayca.fit(data.log, data.trial)
+        return {name: data.share_of_the_gain(_treats(each, data)) for name, each in fits.items()}
+
+    return _by_seed(40, shares).mean().to_dict()
+
+
+def _held(problem: Problem, seed: int) -> Figures:
+    data = problem.draw(seed)
+    fitted = rayca.fit(data.log, data.trial)
+    scored, said = fitted.predict(data.fresh), fitted.findings
+    truth, effect, treated = data.value(scored["recommended"].to_numpy(int)), said.effects[0], data.values[:, 1]
+    return {
+        "policy": said.policy.low <= truth <= said.policy.high,
+        "effect": effect.low <= -np.diff(data.values).mean() <= effect.high,
+        "one case": ((scored["low_1"] <= treated) & (treated <= scored["high_1"])).mean(),
+        "adopted": said.advice == "adopt",
+        "wrongly adopted": said.advice == "adopt" and truth <= data.today + 1e-9,
+    }
 
 
 def coverage() -> Figures:
     """How often each kind of 90% interval holds the truth, and how often the advice is to adopt."""
-    found = {}
-    for name, problem in PROBLEMS.items():
-        rows = []
-        for seed in _seeds(60):
-            data = problem.draw(seed)
-            fitted = rayca.fit(data.log, data.trial)
-            scored, said = fitted.predict(data.fresh), fitted.findings
-            truth, effect, treated = data.value(scored["recommended"].to_numpy(int)), said.effects[0], data.values[:, 1]
-            rows.append(
-                {
-                    "policy": said.policy.low <= truth <= said.policy.high,
-                    "effect": effect.low <= -np.diff(data.values).mean() <= effect.high,
-                    "one case": ((scored["low_1"] <= treated) & (treated <= scored["high_1"])).mean(),
-                    "adopted": said.advice == "adopt",
-                    "wrongly adopted": said.advice == "adopt" and truth <= data.today + 1e-9,
-                }
-            )
-        found[name] = pd.DataFrame(rows).mean().to_dict()
-    return found
-
-
-def wsc() -> Figures:
-    """The RMSE of the effect, over splits of one randomised study into a log of free choices and a trial."""
-    study, found = pd.read_csv(DATA / "wsc" / "df2200_cleaned.csv"), {}
-    reward = "mathPost"
-    for width, size in product((0, 25), (50, 200)):
-        columns = {"obs": list(study.columns[:width]), "action": "mathGrp", "reward": reward}
-        truth, errors, covered = -np.diff(study.groupby("mathGrp")[reward].mean())[0], defaultdict(list), []
-        for seed in _seeds(100):
-            trial = study.sample(size, random_state=seed)
-            log = study.drop(trial.index).query("mathGrp == mathSel")
-            ours = rayca.fit(log, trial, **columns).findings
-            tabular = rayca.fit(log, trial, method="augmented", **columns).findings
-            for name, said in (("effects", ours), ("augmented", tabular), ("trial alone", ours.baselines["no-obs"])):
-                errors[name].append(said.effects[0].estimate - truth)
-            covered.append(ours.effects[0].low <= truth <= ours.effects[0].high)
-        rmse = {name: np.sqrt(np.mean(np.square(each))) for name, each in errors.items()}
-        found[f"{reward}, {width} covariates, trial of {size}"] = rmse | {"coverage": np.mean(covered)}
-    return found
+    return {name: _by_seed(60, partial(_held, problem)).mean().to_dict() for name, problem in PROBLEMS.items()}
 
 
 def hillstrom() -> Figures:

@@ -9,7 +9,6 @@ import pandas as pd
 import rayca
 from benchmarks.measuring import Figures, peak_megabytes, timed
 from benchmarks.offline_peers import scores_by_update
-from rayca.methods.sequence.model.encoding import ended
 from rayca.plugins import Array, Episodes, Observed, Policy
 
 _EXPERTS = {"sepsis": "doctor", "ward": "doctor", "icu-sepsis": "clinicians"}
@@ -57,7 +56,7 @@ def _fitted_q(data: Episodes) -> Policy:
     """A table where the observations repeat, in which an untried action is never taken; boosted trees elsewhere."""
     seen, taken, horizon = np.nan_to_num(data.observations), data.actions[:, 0].astype(int), int(data.lengths.max())
     (rows, state), count = np.unique(seen, axis=0, return_inverse=True), taken.max() + 1
-    now, goes_on, later = data.row_of_step, ~ended(data), np.zeros(len(seen))
+    now, goes_on, later = data.row_of_step, ~data.ended, np.zeros(len(seen))
     cell, rule = state[now] * count + taken, None
     for _ in range(horizon):
         wanted = data.rewards + goes_on * later[now + 1]

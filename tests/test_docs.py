@@ -1,3 +1,4 @@
+import ast
 import re
 import shlex
 import shutil
@@ -102,3 +103,18 @@ def test_the_shipped_configs_are_valid_and_use_reporting_seeds(config, tmp_path,
             "discount: 0.9\nvalues: reward\nstates: 2\nactions: 2\nobservations: 2\nT: * uniform\nO: * uniform\n"
         )
     assert min(run.config["seed"] for run in load_grid(config, {}).runs) >= 1000
+
+
+def test_the_scripts_behind_the_tables_import_only_names_that_exist():
+    """Most of them need peers or hours, and so never run here."""
+    root = Path(__file__).parents[1]
+    files = [*root.glob("benchmarks/*.py"), *root.glob("analysis/*.py")]
+    imports = [
+        node
+        for file in files
+        for node in ast.walk(ast.parse(file.read_text()))
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("rayca")
+    ]
+    assert len(imports) > len(files)
+    for node in imports:
+        exec(ast.unparse(node), {})
