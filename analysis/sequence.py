@@ -2,7 +2,8 @@
 
 from experiment import load, show
 
-from rayca.report.tables import audit_table, comparison_table, mean_table
+from rayca.report.audit import audit_table
+from rayca.report.tables import comparison_table, mean_table
 
 show(audit_table(load("sequence")), audit_table(load("tabular_sepsis")))
 for study in map(load, ("sequence", "hidden_values", "trial_alone")):
