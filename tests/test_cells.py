@@ -58,6 +58,12 @@ def test_a_row_of_totals_is_refused(last):
     assert len(rayca.read(rows.replace({"drug": "total", "p599": "Mean", "p0": "Total"}))) == 600
 
 
+def test_a_rounded_mean_of_rewards_that_hardly_vary_is_refused(rng):
+    rows = trial().assign(id=[f"p{at}" for at in range(600)], reward=rng.normal(100.3, 1, 600))
+    mean = pd.DataFrame([{"id": "Mean", "reward": 100}])
+    refused("row 600.* total", trial=pd.concat([rows, mean]), drop_incomplete=True)
+
+
 @pytest.mark.parametrize(("column", "values", "text"), [("obs", 30, "<5"), ("obs", 4, "?"), ("action", 3, "2mg")])
 def test_one_stray_text_does_not_retype_a_column(column, values, text, rng):
     rows = trial().assign(**{column: [text, *map(str, rng.integers(values, size=599))]})

@@ -1,5 +1,7 @@
 """Plants with amounts as actions, unmeasured states, set points, and rewards that are formulas."""
 
+from dataclasses import replace
+
 import gymnasium
 import numpy as np
 import pandas as pd
@@ -21,7 +23,7 @@ from rayca.methods.structural.settings import StructuralSettings
 from rayca.policies import actor
 from rayca.policies.greedy import Greedy
 from rayca.policies.steering import OVERSHOOT
-from rayca.simulation.rollout import rollout
+from rayca.simulation.world import Batch
 from rayca.tasks.pendulum import Pendulum
 from rayca.workflows.config import resolve
 from tests.brief import HURRIED, briefly
@@ -301,14 +303,20 @@ def test_a_stored_policy_is_evaluated_and_collected_at_its_stride(tmp_path):
 
 
 @pytest.mark.usefixtures("brief")
-@pytest.mark.parametrize(("keys", "edge"), [({}, 0), ({"keep_within": "level=:30"}, 30), ({"caution": 0}, None)])
+@pytest.mark.parametrize(
+    ("keys", "edge"),
+    [({}, 0), ({"keep_within": "level=:30"}, 30), ({"caution": 0}, None), ({"terminate_when": "level > 1e9"}, None)],
+)
 def test_a_learner_that_runs_away_is_held_near_the_data_and_beyond_any_limit(keys, edge):
     table = tank(leak=1.0, episodes=20, goals=False).assign(reward=1.0)
-    model = fit(table, obs="level", learner="none", network="linear", lags=1, updates=60).model
+    model = fit(table, obs="level", learner="none", network="linear", lags=2, updates=60, **keys).model
     episodes, (low,), (high,) = rayca.read(table, obs="level", action="flow"), model.dynamics.low, model.dynamics.high
     world = control.learning_world(model, episodes, StructuralSettings(**keys), None)
-    played = rollout(world.simulator, lambda *_: np.full((5, 1), 50.0), 5, np.random.default_rng(0), 200)
+    batch = Batch(replace(world, horizon=1000), 5, np.random.default_rng(0))
+    for _ in range(200):
+        batch.step(np.full((5, 1), 50.0))
+    assert batch.state == pytest.approx(batch.features, rel=1e-5, abs=1e-5)
     if edge is None:
-        assert played.observations.max() > high + 5 * (high - low)
+        assert batch.state[:, 0].min() > high + 5 * (high - low)
     else:
-        assert played.observations.max() == pytest.approx(low + 2.5 * (max(high, edge) - low))
+        assert batch.state[:, 0] == pytest.approx(low + 2.5 * (max(high, edge) - low))

@@ -30,7 +30,7 @@ def test_a_gpu_that_was_asked_for_and_cannot_be_used_is_an_error(tmp_path, keys)
 
 
 @with_a_gpu
-@pytest.mark.parametrize("method", ["acamda-flow", "acamda"])
+@pytest.mark.parametrize("method", ["acamda-flow", "acamda", "d-mlp"])
 def test_a_gpu_is_named_in_the_row_and_learns_what_the_cpu_does(tmp_path, method):
     assert rayca.sweep(RUN, tmp_path, serial=True, method=method, steps=2000, gpus=[0, 1])["errors"] == {}
     found = rows(tmp_path).sort_values("gpus")

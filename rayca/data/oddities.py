@@ -25,7 +25,7 @@ _TOTAL = re.compile(
 )
 _RARE = 0.02  # of a column's cells: so few are slips, and not a label of their own
 _MOST_GRADES = 12  # of a scale such as 0, 1, 2, 3+, which loses nothing as labels
-_EDGE_ROWS = 4
+_EDGE_ROWS, _ROUNDED = 4, 0.005  # a mean is often shown with three digits
 _PILED = 40  # cells times the gap before them, in usual gaps: more than a thin tail leaves by chance
 _TOTALS = "{} marks a row of totals"
 
@@ -129,7 +129,7 @@ def _refuse_total_reward(table: Table, cells: Cells, cure: str) -> None:
         if np.isclose(reward, rest, rtol=1e-4) and abs(rest) > 2 * next_largest:
             cells.refuse(np.arange(len(known)) == at, "{} is the total of all the other rows", cure)
         # A surname may be Mean, so a word in another column counts only beside a reward that bears it out.
-        is_mean = abs(reward - rest / (len(rewards) - 1)) < _RARE * scatter
+        is_mean = np.isclose(reward, rest / (len(rewards) - 1), rtol=_ROUNDED, atol=_RARE * scatter)
         for name in table.names if is_mean or abs(reward) > 2 * next_largest else ():
             if not table.columns.ignores(name) and _TOTAL.fullmatch(
                 str(table.column(name).iloc[at]).strip(" :").lower()

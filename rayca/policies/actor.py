@@ -123,7 +123,7 @@ class _Learning:
             slopes = torch.autograd.grad(-returns[0].mean(), (states, actions), materialize_grads=True)
             trace = self.actor.plain.traced(seen)
             self.actor.differentiate(trace, self._through_time(steps, trace.outputs, *slopes))
-            if torch.nn.utils.clip_grad_norm_(acting.parameters, 1.0, foreach=True).isfinite():
+            if torch.nn.utils.clip_grad_norm_(acting.parameters, 1.0).isfinite():
                 acting.apply()
         wanted, reached = returns.detach().view(-1, 1), torch.cat([torch.ones_like(alive[:1]), alive[:-1]]).view(-1, 1)
         for part in range(_CRITIC_UPDATES):
@@ -160,9 +160,9 @@ class _Learning:
         gains = OVERSHOOT * self.half * (1 - pushes.tanh().square())
         found = 2 * _SATURATION_COST / pushes.numel() * (pushes - pushes.clamp(-_SATURATED, _SATURATED))
         slope = of_states[-1]
-        for step, of_push, gain, direct, of_action in [*zip(steps, found, gains, of_states, of_actions, strict=False)][
-            ::-1
-        ]:
+        for step, of_push, gain, direct, of_action in [
+            *zip(steps, found, gains, of_states[:-1], of_actions, strict=True)
+        ][::-1]:
             slope, by_later = step.pull_back(slope)
             of_features = self.actor.plain.pulled_back(step.trace, of_push.addcmul_(gain, of_action + by_later)[None])
             slope += direct + self.smooth.of_state(of_features)

@@ -70,7 +70,7 @@ class Caution(Wrapper):
 
 
 class Fenced(Caution):
-    """Also holds the measurements within some way of the data and of any limits, by when the whole price is due.
+    """Also holds the measurements within some way of the data and of any limits.
 
     A network of values guesses wildly at huge inputs, and that can lure its learner out to where nothing corrects it.
     """
@@ -84,6 +84,7 @@ class Fenced(Caution):
         return low - _FENCE * (high - low), high + _FENCE * (high - low)
 
     def step(self, state: Array, action: Array, rng: Rng) -> Step:
-        step = super().step(state, action, rng)
+        step, inputs = super().step(state, action, rng), self.model.dynamics.inputs
         seen = step.observation.clip(*self._ends)
-        return step._replace(state=np.hstack([seen, step.state[:, seen.shape[1] :]]), observation=seen)
+        own = inputs.after(state[:, : inputs.width], action, seen)
+        return step._replace(state=np.hstack([own, step.state[:, inputs.width :]]), observation=seen)

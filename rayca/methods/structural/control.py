@@ -70,7 +70,9 @@ def learning_world(
     longest = int(episodes.lengths.max()) * (3 if episodes.terminated.mean() > 0.5 else 1)
     horizon = max(horizon or 1, longest) if episodes.terminated.any() else horizon or longest
     price = settings.caution * float(np.sqrt(np.mean(episodes.rewards**2)))
-    simulator = (Fenced if price else Caution)(model, price, settings.sign, Limits.of(model, episodes, settings))
+    # A formula may speak of a goal or a failure far outside the data.
+    fenced = price and not (model.outcomes.reward_formula or model.outcomes.terminate_when)
+    simulator = (Fenced if fenced else Caution)(model, price, settings.sign, Limits.of(model, episodes, settings))
     return replace(model.world(settings.action_grid), simulator=simulator, horizon=min(horizon, MAX_LEARNING_HORIZON))
 
 

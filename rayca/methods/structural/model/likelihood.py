@@ -48,7 +48,8 @@ def train_location_scale(problem: Problem, settings: MechanismSettings, backend:
             batch, *(each.numpy(force=True) for each in (trace.outputs, coordinates, mixtures))
         )
         if learning:
-            of_heads, of_coordinates, mixtures.grad = map(backend.view, slopes)
+            of_heads, of_coordinates, of_mixtures = map(backend.view, slopes)
+            mixtures.grad = of_mixtures if count else None
             networks.differentiate(trace, of_heads)
             if embedding.size:
                 coordinates.backward(of_coordinates)
