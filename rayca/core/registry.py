@@ -161,7 +161,7 @@ _STORED_BY_MODULE = {
     "methods.effects.model.forest": "Forest",
     "methods.effects.model.outcomes": "Chances DoseChances Gap Potential",
     "methods.effects.model.surface": "Link Surface",
-    "methods.structural.model.angles": "Angles",
+    "methods.structural.model.angles": "Angles Circles",
     "methods.structural.model.domain_filter": "DomainFilter",
     "methods.structural.model.dynamics": "Dynamics Jumps",
     "methods.structural.model.history": "History",

@@ -24,6 +24,7 @@ class Graph:
     warnings: tuple[str, ...] = ()
     # The possible edges of a controller's actions. The state stands in for those, so even a strong one may go unseen.
     under_feedback: Array | None = None
+    possible: Array | None = None  # the edges that were searched
 
     @property
     def edges(self) -> list[list[str]]:

@@ -54,6 +54,7 @@ class SmoothModel:
         )
         self.final = outcomes.final and outcomes.final.reward and Mlps.of(outcomes.final.reward, backend)
         self.angles = dynamics.angles and (tensor(dynamics.angles.middle), tensor(dynamics.angles.turn))
+        self.circles = dynamics.circles and (backend.tensor(dynamics.circles.partners), tensor(dynamics.circles.radii))
         self.limits = caution.limits and [tensor(each) for each in caution.limits[:2]]
         self.noise = tensor(mechanism.draw_noise(_POOL, backend.rng))
         jumped = dynamics.jumps(np.full((_POOL, self.width), np.nan), backend.rng) if dynamics.jumps else None
@@ -119,6 +120,7 @@ class SmoothModel:
         free = self.intercept.addmm(inputs, self.slopes).addcmul_(
             self.spread, location.addcmul(scale, self.noise[drawn])
         )
+        free, of_unrounded = _on_circles(free, *self.circles) if self.circles else (free, lambda slope: slope)
         if self.angles:
             middle, turn = self.angles
             free = free - turn * ((free.detach() - middle) / torch.where(turn > 0, turn, torch.inf)).round()
@@ -126,7 +128,7 @@ class SmoothModel:
         seen = seen.clamp(*self.bounds)
 
         def of_inputs(of_seen: Tensor) -> Tensor:
-            of_free = of_seen * (seen == free)
+            of_free = of_unrounded(of_seen * (seen == free))
             of_heads = _widened((of_free * self.spread).T[..., None] * shares, 1 + self.size)
             return (self.mechanism.pulled_back(trace, of_heads) * (near == inputs)).addmm_(of_free, self.slopes.T)
 
@@ -175,3 +177,16 @@ class SmoothModel:
 
 def _widened(values: Tensor, zeros: int) -> Tensor:
     return pad(values, (0, zeros)) if zeros else values
+
+
+def _on_circles(values: Tensor, partners: Tensor, radii: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+    """As `Circles` moves them. Only the slope along a circle passes back."""
+    paired = radii > 0
+    inverse = values.hypot(values.index_select(1, partners)).clamp(min=1e-30).reciprocal()
+    outwards, factor = values * inverse * paired, torch.where(paired, radii * inverse, 1.0)
+
+    def pulled_back(slope: Tensor) -> Tensor:
+        radial = slope * outwards
+        return factor * slope.addcmul(outwards, radial + radial.index_select(1, partners), value=-1)
+
+    return values * factor, pulled_back

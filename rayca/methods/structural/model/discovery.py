@@ -102,7 +102,7 @@ def _at_one_stride(episodes: Episodes, settings: GraphSettings, rng: Rng) -> tup
     if adjacency.sum(axis=1).max() >= MAX_PARENTS:
         notes.append(f"A variable has {MAX_PARENTS} causes, the most that are searched, so it may have more.")
     scores = search.strength[back], search.stability[back]
-    graph = Graph(causes, causes[:width], adjacency, *scores, tuple(notes), allowed & reacting)
+    graph = Graph(causes, causes[:width], adjacency, *scores, tuple(notes), allowed & reacting, allowed)
     return graph, design, changing & ~fixed
 
 

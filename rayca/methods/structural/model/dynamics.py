@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from rayca.core.types import Array, Rng
-from rayca.methods.structural.model.angles import Angles
+from rayca.methods.structural.model.angles import Angles, Circles
 from rayca.methods.structural.model.mechanisms import LocationScale, Mechanism, at_embedding
 from rayca.methods.structural.model.transitions import Inputs
 
@@ -41,6 +41,7 @@ class Dynamics:
     jumps: Jumps | None = None
     angles: Angles | None = None
     walls: Array | None = None  # (2, effects): where a measurement saturates, and infinite where it does not
+    circles: Circles | None = None
 
     @property
     def jumping(self) -> Array:
@@ -58,6 +59,10 @@ class Dynamics:
         observation = observation if self.walls is None else observation.clip(*self.walls)
         return self.angles.near(observation, self.angles.middle) if self.angles else observation
 
+    def _as_drawn(self, observation: Array) -> Array:
+        """A mean may lie inside a circle, and a draw may not."""
+        return self._as_measured(self.circles(observation) if self.circles else observation)
+
     def apart(self, observation: Array, other: Array) -> Array:
         """Return the difference, the short way round for an angle."""
         return (self.angles.near(observation, other) if self.angles else observation) - other
@@ -68,7 +73,7 @@ class Dynamics:
     def sample(self, state: Array, action: Array, embedding: Array, rng: Rng, noise: Array | None = None) -> Array:
         inputs, trend = self._prepare(state, action)
         noise = self.mechanism.draw_noise(len(state), rng) if noise is None else noise
-        following = self._as_measured(trend + self.scale * self.mechanism.generate(inputs, embedding, noise))
+        following = self._as_drawn(trend + self.scale * self.mechanism.generate(inputs, embedding, noise))
         return self.jumps(following, rng) if self.jumps else following
 
     def noise(self, state: Array, action: Array, following: Array, embedding: Array, rng: Rng) -> Array:
@@ -111,7 +116,7 @@ class Dynamics:
         other = self.mechanism.generate(other_inputs, embedding, noise)
         if self.factual_residual:
             other = other + outcome - self.mechanism.generate(inputs, embedding, noise)
-        return np.where(self.jumping, following, self._as_measured(other_trend + self.scale * other))
+        return np.where(self.jumping, following, self._as_drawn(other_trend + self.scale * other))
 
     def evidence(self, state: Array, action: Array, following: Array, embedding: Array) -> tuple[Array, Array]:
         """Return what each transition says about the embedding: a precision matrix, and precision times estimate.

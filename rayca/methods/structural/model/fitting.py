@@ -14,7 +14,7 @@ from rayca.core.torch_course import Watch, trained_together
 from rayca.core.types import Array, Episodes, Rng
 from rayca.errors import InputError, quoted
 from rayca.methods.structural.model.adversarial import train_adversarial, with_error
-from rayca.methods.structural.model.angles import Angles
+from rayca.methods.structural.model.angles import Angles, Circles
 from rayca.methods.structural.model.dynamics import Dynamics, Jumps
 from rayca.methods.structural.model.history import History
 from rayca.methods.structural.model.likelihood import train_location_scale
@@ -124,6 +124,20 @@ def fit_structural(
     return Fitted(model, model.errors(held_out), np.flatnonzero(np.isin(np.unique(rows.block), held_out.block)))
 
 
+def _parents(graph: Graph, episodes: Episodes, settings: MechanismSettings) -> Array:
+    """Add the edges that the data cannot rule out.
+
+    A lasting load moves the measurements together, so their pasts stand in for one another. A fit that dropped one of
+    them would err alike in every refit.
+    """
+    parents = graph.adjacency if graph.under_feedback is None else graph.adjacency | graph.under_feedback
+    if graph.possible is None or not settings.lingering:
+        return parents
+    width, actions = len(graph.effects), episodes.actions.shape[1]
+    no_domain = np.arange(len(graph.causes)) < width + actions
+    return parents | (graph.possible & no_domain & ~graph.beyond_control(actions)[:, None])
+
+
 def _jumps(rows: Transitions, graph: Graph | None, rng: Rng) -> Jumps | None:
     """Find the columns that no action moves, and that nearly always stay as they are."""
     moved = rows.following != rows.state[:, : rows.following.shape[1]]
@@ -181,12 +195,12 @@ def fit_dynamics(
     report: Report | None = None,
 ) -> Dynamics:
     _, rows, parts, history = data
+    if history and settings.lingering:  # at an episode's start the history is made up, and says nothing true of a load
+        parts = np.where((episodes.times[rows.step] < history.lags - 1) & (parts == TRAINING), HELD_OUT, parts)
     encoder = Inputs.of(episodes.schema, rows.state, rows.action, history)
     inputs, training = encoder(rows.state, rows.action), np.flatnonzero(parts == TRAINING)
     effects, causes = rows.following.shape[1], encoder.columns[-1] + 1
-    parents = np.ones((effects, causes + 1), dtype=bool) if graph is None else graph.adjacency
-    under_feedback = graph.under_feedback if graph else None
-    parents = parents if under_feedback is None else parents | under_feedback
+    parents = np.ones((effects, causes + 1), dtype=bool) if graph is None else _parents(graph, episodes, settings)
     mask = parents[:, encoder.columns] | (not settings.use_graph)
     shifts = parents[:, causes:].any(axis=1) & settings.use_domain
     following, jumps = rows.following, _jumps(rows, graph, rng)
@@ -209,7 +223,7 @@ def fit_dynamics(
     problem = Problem(inputs, targets, rows.domain, mask, shifts, training, stopping, start, slopes, blur)
     low, high = np.nanmin(episodes.observations, axis=0), np.nanmax(episodes.observations, axis=0)
     bulk = np.nanquantile(episodes.observations, [0.005, 0.995], axis=0)
-    within, walls = None, _walls(rows, graph, angles)
+    within, walls, circles = None, _walls(rows, graph, angles), Circles.of(rows.following)
     if settings.network != "small":
         within = np.array([inputs.min(axis=0) - _BEYOND, inputs.max(axis=0) + _BEYOND])
 
@@ -218,7 +232,7 @@ def fit_dynamics(
         if isinstance(mechanism, Adversarial):
             mechanism = with_error(mechanism, embeddings, problem)
         fitted = encoder, linear, scale, mechanism, embeddings.astype(float)
-        return Dynamics(*fitted, low, high, bulk, settings.factual_residual, within, jumps, angles, walls)
+        return Dynamics(*fitted, low, high, bulk, settings.factual_residual, within, jumps, angles, walls, circles)
 
     def score(trained: Trained) -> float:
         return _score(assembled(trained), rows.select(problem.stopping[:4096]))
@@ -230,7 +244,7 @@ def fit_dynamics(
     if isinstance(mechanism, LocationScale):
         some = later.permutation(np.flatnonzero(parts != HELD_OUT))[:_CORRECTING_ROWS]
         seen, acted = (inputs[some], embeddings[rows.domain[some]]), encoder.columns >= effects
-        if under_feedback is not None and under_feedback.any():
+        if graph and graph.under_feedback is not None and graph.under_feedback.any():
             missed = targets[some] - at_embedding(mechanism.moments(*seen)[0], seen[1])
             network = unbiased(mechanism.network, seen[0], missed, mask, acted, Backend(settings.device, later))
             mechanism = replace(mechanism, network=network)

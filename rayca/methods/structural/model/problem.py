@@ -36,6 +36,7 @@ class MechanismSettings:
     network: str | None = "small"  # or "linear" or "large". With None, held-out data choose, as they do `lags`.
     lags: int | None = 1
     least_lags: int = 1
+    lingering: bool = False  # the history stands in for something unrecorded that lasts, such as a load
     reward_formula: str | None = None
     terminate_when: str | None = None
     sign: int = 1

@@ -27,6 +27,7 @@ _CLEARLY, _MUCH = 0.9, 0.5  # a candidate's error must be under this share of th
 _ROWS_FOR_A_LARGE_NETWORK = 1000
 _MOST_LAGS, _ROWS_PER_INPUT, _PROBED_ROWS = 12, 15, 20_000
 _CLEAR = 5  # standard errors
+_LINGERING, _LAGS_FOR_A_LOAD = 0.02, 5  # twice what an edge must gain; a load shows only over several noisy steps
 _WORTH_EXPLAINING = 0.05  # of the scatter of a column's changes
 
 
@@ -58,10 +59,28 @@ def choose(
     best, tried = _among_networks(
         episodes, graph_with, replace(settings, lags=settings.lags or settings.least_lags), rng, report
     )
-    if settings.lags is None and (lags := _lags_wanted(episodes, best.dynamics)) > settings.least_lags:
-        candidate, more = _among_networks(episodes, graph_with, replace(settings, lags=lags), rng, None)
-        best, tried = candidate if candidate.error < _CLEARLY * best.error else best, tried + more
-    return best, tried
+    if settings.lags is not None or (longer := _with_more_history(episodes, best)) is None:
+        return best, tried
+    candidate, more = _among_networks(episodes, graph_with, replace(longer, network=settings.network), rng, None)
+    # A model that lets a disturbance last scatters more, and rightly. It loses only if it runs away.
+    return candidate if candidate.error < (
+        1 / _MUCH if longer.lingering else _CLEARLY
+    ) * best.error else best, tried + more
+
+
+def _with_more_history(episodes: Episodes, best: Candidate) -> MechanismSettings | None:
+    """Where the past predicts a model's noise, it has credited the measurements with what a disturbance did.
+
+    What a large network leaves is mostly its own smooth error, which the past predicts too, so that must gain much.
+    """
+    settings, lingering = best.settings, best.settings.network != "large"
+    most = (gains := _gains_by_lags(episodes, best.dynamics, lingering)).max(axis=0)
+    if most.max() < (_LINGERING if lingering else -2 * np.log(_CLEARLY)):
+        return None
+    # The shortest history that has nearly all of the gain, in every column that has any.
+    lags = 1 + int((gains >= most - np.maximum(0.05, 0.1 * most)).argmax(axis=0).max())
+    lags = max(lags, min(settings.least_lags + _LAGS_FOR_A_LOAD, len(gains))) if lingering else lags
+    return replace(settings, lags=lags, lingering=lingering) if lags > settings.least_lags else None
 
 
 def _among_networks(
@@ -154,25 +173,26 @@ def _first_rows(episodes: Episodes) -> Episodes:
     return episodes.select(slice(1 + int(np.searchsorted(np.cumsum(episodes.lengths), _PROBED_ROWS))))
 
 
-def _lags_wanted(episodes: Episodes, dynamics: Dynamics) -> int:
-    """Regress what the model leaves on longer and longer histories, and see whether that pays on other blocks."""
+def _gains_by_lags(episodes: Episodes, dynamics: Dynamics, forgetting: bool) -> Array:
+    """Regress what the model leaves on longer and longer histories, and return the falls in its held-out log error.
+
+    With `forgetting`, a model that has a history for its actions' dead time is not told how the measurements moved.
+    """
     episodes = _first_rows(episodes)
     own = Transitions.of(episodes, dynamics.inputs.history).complete()
     width, each = own.following.shape[1], own.following.shape[1] + own.action.shape[1]
     most = _most_lags(episodes, len(own), each)
-    left = dynamics.apart(own.following, dynamics.predict(own.state, own.action, dynamics.embeddings[own.domain]))
+    places = np.arange(own.state.shape[1])
+    told = np.where(forgetting & (places >= width) & (dynamics.inputs.columns[places] < width), 0, own.state)
+    left = dynamics.apart(own.following, dynamics.predict(told, own.action, dynamics.embeddings[own.domain]))
     change = dynamics.apart(own.following, own.state[:, :width])
     worth = left.std(axis=0) > _WORTH_EXPLAINING * standard_deviations(change)
     if most < 2 or not (worth := worth & ~dynamics.jumping).any():
-        return 1
+        return np.zeros((1, 1))
     settled = own.step - episodes.first_steps[episodes.episode_of_step[own.step]] >= most - 1
     left, guessed = left[settled][:, worth], standardised((change - left)[settled][:, worth])
     errors = np.log([_probed(episodes, lags, settled, left, guessed) for lags in range(1, most + 1)])
-    if (errors[0] - errors.min(axis=0)).max() < -2 * np.log(_CLEARLY):
-        return 1
-    # The shortest history that has nearly all of the gain, in every column that has any.
-    enough = errors.min(axis=0) + np.maximum(0.05, 0.1 * (errors[0] - errors.min(axis=0)))
-    return 1 + int((errors <= enough).argmax(axis=0).max())
+    return errors[0] - errors
 
 
 def _probed(episodes: Episodes, lags: int, kept: Array, left: Array, guessed: Array) -> Array:
