@@ -196,7 +196,7 @@ def fit_dynamics(
 ) -> Dynamics:
     _, rows, parts, history = data
     if history and settings.lingering:  # at an episode's start the history is made up, and says nothing true of a load
-        parts = np.where((episodes.times[rows.step] < history.lags - 1) & (parts == TRAINING), HELD_OUT, parts)
+        parts = np.where(episodes.times[rows.step] < history.lags - 1, HELD_OUT, parts)
     encoder = Inputs.of(episodes.schema, rows.state, rows.action, history)
     inputs, training = encoder(rows.state, rows.action), np.flatnonzero(parts == TRAINING)
     effects, causes = rows.following.shape[1], encoder.columns[-1] + 1

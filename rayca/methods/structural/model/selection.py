@@ -27,7 +27,7 @@ _CLEARLY, _MUCH = 0.9, 0.5  # a candidate's error must be under this share of th
 _ROWS_FOR_A_LARGE_NETWORK = 1000
 _MOST_LAGS, _ROWS_PER_INPUT, _PROBED_ROWS = 12, 15, 20_000
 _CLEAR = 5  # standard errors
-_LINGERING, _LAGS_FOR_A_LOAD = 0.02, 5  # twice what an edge must gain; a load shows only over several noisy steps
+_LINGERING, _LAGS_FOR_A_LOAD = 0.02, 3  # twice what an edge must gain; a load shows only over several noisy steps
 _WORTH_EXPLAINING = 0.05  # of the scatter of a column's changes
 
 
@@ -59,28 +59,25 @@ def choose(
     best, tried = _among_networks(
         episodes, graph_with, replace(settings, lags=settings.lags or settings.least_lags), rng, report
     )
-    if settings.lags is not None or (longer := _with_more_history(episodes, best)) is None:
+    if settings.lags is not None:
         return best, tried
-    candidate, more = _among_networks(episodes, graph_with, replace(longer, network=settings.network), rng, None)
+    # Where the past predicts a model's noise, it has credited the measurements with what a disturbance did.
+    # A large network mostly leaves its own smooth error, which the past predicts too, so there it must gain much.
+    gains = _gains_by_lags(episodes, best.dynamics, lingering := best.settings.network != "large")
+    much = gains.max() > -2 * np.log(_CLEARLY)
+    lags = max(_enough_lags(gains), lingering * min(settings.least_lags + _LAGS_FOR_A_LOAD, len(gains)))
+    if lags <= settings.least_lags or not (much or (lingering and gains.max() > _LINGERING)):
+        return best, tried
+    longer, graph = replace(settings, lags=lags, lingering=lingering), best.graph
+    candidate, more = _among_networks(episodes, graph_with if much else lambda _: graph, longer, rng, None)
     # A model that lets a disturbance last scatters more, and rightly. It loses only if it runs away.
-    return candidate if candidate.error < (
-        1 / _MUCH if longer.lingering else _CLEARLY
-    ) * best.error else best, tried + more
+    return candidate if candidate.error < (1 / _MUCH if lingering else _CLEARLY) * best.error else best, tried + more
 
 
-def _with_more_history(episodes: Episodes, best: Candidate) -> MechanismSettings | None:
-    """Where the past predicts a model's noise, it has credited the measurements with what a disturbance did.
-
-    What a large network leaves is mostly its own smooth error, which the past predicts too, so that must gain much.
-    """
-    settings, lingering = best.settings, best.settings.network != "large"
-    most = (gains := _gains_by_lags(episodes, best.dynamics, lingering)).max(axis=0)
-    if most.max() < (_LINGERING if lingering else -2 * np.log(_CLEARLY)):
-        return None
-    # The shortest history that has nearly all of the gain, in every column that has any.
-    lags = 1 + int((gains >= most - np.maximum(0.05, 0.1 * most)).argmax(axis=0).max())
-    lags = max(lags, min(settings.least_lags + _LAGS_FOR_A_LOAD, len(gains))) if lingering else lags
-    return replace(settings, lags=lags, lingering=lingering) if lags > settings.least_lags else None
+def _enough_lags(gains: Array) -> int:
+    """Return the shortest history that has nearly all of the gain, in every column that has any."""
+    most = gains.max(axis=0)
+    return 1 + int((gains >= most - np.maximum(0.05, 0.1 * most)).argmax(axis=0).max())
 
 
 def _among_networks(
