@@ -28,8 +28,9 @@ class Cloud(NamedTuple):
     limit: Array  # the distance within which nearly all of the data lie
 
     @classmethod
-    def of(cls, inputs: Array, rng: Rng) -> Cloud:
-        points, width = rng.permutation(inputs)[:_CLUSTERED_ROWS], inputs.shape[1]
+    def of(cls, inputs: Array, counted: Array, rng: Rng) -> Cloud:
+        """Only the inputs that are `counted` add to a distance."""
+        points, width = rng.permutation(inputs)[:_CLUSTERED_ROWS, counted], counted.sum()
         count = int(np.clip(len(points) // (20 * width), 1, _CLUSTERS))
         cloud = cls(points[:count], np.tile(np.eye(width), (count, 1, 1)), np.ones(()))
         for _ in range(_ROUNDS):
@@ -38,7 +39,8 @@ class Cloud(NamedTuple):
             scatter = np.array([np.cov(each.T) + _THINNEST**2 * np.eye(width) for each in groups])
             whitening = np.linalg.cholesky(np.linalg.inv(scatter))
             cloud = cloud._replace(centres=np.array([each.mean(axis=0) for each in groups]), whitening=whitening)
-        return cloud._replace(limit=np.sqrt(np.quantile(cloud.squares(points).min(axis=0), _USUAL)))
+        limit, places = np.sqrt(np.quantile(cloud.squares(points).min(axis=0), _USUAL)), np.eye(len(counted))[counted]
+        return cls(cloud.centres @ places, places.T @ cloud.whitening, limit)
 
     def squares(self, inputs: Array) -> Array:
         return np.square((inputs - self.centres[:, None]) @ self.whitening).sum(axis=2)

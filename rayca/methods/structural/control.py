@@ -87,7 +87,8 @@ def steering_problem(
     dynamics = plain.model.dynamics
     rows = Transitions.of(episodes, dynamics.inputs.history)
     rows = rows.select(rng.permutation(len(rows))[:_MAX_EXPERIENCE])
-    cloud = None if dynamics.is_linear else Cloud.of(dynamics.inputs(rows.state, rows.action), rng)
+    counted = ~(dynamics.lingering & dynamics.inputs.remembered)  # or a new controller would pay for its rhythm alone
+    cloud = None if dynamics.is_linear else Cloud.of(dynamics.inputs(rows.state, rows.action), counted, rng)
     caution = Caution(plain.model, plain.price, plain.sign, plain.limits, cloud)
     world = standardised(replace(world, simulator=caution), np.hstack([rows.state, dynamics.embeddings[rows.domain]]))
     assert isinstance(world.filter, Standardised)

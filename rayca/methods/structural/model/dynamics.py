@@ -42,6 +42,7 @@ class Dynamics:
     angles: Angles | None = None
     walls: Array | None = None  # (2, effects): where a measurement saturates, and infinite where it does not
     circles: Circles | None = None
+    lingering: bool = False  # the history only serves to estimate something unrecorded, such as a load
 
     @property
     def jumping(self) -> Array:

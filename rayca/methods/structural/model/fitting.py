@@ -232,7 +232,8 @@ def fit_dynamics(
         if isinstance(mechanism, Adversarial):
             mechanism = with_error(mechanism, embeddings, problem)
         fitted = encoder, linear, scale, mechanism, embeddings.astype(float)
-        return Dynamics(*fitted, low, high, bulk, settings.factual_residual, within, jumps, angles, walls, circles)
+        shape = within, jumps, angles, walls, circles, settings.lingering
+        return Dynamics(*fitted, low, high, bulk, settings.factual_residual, *shape)
 
     def score(trained: Trained) -> float:
         return _score(assembled(trained), rows.select(problem.stopping[:4096]))

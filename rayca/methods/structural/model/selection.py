@@ -179,8 +179,8 @@ def _gains_by_lags(episodes: Episodes, dynamics: Dynamics, forgetting: bool) -> 
     own = Transitions.of(episodes, dynamics.inputs.history).complete()
     width, each = own.following.shape[1], own.following.shape[1] + own.action.shape[1]
     most = _most_lags(episodes, len(own), each)
-    places = np.arange(own.state.shape[1])
-    told = np.where(forgetting & (places >= width) & (dynamics.inputs.columns[places] < width), 0, own.state)
+    moves = (dynamics.inputs.remembered & (dynamics.inputs.columns < width))[: dynamics.inputs.width]
+    told = np.where(forgetting & moves, 0, own.state)
     left = dynamics.apart(own.following, dynamics.predict(told, own.action, dynamics.embeddings[own.domain]))
     change = dynamics.apart(own.following, own.state[:, :width])
     worth = left.std(axis=0) > _WORTH_EXPLAINING * standard_deviations(change)

@@ -136,6 +136,12 @@ class Inputs:
         """Of a state."""
         return len(self.schema.observations) + (len(self.history.blank) if self.history else 0)
 
+    @property
+    def remembered(self) -> Array:
+        """Which inputs come from earlier steps."""
+        places = np.arange(len(self.columns))
+        return (places >= len(self.schema.observations)) & (places < self.width)
+
     def first(self, observation: Array) -> Array:
         """Return the state at the start of an episode."""
         if self.history is None:
