@@ -232,8 +232,8 @@ def fit_dynamics(
         if isinstance(mechanism, Adversarial):
             mechanism = with_error(mechanism, embeddings, problem)
         fitted = encoder, linear, scale, mechanism, embeddings.astype(float)
-        shape = within, jumps, angles, walls, circles, settings.lingering
-        return Dynamics(*fitted, low, high, bulk, settings.factual_residual, *shape)
+        plain = Dynamics(*fitted, low, high, bulk, settings.factual_residual, within, jumps, angles, walls)
+        return replace(plain, circles=circles, lingering=settings.lingering)
 
     def score(trained: Trained) -> float:
         return _score(assembled(trained), rows.select(problem.stopping[:4096]))
