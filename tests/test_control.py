@@ -16,10 +16,12 @@ from rayca.core.torch_backend import Backend
 from rayca.core.torch_training import Optimiser
 from rayca.core.types import stream
 from rayca.methods.structural import control
+from rayca.methods.structural.model.angles import Circles
 from rayca.methods.structural.model.formulas import step_formula
 from rayca.methods.structural.model.history import History
 from rayca.methods.structural.preparing import prepared
 from rayca.methods.structural.settings import StructuralSettings
+from rayca.methods.structural.smooth import _on_circles
 from rayca.policies import actor
 from rayca.policies.greedy import Greedy
 from rayca.policies.steering import OVERSHOOT
@@ -320,3 +322,47 @@ def test_a_learner_that_runs_away_is_held_near_the_data_and_beyond_any_limit(key
         assert batch.state[:, 0].min() > high + 5 * (high - low)
     else:
         assert batch.state[:, 0] == pytest.approx(low + 2.5 * (max(high, edge) - low))
+
+
+def loaded_tank(load, seed=0, episodes=100):
+    """level' = 0.8 * level + 0.5 * flow + a slow load that nobody records + noise."""
+    rng, rows = np.random.default_rng(seed), []
+    for episode in range(episodes):
+        level, hidden = rng.normal(size=2)
+        for time in range(60):
+            rows.append((episode, time, level, flow := rng.uniform(-0.3, 0.3)))
+            level = 0.8 * level + 0.5 * flow + load * hidden + 0.05 * rng.normal()
+            hidden = 0.9 * hidden + np.sqrt(1 - 0.9**2) * rng.normal()
+    return pd.DataFrame(rows, columns=["episode", "t", "level", "flow"])
+
+
+def settled_gain(model):
+    """How far a steady unit of flow moves the level in the end."""
+    state, flow = model.dynamics.inputs.first(np.zeros((2, 1))), np.array([[0.1], [-0.1]])
+    for _ in range(60):
+        state = model.dynamics.inputs.after(state, flow, model.dynamics.predict(state, flow, np.zeros((2, 0))))
+    return (state[0, 0] - state[1, 0]) / 0.2
+
+
+def test_a_lasting_load_gets_a_history_which_takes_it_less_for_the_plants_own_slowness():
+    calm, loaded, by_the_present = (
+        fit(loaded_tank(load), obs="level", learner="none", **keys).model
+        for load, keys in ((0, {}), (0.05, {}), (0.05, {"lags": 1}))
+    )
+    truth = 0.5 / (1 - 0.8)
+    assert (calm.dynamics.lingering, loaded.dynamics.lingering) == (False, True)
+    assert settled_gain(calm) == pytest.approx(truth, rel=0.05)
+    assert abs(settled_gain(loaded) - truth) < 2 / 3 * (settled_gain(by_the_present) - truth)
+
+
+def test_only_a_pair_whose_squares_have_one_sum_is_kept_on_a_circle(rng):
+    angle, flag = rng.uniform(0, 2, 200), 1.0 * (rng.random(200) < 0.5)
+    seen = np.column_stack([3 * np.sin(angle), flag, angle, 1 - flag, 3 * np.cos(angle), np.ones(200)])
+    circles = Circles.of(seen)
+    assert circles.radii == pytest.approx([3, 0, 0, 0, 3, 0])
+    assert circles(seen * [1.2, 1, 1, 1, 1.2, 1]) == pytest.approx(seen)
+    assert Circles.of(seen + rng.normal(0, 0.05, seen.shape)) is None
+    values, slope = torch.tensor(1.1 * seen + 0.1, requires_grad=True), torch.tensor(rng.normal(size=seen.shape))
+    moved, pulled_back = _on_circles(values, torch.tensor(circles.partners), torch.tensor(circles.radii))
+    assert moved.detach().numpy() == pytest.approx(circles(values.detach().numpy()))
+    torch.testing.assert_close(pulled_back(slope), torch.autograd.grad(moved, values, slope)[0])
