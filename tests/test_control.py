@@ -355,7 +355,8 @@ def test_a_lasting_load_gets_a_history_which_takes_it_less_for_the_plants_own_sl
     assert abs(settled_gain(loaded) - truth) < 2 / 3 * (settled_gain(by_the_present) - truth)
 
 
-def test_only_a_pair_whose_squares_have_one_sum_is_kept_on_a_circle(rng):
+def test_only_a_pair_whose_squares_have_one_sum_is_kept_on_a_circle():
+    rng = np.random.default_rng(0)
     angle, flag = rng.uniform(0, 2, 200), 1.0 * (rng.random(200) < 0.5)
     seen = np.column_stack([3 * np.sin(angle), flag, angle, 1 - flag, 3 * np.cos(angle), np.ones(200)])
     circles = Circles.of(seen)
