@@ -357,6 +357,33 @@ def test_intervals_span_what_the_outcomes_of_those_who_left_could_be(minimise, r
     assert (holds(said["policy"], 0.5), said["advice"]) == (True, "test")
 
 
+@pytest.mark.parametrize("side", ["trial", "log"])
+def test_outcomes_that_only_one_file_lost_are_not_taken_for_a_gain(side, rng):
+    files = {name: study(rng.random(2000) < 0.5, 1.0 * (rng.random(2000) < 0.5)) for name in ("log", "trial")}
+    fitted = rayca.fit(log=files["log"][:1000], trial=trial(effect=1).assign(reward=lambda it: 1 * (it["reward"] > 0)))
+    rewards = files[side]["reward"]
+    files[side]["reward"] = rewards.mask((rewards == (side == "log")) & (rng.random(2000) < 0.4))
+    new = files if side == "log" else {"trial": files["trial"]}  # which is held against the fit's status quo
+    for said in (
+        rayca.fit(**files, drop_incomplete=True).summary,
+        rayca.fit(**(files | {side: rayca.read(files[side], drop_incomplete=True)})).summary,
+        rayca.assess(fitted, **new, drop_incomplete=True),
+    ):
+        assert (holds(said["improvement"], 0), said["advice"]) == (True, "test")
+        assert "the same share" in str(said["warnings"])
+
+
+def test_files_that_lost_alike_keep_their_intervals():
+    files = {name: trial(2000, effect=0.5, seed=at) for at, name in enumerate(("log", "trial"))}
+    gaps = {
+        name: rows.assign(reward=rows["reward"].mask(rows.groupby("action").cumcount() < 200))
+        for name, rows in files.items()
+    }
+    found = rayca.fit(**gaps, drop_incomplete=True).findings
+    assert found.improvement == rayca.fit(**{name: rows.dropna() for name, rows in gaps.items()}).findings.improvement
+    assert found.advice == "adopt"
+
+
 def test_a_large_gain_is_adopted_in_spite_of_some_drop_out(rng):
     rows = trial(2000, effect=2).assign(reward=lambda rows: 1.0 * (rows["reward"] > 1), propensity=0.5)
     rows["reward"] = rows["reward"].mask(is_drug(rows) & (rng.random(2000) < 0.1))
@@ -371,6 +398,26 @@ def test_a_lopsided_trial_is_held_against_the_log(rate, rng):
     treated = rng.random(600) < 0.97
     lopsided = study(treated, rng.random(600) < rate, propensity=np.where(treated, 0.97, 0.03))
     assert rayca.check(study(rng.random(2000) < 0.7, rng.random(2000) < 0.2), lopsided)["compatible"] == (rate == 0.2)
+
+
+def test_a_far_reward_that_only_one_file_has_is_refused_unless_it_ends_episodes(rng):
+    log, tried = (pd.concat([episodes(400, 3), trial(1200, seed=at)], axis=1) for at in range(2))
+    coded, also = (rows.assign(reward=rows["reward"].mask(rng.random(1200) < 0.02, -500)) for rows in (log, tried))
+    refused("-500 is in", log=coded, trial=tried)
+    refused("-500 is in", log=log, trial=also)
+    crashed = (also["reward"] == -500) & (also["t"] < 2)
+    after = crashed.groupby(also["episode"]).cumsum() > crashed
+    crashes = tried.assign(reward=tried["reward"].mask(crashed, -500), terminated=crashed)[~after]
+    for real in ({"log": coded, "trial": also}, {"log": log, "trial": crashes}):
+        assert "-500 is in" in str(rayca.check(**real)["warnings"])
+
+
+def test_a_gain_that_any_action_would_give_is_pointed_out():
+    log, tried = trial(2000), trial(600, seed=1)
+    kinder, effective = (tried.assign(reward=tried["reward"] + more) for more in (0.5, is_drug(tried) - 0.5))
+    for rows, unearned in ((kinder, True), (effective, False)):
+        found = rayca.fit(log=log, trial=rows).findings
+        assert (found.advice, "Every fixed action" in str(found.warnings)) == ("adopt", unearned)
 
 
 def played(count, rng, share, reward, sees=0.0):

@@ -100,11 +100,13 @@ class Schema:
 
 
 class Dropout(NamedTuple):
-    """One file's episodes that were left out for lack of an outcome, where their share differs by arm."""
+    """One file's episodes that were left out for lack of an outcome."""
 
-    confounded: bool
-    today: bool  # the file shows today's practice
-    arms: tuple[tuple[str, int, int], ...]  # each one's name, how many it lost, and how many it had
+    lost: int
+    size: int  # or 0, where nothing is known of the file
+    arms: tuple[tuple[str, int, int], ...] = ()  # each one's name, losses and size, where their shares differ
+    confounded: bool = False
+    today: bool = False  # the file shows today's practice
 
 
 class Objection(NamedTuple):

@@ -14,7 +14,7 @@ import pyarrow as pa
 from pyarrow import compute
 
 from rayca.core.parts import Parts, Result
-from rayca.core.types import Array, Dropout, Episodes, Schema
+from rayca.core.types import Array, Episodes, Schema
 from rayca.data.columns import Columns
 from rayca.data.design.review import files_of
 from rayca.data.design.suspects import Suspect, suspects
@@ -167,8 +167,10 @@ def _applied(
 def _with_losses(reading: Reading, losses: Losses, name: str) -> Episodes:
     """Put what all the rows lost to --drop-incomplete in the place of what the sample did."""
     episodes, table = reading.episodes, reading.tables[0]
-    (old, unequal), (notes, arms) = reading.losses.told(table), losses.told(replace(table, file=name))
-    dropouts = (Dropout(bool(episodes.confounded[0]), True, arms),) * bool(arms) + episodes.dropouts[bool(unequal) :]
+    (old, _), (notes, whole) = reading.losses.told(table), losses.told(replace(table, file=name))
+    dropouts = episodes.dropouts
+    if table.columns.drop_incomplete:
+        dropouts = whole._replace(confounded=bool(episodes.confounded[0]), today=True), *dropouts[1:]
     return replace(episodes, dropouts=dropouts, warnings=(*notes, *(it for it in episodes.warnings if it not in old)))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ import numpy as np
 import pandas as pd
 import scipy
 
-from rayca.core.types import Array, label_key
+from rayca.core.types import Array, Dropout, label_key
 from rayca.data.cells import Cells, cells_of
 from rayca.data.columns import Columns
 from rayca.data.table import Table
@@ -36,19 +37,29 @@ class Losses(NamedTuple):
             arms.append(tuple(totals.itertuples(name=None)))
         return Losses(self.lost + other.lost, self.size + other.size, *arms)
 
-    def told(self, table: Table) -> tuple[tuple[str, ...], Arms]:
-        """Return any note, and the arms if they lost different shares."""
+    def told(self, table: Table) -> tuple[tuple[str, ...], Dropout]:
+        """Return any note, and what the intervals must know."""
+        in_all = Dropout(self.lost, self.size)
         if not self.lost:
-            return (), ()
+            return (), in_all
         arms, unit = self.by_first_action, "episodes" if table.roles.episode else "rows"
         note = f"{table.file}: {self.lost:,} of {self.size:,} {unit} lack an outcome or an action, and were left out."
         if 0 < len(arms) <= _MOST_LISTED and any(gone for _, gone, _ in arms):
             note += f" By arm: {', '.join(f'{quoted(name)} {gone:,} of {size:,}' for name, gone, size in arms)}."
         chances = [_by_chance(each) for each in (arms, self.by_any_action) if each] or [1.0]
         if (chance := min(chances) * len(chances)) >= _BY_CHANCE:
-            return (note,), ()
+            return (note,), in_all
         spanning = "so every interval spans what the missing outcomes could be."
-        return (f"{note} The arms differ beyond chance (p = {chance:.1g}), {spanning}",), arms
+        return (f"{note} The arms differ beyond chance (p = {chance:.1g}), {spanning}",), in_all._replace(arms=arms)
+
+
+def by_side(dropouts: Sequence[Dropout]) -> Arms:
+    """Return the losses of the trial and of today's practice, unless they are known to be alike."""
+    sides = {name: [it for it in dropouts if it.today == (name == "today")] for name in ("trial", "today")}
+    totals = tuple((name, sum(it.lost for it in own), sum(it.size for it in own)) for name, own in sides.items())
+    if not (all(sides.values()) and any(lost for _, lost, _ in totals)):
+        return ()
+    return () if all(size for *_, size in totals) and _by_chance(totals) >= _BY_CHANCE else totals
 
 
 def without_incomplete(table: Table, columns: Columns) -> tuple[Table, Losses]:

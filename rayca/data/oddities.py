@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Literal
 
 import numpy as np
@@ -30,8 +30,13 @@ _PILED = 40  # cells times the gap before them, in usual gaps: more than a thin 
 _TOTALS = "{} marks a row of totals"
 
 
-def refuse_codes(cells: Cells, values: Array, role: Role) -> list[str]:
-    """Stop at a number that stands for "missing", and warn of any other that lies far from the rest."""
+def refuse_codes(
+    cells: Cells, values: Array, role: Role, is_foreign: Callable[[float], bool] = lambda _: False
+) -> list[str]:
+    """Stop at a number that stands for "missing", and warn of any other that lies far from the rest.
+
+    A far prize is taken for real unless it `is_foreign` to the other files.
+    """
     if cells.table.columns.has_no_codes(cells.name):
         return []
     distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
@@ -50,7 +55,7 @@ def refuse_codes(cells: Cells, values: Array, role: Role) -> list[str]:
         )
         named = printable(",".join(f"{cells.name}={value:.10g}" for value in odd))
         cure = f'If it is a code for a missing value, pass --missing "{named}".'
-        if codes or (odd[0] and sizes[0] > 1 and role != "prize"):
+        if codes or (odd[0] and sizes[0] > 1 and (role != "prize" or is_foreign(odd[0]))):
             raise InputError(f"{problem}\n{cure} If it is a real value, pass --missing {quoted(cells.name + '=')}.")
         notes.append(f"{problem} {cure}")
     return notes

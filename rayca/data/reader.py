@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import permutations
 from typing import Any
 
@@ -14,7 +15,7 @@ from rayca.data import assignment
 from rayca.data.actions import action, taken_together
 from rayca.data.cells import FILL_OR_DROP, Cells, cells_of
 from rayca.data.columns import Columns, check_named
-from rayca.data.incomplete import Arms, Losses, without_incomplete
+from rayca.data.incomplete import Losses, without_incomplete
 from rayca.data.labels import encode_labels
 from rayca.data.oddities import kept_as_codes, refuse_codes, refuse_totals, stray_text
 from rayca.data.records import by_arm, finished_steps
@@ -26,6 +27,7 @@ from rayca.data.writer import columns_for, to_frame
 from rayca.errors import InputError, quoted
 
 Sources = Source | Episodes | Table | list[Source | Episodes] | tuple[Source | Episodes, ...]
+_ALL_IN_ONE_FILE = 0.01  # the chance under which that is no luck
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +36,7 @@ class _Part:
     cells: dict[str, Cells]
     timeline: Timeline
     confounded: bool
-    dropouts: tuple[Arms, ...]
+    dropouts: tuple[Dropout, ...]
     losses: Losses
 
 
@@ -98,8 +100,9 @@ def read(
         reward=roles.reward[0] if roles.reward else None,
         domain=sites[0][0] if sites else None,
     )
+    rewards = _rewards(parts, notes) if roles.reward else []
     episodes = [
-        _assemble(schema, part, [each[at] for _, each in taken], [each[at] for _, each in sites], notes)
+        _assemble(schema, part, [each[at] for _, each in taken], [each[at] for _, each in sites], rewards[at : at + 1])
         for at, part in enumerate(parts)
     ]
     observations = _observations([part.timeline for part in parts], [values for _, values in observed])
@@ -109,11 +112,7 @@ def read(
         observations=observations,
         warnings=tuple(dict.fromkeys(notes)),
         files=np.repeat(np.arange(len(parts)), [len(each) for each in episodes]) if _pools_files(parts) else None,
-        dropouts=tuple(
-            Dropout(part.confounded, part.confounded or log is None or not at, arms)
-            for at, part in enumerate(parts)
-            for arms in part.dropouts
-        ),
+        dropouts=_dropouts(parts, log is None),
     )
     return Reading(
         whole,
@@ -132,16 +131,16 @@ def read(
 
 def _load(source: Source | Episodes | Table, columns: Columns, name: str, unconfounded: bool) -> list[_Part]:
     """Today's arm of a roll-out is a log, however the file was given."""
-    dropouts: tuple[Arms, ...] = ()
+    dropouts: tuple[Dropout, ...] = ()
     if isinstance(source, Episodes):
-        dropouts, said = tuple(each.arms for each in source.dropouts), {"assigned_by": columns.assigned_by}
+        dropouts, said = source.dropouts, {"assigned_by": columns.assigned_by}
         source, columns = to_frame(source), columns_for(source).model_copy(update=said | {"ignore": columns.ignore})
     parts = by_arm(finished_steps(load_table(source, columns, f"the {name}")))
     logs = [is_today or (name == "log" and len(parts) == 1) for _, is_today in parts]
     return [_part(table, is_log and not unconfounded, dropouts) for (table, _), is_log in zip(parts, logs, strict=True)]
 
 
-def _part(table: Table, confounded: bool, dropouts: tuple[Arms, ...]) -> _Part:
+def _part(table: Table, confounded: bool, dropouts: tuple[Dropout, ...]) -> _Part:
     as_given, columns = table, table.columns
     refuse_totals(table, cells := cells_of(table))
     table = assignment.counted_out(table) if table.roles.count else table
@@ -149,11 +148,21 @@ def _part(table: Table, confounded: bool, dropouts: tuple[Arms, ...]) -> _Part:
     losses = Losses()
     if columns.drop_incomplete:
         table, losses = without_incomplete(table, table.columns)
-        notes, arms = losses.told(table)
-        table, dropouts = replace(table, notes=(*table.notes, *notes)), (arms,) * bool(arms)
+        notes, dropout = losses.told(table)
+        table, dropouts = replace(table, notes=(*table.notes, *notes)), (dropout,)
     cells = cells if table is as_given else cells_of(table)
     table = replace(table, notes=(*table.notes, *(note for each in cells.values() for note in kept_as_codes(each))))
     return _Part(table, cells, find_timeline(table, cells, table.columns), confounded, dropouts, losses)
+
+
+def _dropouts(parts: Sequence[_Part], without_log: bool) -> tuple[Dropout, ...]:
+    """A complete file is listed too, since the others' losses are held against it."""
+    return tuple(
+        each._replace(confounded=part.confounded, today=part.confounded or without_log or not at)
+        for at, part in enumerate(parts)
+        for each in part.dropouts or [Dropout(0, len(part.timeline.lengths))]
+        if any(other.dropouts for other in parts)
+    )
 
 
 def _pools_files(parts: Sequence[_Part]) -> bool:
@@ -290,16 +299,29 @@ def _observations(lines: Sequence[Timeline], columns: Sequence[Sequence[Array]])
     return observations
 
 
-def _assemble(schema: Schema, part: _Part, taken: list[Array], sites: list[Array], notes: list[str]) -> Episodes:
+def _rewards(parts: Sequence[_Part], notes: list[str]) -> list[Array]:
+    columns, lines = _across(parts, "reward", 0), [part.timeline for part in parts]
+    rewards = [cells.finite(line.acted, FILL_OR_DROP, words=True) for cells, line in zip(columns, lines, strict=True)]
+    for at, (cells, line) in enumerate(zip(columns, lines, strict=True)):
+        is_foreign = partial(_is_foreign, line, rewards[at], rewards[:at] + rewards[at + 1 :])
+        notes += refuse_codes(cells, rewards[at], "prize" if line.lengths.max() > 1 else "outcome", is_foreign)
+    return rewards
+
+
+def _is_foreign(line: Timeline, rewards: Array, elsewhere: Sequence[Array], value: float) -> bool:
+    """Whether luck cannot explain why the other files lack a reward. One that ends episodes early is a real event."""
+    if not elsewhere or any((each == value).any() for each in elsewhere):
+        return False
+    paid = rewards[line.decisions] == value
+    paid[(np.cumsum(line.lengths) - 1)[line.lengths < line.lengths.max()]] = False
+    own_share = len(paid) / (len(paid) + sum(np.count_nonzero(~np.isnan(each)) for each in elsewhere))
+    return bool(own_share ** paid.sum() < _ALL_IN_ONE_FILE)
+
+
+def _assemble(schema: Schema, part: _Part, taken: list[Array], sites: list[Array], rewards: list[Array]) -> Episodes:
     """Return all of a file's episodes but their observations."""
     line, roles, count = part.timeline, part.table.roles, len(part.timeline.starts)
     steps, decided = line.decisions, int(line.lengths.sum())
-    rewards = [part.cells[name].finite(line.acted, FILL_OR_DROP, words=True) for name in roles.reward]
-    notes += (
-        refuse_codes(part.cells[roles.reward[0]], rewards[0], "prize" if decided > count else "outcome")
-        if rewards
-        else []
-    )
     chances = assignment.propensities(part.cells[roles.propensity[0]], line.acted) if roles.propensity else None
     return Episodes(
         schema,

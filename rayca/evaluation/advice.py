@@ -21,6 +21,10 @@ _TIMES_SURER = 5
 # Where no action matters, every policy ties with today's, and the folds can all fall for one pattern of luck. That can
 # double the variance unseen. So until such a tie is refuted, a gain needs a margin that errs once in fifty even then.
 _AGAINST_A_TIE = 25
+_ANY_ACTION = (
+    "Every fixed action is said to beat today's practice. Either today's choices are worse than chance, or the trial "
+    "had better care, other cases or another measure than the log. If that may be so, use plan --roll-out."
+)
 
 
 def advised(
@@ -62,7 +66,17 @@ def advised(
     )
     returns = completed_returns(episodes, horizon)[0] if horizon > 1 else np.array([limits.least, limits.most])
     found = Findings.of(limits.findings(found), Advised(returns_seen=Bounds(low=returns.min(), high=returns.max())))
-    return Findings.of(found, Advised(advice=advice_on(found.improvement, checks)))
+    advice = advice_on(found.improvement, checks)
+    unearned = advice == "adopt" and episodes.confounded.any() and _any_action_would_do(found, settings.sign)
+    return Findings.of(found, Advised(advice=advice), Checked(warnings=[_ANY_ACTION]) if unearned else None)
+
+
+def _any_action_would_do(found: Findings, sign: int) -> bool:
+    """Whether the worst fixed action has half of the gain. No data can tell bad choices from a kinder trial."""
+    assert found.status_quo
+    assert found.improvement
+    gains = [sign * (each.estimate - found.status_quo.estimate) for each in (found.actions or {}).values()]
+    return min(gains, default=0) > found.improvement.estimate / 2
 
 
 def may_be_a_tie(policy: Estimate, fixed: Sequence[Estimate], settings: MethodSettings) -> bool:

@@ -11,13 +11,18 @@ from scipy import special
 
 from rayca.core.settings import MethodSettings
 from rayca.core.types import Dropout, Episodes, label_key
+from rayca.data.incomplete import by_side
 from rayca.data.translate import Translation
 from rayca.evaluation.status_quo import possible_returns
 from rayca.policies.policy import Actor, Policy, Scoring
-from rayca.protocols.findings import Bounds, Effect, Estimates, Findings, Value
+from rayca.protocols.findings import Bounds, Checked, Effect, Estimates, Findings, Value
 
 Stated = TypeVar("Stated", bound=Value)
 Figures = TypeVar("Figures", bound=Estimates)
+_SIDES_APART = (
+    "The trial and today's practice are not known to have lost the same share of their outcomes, so the intervals "
+    "that compare them span what the missing ones could be."
+)
 
 
 @dataclass(frozen=True)
@@ -30,6 +35,7 @@ class Limits:
     lost_by_arm: Mapping[str, float]
     lost_by_policy: float
     lost_today: float
+    warnings: tuple[str, ...] = ()
 
     @classmethod
     def of(
@@ -51,9 +57,10 @@ class Limits:
             by_arm[name] = max(by_arm.get(name, 0.0), share(lost, size))
         most = max(by_arm.values(), default=0.0)
         by_policy = sum(min(used, by_arm.get(label_key(name), most)) for name, used in uses.items()) if uses else most
-        totals = (np.sum([arm[1:] for arm in each.arms], axis=0) for each in dropouts if each.today)
-        today = max((share(*each) for each in totals), default=0.0)
-        return cls(*possible, sign, by_arm if uses else {"": most}, by_policy, today)
+        today = max((share(each.lost, each.size) for each in dropouts if each.today and each.arms), default=0.0)
+        apart = {name: share(lost, size) for name, lost, size in by_side(dropouts)}
+        by_policy, today = max(by_policy, apart.get("trial", 0.0)), max(today, apart.get("today", 0.0))
+        return cls(*possible, sign, by_arm if uses else {"": most}, by_policy, today, (_SIDES_APART,) * bool(apart))
 
     def lost_by(self, action: str) -> float:
         return self.lost_by_arm.get(label_key(action), max(self.lost_by_arm.values(), default=0.0))
@@ -108,7 +115,8 @@ class Limits:
         in_doubt = any(np.prod(each.limits or 0) <= 0 for each in found.effects or ())
         verdicts = [key for key in ("verdict", "verdict_of_trial") if in_doubt and getattr(found, key) == "recommend"]
         # More episodes would lose as many, and the rule to overrule by takes those who stayed for everyone.
-        return found.but(overruling=None, more_trial_episodes=None, **dict.fromkeys(verdicts, "undecided"))
+        found = found.but(overruling=None, more_trial_episodes=None, **dict.fromkeys(verdicts, "undecided"))
+        return Findings.of(found, Checked(warnings=self.warnings))
 
 
 def limits_of(episodes: Episodes, policy: Policy | None, settings: MethodSettings, horizon: int) -> Limits:
@@ -117,7 +125,7 @@ def limits_of(episodes: Episodes, policy: Policy | None, settings: MethodSetting
     charges, uses = np.zeros(1), dict[str, float]()
     if policy and isinstance(policy.rule, Scoring) and (terms := getattr(policy.rule, "terms", None)):
         charges = terms.charges
-    if policy and horizon == 1 and episodes.dropouts:
+    if policy and horizon == 1 and any(each.arms for each in episodes.dropouts):
         seen = Translation(episodes.schema.observations, policy.schema.observations, "the data")
         chosen = Actor(policy).act(seen(episodes.observations[episodes.first_rows]), np.full(len(episodes), np.nan))
         for action, count in zip(*np.unique(chosen, axis=0, return_counts=True), strict=True):

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from rayca.core.types import Array, Episodes, Schema, concatenate
+from rayca.core.types import Array, Dropout, Episodes, Schema, concatenate
 from rayca.data.design.repeats import refuse_shared_cases
 from rayca.data.design.reuse import digests, were_seen
 from rayca.data.design.review import reviewed
@@ -105,7 +105,7 @@ def _assessed(
     if named is None and not (tried or logged) and found.improvement:
         gain = found.improvement
     if tried or logged:
-        value, today, gain = _within_limits(valuer, policy, tried, logged, (value, today, gain))
+        value, today, gain = _within_limits(valuer, policy, tried, logged, (value, today, gain), notes)
     parts = {"policy": value.but(rests_on=more["rests_on"]), "status_quo": today, "improvement": gain}
     return {
         **{key: each.model_dump(exclude_none=True) for key, each in parts.items()},
@@ -128,15 +128,23 @@ def with_policy(valuer: Valuer, named: Any) -> Valuer:
 
 
 def _within_limits(
-    valuer: Valuer, policy: Policy, tried: _Data | None, logged: _Data | None, stated: tuple[Value, Value, Value]
+    valuer: Valuer,
+    policy: Policy,
+    tried: _Data | None,
+    logged: _Data | None,
+    stated: tuple[Value, Value, Value],
+    notes: list[str],
 ) -> tuple[Value, Value, Value]:
     """Allow for the outcomes that the new files lack, and keep to what those and the fit's figures show possible."""
-    (value, today, gain), parts = stated, []
-    for reading, is_log in ((tried, False), (logged, True)):
-        if reading:
-            dropouts = tuple(each._replace(confounded=is_log, today=is_log) for each in reading.episodes.dropouts)
-            parts.append(replace(valuer.net(reading.episodes), dropouts=dropouts))
-    limits = limits_of(concatenate(parts), policy, valuer.config.settings, valuer.horizon)
+    value, today, gain = stated
+    dropouts = tuple(
+        each._replace(confounded=is_log, today=is_log)
+        for data, is_log in ((tried, False), (logged, True))
+        for each in (data.episodes.dropouts or [Dropout(0, len(data.episodes))] if data else [Dropout(0, 0)])
+    )
+    episodes = concatenate([valuer.net(each.episodes) for each in (tried, logged) if each])
+    limits = limits_of(replace(episodes, dropouts=dropouts), policy, valuer.config.settings, valuer.horizon)
+    notes += limits.warnings
     least, most = valuer.possible or (limits.least, limits.most)
     limits = replace(limits, least=min(least, limits.least), most=max(most, limits.most))
     gain = limits.improvement(gain, value, today)
