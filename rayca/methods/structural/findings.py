@@ -14,7 +14,7 @@ from rayca.protocols.findings import Checked, Findings, Plant, Provenance
 from rayca.protocols.graph import Graph, cause_names
 
 _ASSUMPTIONS = (
-    "Nothing unrecorded drives two measurements, or both an action and a measurement.",
+    "Nothing unrecorded drives both an action and a measurement.",
     "The recorded columns and their recent history hold all that matters for the next step.",
     "Sites share one graph, and differ only in how strong its links are.",
 )
