@@ -16,12 +16,14 @@ from rayca.core.torch_backend import Backend
 from rayca.core.torch_training import Optimiser
 from rayca.core.types import stream
 from rayca.methods.structural import control
+from rayca.methods.structural.comparison import Comparison, _Totals
 from rayca.methods.structural.model.angles import Circles
 from rayca.methods.structural.model.formulas import step_formula
 from rayca.methods.structural.model.history import History
 from rayca.methods.structural.preparing import prepared
 from rayca.methods.structural.settings import StructuralSettings
 from rayca.methods.structural.smooth import _on_circles
+from rayca.methods.structural.valuation import _stated
 from rayca.policies import actor
 from rayca.policies.greedy import Greedy
 from rayca.policies.steering import OVERSHOOT
@@ -367,3 +369,14 @@ def test_only_a_pair_whose_squares_have_one_sum_is_kept_on_a_circle():
     moved, pulled_back = _on_circles(values, torch.tensor(circles.partners), torch.tensor(circles.radii))
     assert moved.detach().numpy() == pytest.approx(circles(values.detach().numpy()))
     torch.testing.assert_close(pulled_back(slope), torch.autograd.grad(moved, values, slope)[0])
+
+
+def test_a_flawless_controller_is_not_doubted_for_the_luck_that_takes_it_past_the_best_return():
+    log = rayca.read(pd.DataFrame({"episode": np.arange(400) // 10, "obs": 0.5, "action": 0, "reward": [0, 1] * 200}))
+    returns, missed = np.array([np.resize([2, 2, 8, 8], 40), np.full(40, 10)]), np.resize([1.1, -0.9], 40)
+    compared = Comparison([_Totals(returns, 0 * returns, 0 * returns, missed, np.zeros((2, 2, 1)), [])])
+    assert compared.value(1, today=5).mean > 10
+
+    lucky = _stated(compared, 1, log, log, 10, StructuralSettings(), doubted=False)
+    assert (lucky.policy.estimate, lucky.policy.high) == (10, 10)
+    assert lucky.improvement.estimate == pytest.approx(5)

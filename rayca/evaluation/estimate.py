@@ -93,6 +93,12 @@ class Estimate:
         down, up = self.margins(level)
         return Value(estimate=self.mean + 0.0, low=self.mean - down + 0.0, high=self.mean + up + 0.0)
 
+    def among(self, possible: tuple[float, float], level: float) -> Value:
+        """Noise can carry a corrected estimate just past what is possible. It is then stated at that edge."""
+        value, nearest = self.value(level), float(np.clip(self.mean, *possible))
+        low, high = value.limits or (nearest, nearest)
+        return value.but(estimate=nearest) if low <= nearest <= high else value
+
     def clearly_positive(self, chance: float) -> bool:
         """Whether luck alone would show so much with less than this chance."""
         return self.mean > self.margins(1 - 2 * chance)[0]

@@ -19,16 +19,9 @@ _DRAWS = 4000
 def estimates(
     policy: Estimate, actions: Mapping[str, Estimate], level: float, possible: tuple[float, float] = (-np.inf, np.inf)
 ) -> Estimates:
-    """Noise can carry a corrected estimate just past what is possible. It is then stated at that edge."""
-
-    def stated(estimate: Estimate) -> Value:
-        value, nearest = estimate.value(level), float(np.clip(estimate.mean, *possible))
-        low, high = value.limits or (nearest, nearest)
-        return value.but(estimate=nearest) if low <= nearest <= high else value
-
     return Estimates(
-        policy=stated(policy),
-        actions={name: stated(each) for name, each in actions.items()},
+        policy=policy.among(possible, level),
+        actions={name: each.among(possible, level) for name, each in actions.items()},
         effects=tuple(
             Effect(action=action, versus=versus, **dict((actions[action] - actions[versus]).value(level)))
             for action, versus in combinations(actions, 2)

@@ -132,8 +132,9 @@ def _stated(
     value = compared.value(at, today)
     error = Estimate.allowance(half := doubted * (value.mean - today) / 2) - half
     value, gain = value + error, compared.gain(at) + error
-    gain = (gain - gain.mean + value.mean - today) * settings.sign
-    stated = value.value(settings.level).within(*possible_returns(episodes, horizon)).but(rests_on="the model")
+    possible = possible_returns(episodes, horizon)
+    stated = value.among(possible, settings.level).within(*possible).but(rests_on="the model")
+    gain = (gain - gain.mean + stated.estimate - today) * settings.sign
     return Findings.of(Estimates(policy=stated), Advised(improvement=gain.value(settings.level)))
 
 
