@@ -1,11 +1,9 @@
-"""The default fit against one plain fit, and the coverage and width of its intervals."""
+"""The default fit against one plain fit, and how often its intervals hold the true return."""
 
 from experiment import load, show
 
-from rayca.report.tables import mean_table
+from rayca.report.tables import comparison_table, mean_table
 
 study = load("default")
-runs = study.rows.dropna(subset="covered").eval("width = imagined_high - imagined_low")
-cells = runs.groupby(["task", "expert", "trial_episodes"]).agg({"covered": "mean", "width": "median"})
 show(mean_table(study, "return"), mean_table(study, "imagined_return"))
-show(cells.reset_index(), runs.groupby("task")["covered"].mean().reset_index())
+show(comparison_table(study).query("metric == 'return'"), study.rows.groupby("task")["covered"].mean().reset_index())
