@@ -121,7 +121,8 @@ def hillstrom() -> Figures:
         mailed, women = (held_out["action"] == "mail").to_numpy(), (held_out["womens"] == 1).to_numpy()
         gain = (4 * mailed - 2) * (held_out["visit"] - held_out["visit"].mean()).to_numpy() - 0.04
         fits = {"rayca": rayca.fit(log, trial, **columns), "trial alone": rayca.fit(trial=trial, **columns)}
-        fits["log alone"] = rayca.fit(log, unconfounded=True, ignore="recency,history,history_segment", **columns)
+        unused = "recency,history,history_segment,conversion,spend"
+        fits["log alone"] = rayca.fit(log, unconfounded=True, ignore=unused, **columns)
         policies = {name: (it.predict(held_out)["recommended"] == "mail").to_numpy(bool) for name, it in fits.items()}
         for name, mails in (policies | {"womens == 1": women, "everyone": women | True}).items():
             shares = {"mailed where it pays": mails[women].mean(), "mailed elsewhere": mails[~women].mean()}
