@@ -1,5 +1,7 @@
 """The parts of the effects family, each against an answer from elsewhere."""
 
+from dataclasses import replace
+
 import lightgbm
 import numpy as np
 import pytest
@@ -13,7 +15,7 @@ from rayca.core.types import Column
 from rayca.methods.effects.model.forest import as_forest, boost
 from rayca.methods.effects.model.regression import Sample, regress
 from rayca.methods.effects.model.shrinkage import NORMAL, Horseshoe
-from rayca.methods.effects.model.surface import Link
+from rayca.methods.effects.model.surface import Link, Surface
 
 COLUMNS = Column("age"), Column("blood pressure"), Column("site", ("north", "south")), Column("stage", (1, 2, 4))
 ROWS = np.array([[30, 120, 0, 2], [70, 150, 1, 0], [np.nan, 100, -1, 1]])
@@ -102,3 +104,14 @@ def test_arithmetic_is_pythons(text):
 def test_a_bad_formula_is_explained(text, message):
     with pytest.raises(rayca.InputError, match=message):
         Formula(text, COLUMNS)
+
+
+@pytest.mark.parametrize("versus", [None, 0, 2])
+def test_the_variance_of_a_surface_is_that_of_its_index_over_draws_of_the_coefficients(versus):
+    rng = np.random.default_rng(0)
+    terms, root = np.array([0, 1, 4, 0, 1, 2, 0]), rng.normal(size=(8, 8))
+    features, extra, slopes = rng.normal(size=(5, 2)), rng.normal(size=(5, 3)), rng.random((5, 3))
+    surface = Surface(Link("identity", 0, 1, -9, 9), terms, rng.normal(size=(3, 7)), np.zeros(8), root @ root.T)
+    moves = np.array([replace(surface, mean=each).index(features, [extra]) * slopes for each in root.T])
+    moves -= 0 if versus is None else moves[..., [versus]]
+    assert surface.variance(features, slopes, [extra], versus) == pytest.approx((moves**2).sum(axis=0))

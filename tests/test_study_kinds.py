@@ -272,3 +272,40 @@ def test_a_log_whose_outcome_never_varies_leaves_the_values_to_the_trial(expert,
     log, trial = rayca.collect("door", episodes=500, expert=expert), rayca.collect("door", episodes=400, seed=1)
     said = rayca.fit(log, trial).summary
     assert (said["advice"], said["policy"]["estimate"]) == (advice, pytest.approx(0.6, abs=0.08))
+
+
+def two_groups(effects, seed, count=4000):
+    """The drug's effect differs between two groups of one size."""
+    rng = np.random.default_rng(seed)
+    group, treated = rng.integers(2, size=(2, count))
+    return study(treated, treated * np.take(effects, group) + rng.normal(size=count), obs_group=group)
+
+
+def test_with_no_log_a_policy_is_adopted_only_if_it_beats_the_control_arm_too():
+    cases = two_groups([-1, 0.5], 0)
+    helps_some = rayca.fit(trial=cases, reference="placebo").summary
+    helped = cases[cases["obs_group"] == 1].groupby("action")["reward"].mean()
+    gain = (helped["drug"] - helped["placebo"]) * cases["obs_group"].mean()
+    assert helps_some["over_reference"]["estimate"] == pytest.approx(gain, abs=0.005)
+    assert helps_some["advice"] == "adopt"
+
+    # The second group must get the drug, which harms it. Sparing the first still beats the trial's mix.
+    rules = {"reference": "placebo", "allow": {"placebo": "obs_group == 0"}}
+    harms_all = rayca.fit(trial=two_groups([-2, -0.4], 1), **rules).summary
+    assert harms_all["improvement"]["low"] > 0
+    assert holds(harms_all["over_reference"], -0.2)
+    assert harms_all["advice"] == "test"
+    assert [each["name"] for each in harms_all["checks"] if not each["passed"]] == ["reference"]
+
+    in_a_log = rayca.fit(two_groups([-2, -0.4], 1), unconfounded=True, **rules).summary
+    assert (in_a_log["advice"], in_a_log.get("over_reference")) == ("adopt", None)
+
+
+def test_a_new_trial_does_not_adopt_a_rule_that_is_worse_than_the_control_arm():
+    fitted = rayca.fit(trial=two_groups([-2, -0.4], 1), reference="placebo")
+    assert fitted.summary["over_reference"]["high"] == 0  # its policy is the control arm
+    new = two_groups([-2, -0.4], 2)
+    said = rayca.assess(fitted, policy="rule", trial=new.assign(rule=np.where(new["obs_group"], "drug", "placebo")))
+    assert said["improvement"]["low"] > 0
+    assert said["advice"] == "test"
+    assert rayca.assess(fitted, trial=new)["advice"] == "adopt"

@@ -3,18 +3,30 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 from scipy import special
 
 from rayca.core.settings import MethodSettings
 from rayca.core.types import Episodes
+from rayca.errors import quoted
 from rayca.evaluation.estimate import Estimate, average
 from rayca.evaluation.limits import limits_of
 from rayca.evaluation.status_quo import completed_returns, possible_returns
 from rayca.policies.policy import Policy
-from rayca.protocols.findings import Advice, Advised, Bounds, Check, Checked, Compared, Estimates, Findings, Value
+from rayca.protocols.findings import (
+    Advice,
+    Advised,
+    Bounds,
+    Check,
+    Checked,
+    Compared,
+    Effect,
+    Estimates,
+    Findings,
+    Value,
+)
 
 # An interval misses on its low side once in twenty, and a wrong `adopt` must be rarer than that.
 _TIMES_SURER = 5
@@ -66,9 +78,28 @@ def advised(
     )
     returns = completed_returns(episodes, horizon)[0] if horizon > 1 else np.array([limits.least, limits.most])
     found = Findings.of(limits.findings(found), Advised(returns_seen=Bounds(low=returns.min(), high=returns.max())))
-    advice = advice_on(found.improvement, checks)
+    if behind := short_of_reference(found.improvement, found.over_reference, settings.level):
+        found = Findings.of(found, Checked(checks=behind, warnings=[behind[0].detail]))
+    advice = advice_on(found.improvement, [*checks, *behind])
     unearned = advice == "adopt" and episodes.confounded.any() and _any_action_would_do(found, settings.sign)
     return Findings.of(found, Advised(advice=advice), Checked(warnings=[_ANY_ACTION]) if unearned else None)
+
+
+def over_reference(policy: Value, reference: str, actions: Mapping[str, Value], sign: int) -> Effect:
+    return Effect(action="the policy", versus=reference, **dict(improvement(policy, actions[reference], sign)))
+
+
+def short_of_reference(gain: Value | None, lead: Effect | None, level: float) -> list[Check]:
+    """Return a failed check for a gain that may be none on the control arm: to drop a harmful arm beats any mix."""
+    if advice_on(gain, []) != "adopt" or lead is None or lead.limits in (None, (0, 0)):
+        return []
+    if not _beyond_luck(lead, level, _TIMES_SURER):
+        return []
+    detail = (
+        f"The policy beats the trial's mix of arms, but is not shown to beat always taking {quoted(lead.versus)}: "
+        f"it gains {lead.estimate:,.3g} [{lead.low:,.3g}, {lead.high:,.3g}] on that."
+    )
+    return [Check(name="reference", passed=False, detail=detail)]
 
 
 def _any_action_would_do(found: Findings, sign: int) -> bool:

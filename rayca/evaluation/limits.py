@@ -72,8 +72,10 @@ class Limits:
         span = self.most - self.least
         return _reaching(value, one[0] + other[1], one[1] + other[0]).within(-span, span)
 
-    def improvement(self, gain: Value, policy: Value, today: Value) -> Value:
-        reaches = self._reach(policy, self.lost_by_policy), self._reach(today, self.lost_today)
+    def improvement(self, gain: Stated, policy: Value, other: Value, arm: str | None = None) -> Stated:
+        """`other` is the value of today's practice, or of an `arm`."""
+        lost = self.lost_today if arm is None else self.lost_by(arm)
+        reaches = self._reach(policy, self.lost_by_policy), self._reach(other, lost)
         return self.difference(gain, *reaches[:: self.sign])
 
     def _reach(self, value: Value | None, lost: float) -> tuple[float, float]:
@@ -99,11 +101,14 @@ class Limits:
 
     def findings(self, found: Findings) -> Findings:
         policy, today, gain, rule = found.policy, found.status_quo, found.improvement, found.overruling
-        parts = len(found.by_benefit or "1")
+        parts, lead = len(found.by_benefit or "1"), found.over_reference
+        if lead and policy and found.actions and lead.limits != (0, 0):  # or the policy is that arm, with its losses
+            lead = self.improvement(lead, policy, found.actions[lead.versus], lead.versus)
         found = self.estimates(found).but(
             possible=Bounds(low=self.least, high=self.most),
             status_quo=today and self.value(today, self.lost_today),
             improvement=self.improvement(gain, policy, today) if gain and policy and today else gain,
+            over_reference=lead,
             trial_value=found.trial_value and self.value(found.trial_value, self.lost_by_policy),
             baselines=found.baselines and {name: self.estimates(each) for name, each in found.baselines.items()},
             subgroups=_each(found.subgroups, lambda it: it.but(effect=self._effect(it.effect, {}, it.share))),

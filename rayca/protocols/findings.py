@@ -243,6 +243,7 @@ class Advised(Part):
     status_quo: Value | None = None
     improvement: Value | None = None
     trial_value: Value | None = None  # the policy's doubly robust estimate, where a trial gives one
+    over_reference: Effect | None = None  # with no log, how much better the policy is than the reference arm
     may_be_a_tie: bool = False  # a log helped to find the policy, and the trial has not shown that any action matters
     possible: Bounds | None = None  # the least and the greatest return that the data's rewards allow
     returns_seen: Bounds | None = None  # the least and the greatest that an episode had

@@ -58,9 +58,12 @@ class Context:
     task: Task | None = None  # only for a method that `needs_task`
     report: Report | None = None  # only for a method that `reports_in_fit`
 
+    def logged(self, episodes: Episodes) -> Array:
+        return episodes.confounded if self.from_log is None else episodes.confounded | self.from_log
+
     def practice(self, episodes: Episodes) -> Array:
         """Return which episodes show what is done today: the log, or the trial where there is no log."""
-        log = episodes.confounded if self.from_log is None else episodes.confounded | self.from_log
+        log = self.logged(episodes)
         return log if log.any() else ~log
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from rayca.errors import quoted
 from rayca.protocols.findings import Bounds, DataRead, Estimates, Findings, Outside, Value, WarmStart
 
 _MAX_EFFECTS = 15
@@ -39,6 +40,10 @@ def advice(found: Findings) -> list[str]:
     if gain is None or found.policy is None:
         return ["Keep what you do, or test first: this fit values no policy.", today, *failed]
     change = f"The policy should give {stated(found.policy)}, an improvement of {stated(gain)}."
+    if lead := found.over_reference:
+        today = f"The trial's mix of arms gives {stated(found.status_quo)} ({unit})."
+        itself = f" It always takes {quoted(lead.versus)}, so where that is today's practice, nothing changes."
+        change += itself if lead.limits == (0, 0) else f" On always {quoted(lead.versus)} it gains {stated(lead)}."
     if found.advice == "adopt":
         hidden = [f"It holds unless {_hidden(found.sensitivity.flips_at)}."] if found.sensitivity else []
         return [

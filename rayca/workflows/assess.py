@@ -22,7 +22,7 @@ from rayca.data.reader import Reading, Sources
 from rayca.data.translate import Translation, columns_like, with_actions_of
 from rayca.errors import InputError, quoted
 from rayca.evaluation import compatibility
-from rayca.evaluation.advice import advice_on, improvement
+from rayca.evaluation.advice import advice_on, improvement, over_reference, short_of_reference
 from rayca.evaluation.all_rows import Totals, today_in
 from rayca.evaluation.estimate import Estimate
 from rayca.evaluation.limits import limits_of
@@ -106,6 +106,10 @@ def _assessed(
         gain = found.improvement
     if tried or logged:
         value, today, gain = _within_limits(valuer, policy, tried, logged, (value, today, gain), notes)
+    if tried and not logged and (lead := found.over_reference) and found.actions:
+        if named is not None or lead.limits != (0, 0):  # or the policy is the reference
+            lead = over_reference(value, lead.versus, found.actions, settings.sign)
+        checks += short_of_reference(gain, lead, settings.level)
     parts = {"policy": value.but(rests_on=more["rests_on"]), "status_quo": today, "improvement": gain}
     return {
         **{key: each.model_dump(exclude_none=True) for key, each in parts.items()},

@@ -16,7 +16,7 @@ from rayca.data.design.reuse import digests
 from rayca.data.folder import Folder
 from rayca.data.reader import Reading
 from rayca.errors import InputError, choices, quoted
-from rayca.evaluation.advice import advised
+from rayca.evaluation.advice import advised, over_reference
 from rayca.evaluation.all_rows import Today, today_in
 from rayca.evaluation.status_quo import status_quo
 from rayca.policies.policy import Policy
@@ -171,6 +171,11 @@ def completed(
         reference = names[action_named(settings.reference, names)]
         others = findings.baselines and {name: each.against(reference) for name, each in findings.baselines.items()}
         findings = findings.against(reference).but(baselines=others)
+        if findings.policy and findings.actions and not findings.over_reference:
+            lead = over_reference(findings.policy, reference, findings.actions, settings.sign)
+            findings = findings.but(over_reference=lead)
+    if context.logged(episodes).any():  # today's practice is then the log's, and no arm
+        findings = findings.but(over_reference=None)
     if (folder := context.folder) is None or episodes.schema.reward is None:
         today = partial(status_quo, episodes.select(context.practice(episodes)), level=settings.level)
         return advised(findings, episodes, today, settings, policy)

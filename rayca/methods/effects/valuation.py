@@ -259,19 +259,27 @@ class Valuation:
         return Findings.of(
             self.estimates,
             Advised(status_quo=status_quo, improvement=gain),
-            Advised(trial_value=self.policy.value(level)) if self.trial.any() else None,
+            Advised(trial_value=self.policy.value(level), over_reference=self._lead()) if self.trial.any() else None,
             Explained(overruling=self._overruling(status_quo)) if self.trial.any() else None,
             Checked(checks=self.checks()),
             self._verdict(),
         )
+
+    def _gain_over(self, action: int) -> Estimate:
+        return self.of_policy((action, -1.0), shift=self.shifts.action(action)) * self.cases.settings.sign
+
+    def _lead(self) -> Effect | None:
+        if (at := self.cases.reference) is None:
+            return None
+        gain = self._gain_over(at) if (self.chosen[self.today] != at).any() else Estimate(0.0)
+        return Effect(action="the policy", versus=self.cases.names[at], **dict(gain.value(self.cases.settings.level)))
 
     def _verdict(self) -> Compared:
         """A fixed action need not be beaten unless it is allowed and affordable everywhere, and the data show it."""
         cases, open_ = self.cases, self.allowed[self.today].all(axis=0) & self.usable
         open_ &= (np.arange(len(open_)) == cases.reference) | ((cases.settings.budget or 1) == 1)
         others = [at for at in np.flatnonzero(open_).tolist() if (self.chosen[self.today] != at).any()]
-        gains = [self.of_policy((at, -1.0), shift=self.shifts.action(at)) * cases.settings.sign for at in others]
-        return verdict(drawn_together(gains, cases.seed), cases.net, len(open_))
+        return verdict(drawn_together([*map(self._gain_over, others)], cases.seed), cases.net, len(open_))
 
     def _overruling(self, status_quo: Value) -> Overruling | None:
         rule, cases, usual = self.rule, self.cases, self.fitted.usual

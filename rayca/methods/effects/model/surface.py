@@ -97,12 +97,22 @@ class Surface:
 
         The trees have no posterior, and add nothing.
         """
-        terms = terms_of(features, self.terms)
+        distinct, places = np.unique(self.terms, return_inverse=True)
+        terms, actions = terms_of(features, distinct).astype(float), range(len(self.coding))
+        # Several coefficients multiply one term. Adding them up first leaves a far smaller product for each row.
+        width = len(distinct) + len(extras)
+        adding = np.eye(width)[:, np.r_[places, len(distinct) : width]]
+        sums = [adding * np.r_[own, np.ones(len(extras))] for own in self.coding]
 
-        def gradient(action: int) -> Array:
-            design = [terms * self.coding[action], *(extra[:, action] for extra in extras)]
-            return np.column_stack(design) * slopes[:, [action]]
+        def design(action: int) -> Array:
+            return np.column_stack([terms, *(extra[:, action] for extra in extras)]) if extras else terms
 
-        less = 0 if versus is None else gradient(versus)
-        gradients = (gradient(action) - less for action in range(len(self.coding)))
-        return np.column_stack([np.einsum("nt,nt->n", each @ self.covariance, each) for each in gradients]).clip(min=0)
+        def shared(one: int, other: int) -> Array:
+            between = sums[one] @ self.covariance @ sums[other].T
+            return np.einsum("nt,nt->n", design(one) @ between, design(other)) * slopes[:, one] * slopes[:, other]
+
+        own = np.column_stack([shared(action, action) for action in actions])
+        if versus is not None:
+            both = np.column_stack([own[:, at] if at == versus else shared(at, versus) for at in actions])
+            own = own + own[:, [versus]] - 2 * both
+        return own.clip(min=0)
