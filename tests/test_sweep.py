@@ -50,6 +50,16 @@ def test_the_report_pairs_by_seed_across_folders_and_agrees_with_scipy(tmp_path)
     assert "http" not in page.replace("data:image/png;base64,", "\0").split("\0")[0]
 
 
+def test_a_setting_that_only_one_method_is_given_names_its_variants_and_they_are_paired(tmp_path):
+    rayca.sweep(DOOR, tmp_path, serial=True, seeds=2, method="augmented", states=[4, 5])
+    rayca.sweep(DOOR, tmp_path, serial=True, seeds=2, method="naive", states=3)
+    tests = rayca.compare(tmp_path).query("metric == 'js'")
+    assert tests[["method", "baseline", "n"]].to_numpy().tolist() == [
+        ["augmented, states=4", "augmented, states=5", 2],
+        ["augmented, states=4", "naive, states=3", 2],
+    ]
+
+
 def test_a_failed_run_leaves_its_error_and_no_row_and_is_tried_again(tmp_path, monkeypatch):
     real = sweeping.execute
     with monkeypatch.context() as patch:

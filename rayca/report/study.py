@@ -18,7 +18,7 @@ from rayca.errors import InputError, choices, printable, quoted
 from rayca.experiment import results
 from rayca.experiment.about import About, TaskFacts, read_about
 from rayca.experiment.columns import measured_columns
-from rayca.experiment.run import run_keys
+from rayca.experiment.run import RunSettings, run_keys
 from rayca.protocols.metric import MetricInfo
 from rayca.report.statistics import holm, rank_biserial, wilcoxon
 from rayca.tasks import make_task
@@ -51,9 +51,19 @@ class Study:
         rows = rows.fillna({key: value for key, value in about.settings.items() if value is not None})
         finished = set(rows["run_id"])
         errors = {run: text for each in folders for run, text in results.read_errors(each, finished).items()}
+        about.compare += cls(rows, errors, about)._given_to_some()
         study = cls(rows.assign(bare_method=rows["method"]), errors, about)
         study._name_variants()
         return study
+
+    def _given_to_some(self) -> list[str]:
+        """Return the settings that vary on the same data, but not within every method. As cells they would not pair."""
+        of_data = [key for key in self.keys if key == "data" or key in RunSettings.model_fields]
+        own, found = [key for key in self.keys if key not in of_data], []
+        for _, rows in self.cells(of_data):
+            fewest = rows.groupby("method")[own].nunique(dropna=False).min()
+            found += [key for key in own if fewest[key] == 1 < rows[key].nunique(dropna=False)]
+        return list(dict.fromkeys(found))
 
     def _name_variants(self) -> None:
         rows = self.rows
