@@ -92,7 +92,7 @@ def _means(outcomes: Any, terms: Node) -> Node:
     others, overall, spread = (1 - chance).apply("Max", 0.01), chance @ usual, gap.surface.link.stretch
     scale: Any = 1.0
     if link := gap.link:
-        unit, typical = (usual - link.shift) / link.stretch, max(link.slopes(np.array(gap.overall)), 1e-12)
+        unit, typical = (overall - link.shift) / link.stretch, max(link.slopes(np.array(gap.overall)), 1e-12)
         scale = ((unit * (1 - unit) if link.kind == "logit" else unit) * (link.stretch / typical)).apply("Max", 0.05)
     shape, risk = ((overall - usual) / others - gap.if_inert) / (scale * spread), (overall - gap.overall) / spread
     moved = _surface(gap.surface, terms, (gap.if_inert / spread, shape, 0.0 if link else risk)) * scale

@@ -36,7 +36,7 @@ _ASSUMPTIONS = {
 
 
 class Effects(Method):
-    settings, version, takes_series, takes_clusters, takes_case_facts = EffectsSettings, 6, False, True, True
+    settings, version, takes_series, takes_clusters, takes_case_facts = EffectsSettings, 7, False, True, True
 
     def suits(self, episodes: Episodes, given: Collection[str]) -> bool:
         staged = episodes.lengths.max() > 1

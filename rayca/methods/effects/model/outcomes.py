@@ -127,10 +127,11 @@ class Gap:
         return replace(gap, surface=regress(left, len(if_inert), blank.link, extras, usual.others[taken] * scale))
 
     def scale(self, usual: Usual) -> Array:
+        """A case has one for all its actions: the log's difference between those is the very bias to be undone."""
         if self.link is None:
             return np.ones_like(usual.outcome)
         typical = self.link.slopes(np.array(self.overall)).clip(min=1e-12)
-        return np.maximum(self.link.slopes(usual.outcome) / typical, _LEAST_SCALE)
+        return np.broadcast_to(np.maximum(self.link.slopes(usual.overall) / typical, _LEAST_SCALE), usual.outcome.shape)
 
     def extras(self, usual: Usual) -> list[Array]:
         shape, risk = (usual.gap_if_inert - self.if_inert) / self.scale(usual), usual.overall - self.overall
