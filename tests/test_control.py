@@ -121,6 +121,13 @@ def test_a_plant_that_needs_no_history_gets_none(steered):
     assert steered.summary["chosen"]["lags"] == 1
 
 
+def test_a_curve_that_the_noise_hides_over_many_steps_still_gets_the_large_network():
+    trial = rayca.collect("random-plant(seed=39)", steps=4000, seed=39)
+    chosen = rayca.fit(trial=trial, learner="none", lags=1, seed=39).summary["chosen"]
+    assert min(chosen["errors"].values()) > 0.9 * max(chosen["errors"].values())
+    assert chosen["network"] == "large"
+
+
 @pytest.mark.usefixtures("hurried")
 def test_a_curved_plant_gets_a_network_that_stays_on_its_circle():
     trial = rayca.collect("pendulum-sites", steps=4000, domain="b").drop(columns="domain")

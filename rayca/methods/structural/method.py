@@ -39,7 +39,7 @@ _BRIEF_STEPS = 150_000
 
 
 class Structural(Method):
-    version, needs_reward, needs_torch, reports_in_fit = 10, False, True, True
+    version, needs_reward, needs_torch, reports_in_fit = 11, False, True, True
     few_shot, warm_start = staticmethod(transfer.few_shot), staticmethod(transfer.warm_start)
 
     def __init__(self, printed: dict[str, Any] | None = None, **parts: Any) -> None:
@@ -151,7 +151,7 @@ class Structural(Method):
             best, tried = selection.choose(
                 episodes, graph_with, mechanisms, stream(context.seed, "fit"), context.report
             )
-            (mechanisms, graph, dynamics, error, _), errors = best, {each.name: each.error for each in tried}
+            (mechanisms, graph, dynamics, error, *_), errors = best, {each.name: each.error for each in tried}
         chosen = {"network": mechanisms.network, "lags": mechanisms.lags, "error": error, "errors": errors}
         return partial(_fit_model, episodes, graph, mechanisms, settings), dynamics, chosen
 

@@ -13,6 +13,7 @@ import numpy as np
 from rayca.core.reporting import Report
 from rayca.core.types import Array, Episodes, Rng
 from rayca.core.workers import parallel_calls
+from rayca.evaluation.estimate import Estimate
 from rayca.methods.structural.model.design import standardised
 from rayca.methods.structural.model.dynamics import Dynamics
 from rayca.methods.structural.model.fitting import TRAINING, Rows, fit_dynamics
@@ -36,7 +37,18 @@ class Candidate(NamedTuple):
     graph: Graph | None
     dynamics: Dynamics
     error: float  # as a share of the measurements' scatter
-    step_error: float  # of its mean one step ahead, likewise
+    squares: Array  # (held-out rows, columns): of its mean's errors one step ahead, likewise
+    blocks: Array  # of those rows
+
+    @property
+    def step_error(self) -> float:
+        return _typical(np.sqrt(self.squares))
+
+    def clearly_beats(self, other: Candidate) -> bool:
+        """Compare single steps row by row, so that the noise cancels. Over many steps it hides all but large errors."""
+        gains = ((other.squares - self.squares) / (other.squares.mean(axis=0) + _EXACT**2)).mean(axis=1)
+        gain = Estimate.mean_of(gains, "the blocks", np.unique(self.blocks, return_inverse=True)[1])
+        return gain.mean > _CLEAR * gain.error or self.step_error < _MUCH * other.step_error
 
     @property
     def name(self) -> str:
@@ -99,13 +111,14 @@ def _among_networks(
         return (only := fitted(settings.network))[0], only
     linear, small = tried = fitted("linear", "small")
     leader = linear if linear.error < max(_CLEARLY * small.error, 2 * _EXACT) else small
-    # Both may go equally far astray on a curved system too, but there the network's single steps are much better.
-    curved = small.step_error < _MUCH * linear.step_error
+    curved = small.clearly_beats(linear)
     only_noise = _CLEARLY < linear.error / small.error < 1 / _CLEARLY and leader.error < 1 and not curved
     if only_noise or leader.error < _GOOD_ENOUGH or len(episodes.actions) < _ROWS_FOR_A_LARGE_NETWORK:
         return leader, tried
     [large] = fitted("large")
-    return large if large.error < _CLEARLY * leader.error else leader, [*tried, large]
+    # The small network straightens a curve, and its refits all do so alike.
+    closer = curved and large.error < leader.error and large.step_error < leader.step_error
+    return large if closer or large.error < _CLEARLY * leader.error else leader, [*tried, large]
 
 
 def _candidate(
@@ -115,8 +128,8 @@ def _candidate(
     dynamics = fit_dynamics(episodes, rows, graph, settings, rng.spawn(1)[0], report)
     held = rows.complete.select(rows.parts != TRAINING)
     left = dynamics.apart(held.following, dynamics.predict(held.state, held.action, dynamics.embeddings[held.domain]))
-    step_error = _typical(left / dynamics.inputs.scale[: left.shape[1]])
-    return Candidate(settings, graph, dynamics, error_ahead(dynamics, held), step_error)
+    squares = (left / dynamics.inputs.scale[: left.shape[1]]) ** 2
+    return Candidate(settings, graph, dynamics, error_ahead(dynamics, held), squares, held.block)
 
 
 def error_ahead(dynamics: Dynamics, rows: Transitions) -> float:
