@@ -17,7 +17,7 @@ from rayca.evaluation.cross_fitting import MODEL_FREE, CrossFit
 from rayca.evaluation.doubly_robust import STUDY
 from rayca.evaluation.estimate import Estimate, Influence
 from rayca.evaluation.model_based import in_ensemble
-from rayca.evaluation.selection import select
+from rayca.evaluation.selection import drawn_in, select
 from rayca.evaluation.splits import folds
 from rayca.evaluation.verdict import estimates
 from rayca.policies.model_free import always, model_free
@@ -225,3 +225,13 @@ def test_a_random_sequence_problem_has_a_policy_that_beats_chance(seed):
     ways = task.random, task.best
     at_random, best = (rollout(task.simulator, each, 3000, stream(0, "test")).returns.mean() for each in ways)
     assert best > at_random
+
+
+@pytest.mark.parametrize("spread", [0, 1, 10])
+def test_the_values_of_many_fixed_actions_are_drawn_in_as_far_as_bayes_would(spread):
+    rng = np.random.default_rng(0)
+    truth, parts = spread * rng.normal(size=(4000, 1)), 2 * rng.normal(size=(4000, 4))  # whose mean errs by 1
+    by_fold = 7 + truth + (parts.sum(axis=1, keepdims=True) - parts) / 3
+    slope = np.polyfit(by_fold.mean(axis=1), drawn_in(by_fold).mean(axis=1), 1)[0]
+    assert slope == pytest.approx(spread**2 / (spread**2 + 1), abs=0.05)
+    assert drawn_in(by_fold).mean() == pytest.approx(by_fold.mean())

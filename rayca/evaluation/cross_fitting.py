@@ -19,7 +19,7 @@ from rayca.errors import quoted
 from rayca.evaluation import diagnostics
 from rayca.evaluation.advice import may_be_a_tie
 from rayca.evaluation.folds import FOLDS, Appraisal, ByFold, Folds, Valued
-from rayca.evaluation.selection import outpredicts, select, unless_beaten, unsettled
+from rayca.evaluation.selection import drawn_in, outpredicts, select, unless_beaten, unsettled
 from rayca.evaluation.status_quo import possible_returns
 from rayca.evaluation.verdict import drawn_together, estimates, verdict
 from rayca.policies.model_free import RecentPast, always, model_free, squared_errors
@@ -62,12 +62,10 @@ class CrossFit(Folds):
         kinds = [FIXED] * count + [*proposals, MODEL_FREE][: len(columns) - count]
         open_ = [at for at in range(count) if self._terms.conditions[at] is None]
         running, sign = [*range(count, len(kinds)), *open_ * others] or [*range(count)], self.settings.sign
-        winner = running[self._selected([columns[at] for at in running])]
+        selected = partial(self._selected, [columns[at] for at in running], np.less(running, count))
+        winner = running[selected()]
         # The choice too is made again without each fold, or the luck that won it would count as value.
-        again_chosen = {
-            fold: appraisals[running[self._selected([columns[at] for at in running], fold)]]
-            for fold, appraisals in enumerate(by_fold)
-        }
+        again_chosen = {fold: appraisals[running[selected(fold)]] for fold, appraisals in enumerate(by_fold)}
         kind, proposed = kinds[winner], count <= winner < count + len(proposals)
         policy = proposals[kind] if proposed else self._own_policy(winner)
         taken = self.choices(policy)
@@ -153,12 +151,13 @@ class CrossFit(Folds):
         held_out = (self.fold == fold) & ~(self.without_log & self.episodes.confounded)
         return appraisals, diagnostics.replayed(model, self.episodes, held_out, rng)
 
-    def _selected(self, candidates: Sequence[ByFold], without: int | None = None) -> int:
+    def _selected(self, candidates: Sequence[ByFold], fixed: Array, without: int | None = None) -> int:
         """Choose by all the folds or, `without` one, by its own model and the other folds' trial episodes."""
         sign, alone = self.settings.sign, without is None or len(candidates[0]) == 1
-        priors = [[it.value for at, it in each.items() if alone or at == without] for each in candidates]
+        priors = np.array([[it.value for it in each.values()] for each in candidates])
+        priors[fixed] = drawn_in(priors[fixed])
         rest = [{at: it for at, it in each.items() if alone or at != without} for each in candidates]
-        by_model = sign * np.mean(priors, axis=1)
+        by_model = sign * (priors.mean(axis=1) if alone else priors[:, without])
         if not len(self.trial):
             return int(by_model.argmax())
         corrected = [self.valued(each).corrected * sign for each in rest]

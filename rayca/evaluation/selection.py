@@ -39,6 +39,18 @@ def select(by_model: Array, corrected: Sequence[Estimate]) -> int:
     return max([leader, *refuting], key=lambda at: corrected[at].mean)
 
 
+def drawn_in(by_fold: Array) -> Array:
+    """Shrink the models' values of the fixed actions, (actions, folds), to their mean, as James and Stein do.
+
+    The trial shows little of each of many actions, so the one that looks best is mostly lucky. The folds show how much.
+    """
+    (count, folds), usual = by_fold.shape, by_fold.sum(axis=0) / max(len(by_fold), 1)
+    if count <= 3 or not (apart := by_fold - usual).mean(axis=1).any():
+        return by_fold
+    noise = (folds - 1) * apart.var(axis=1).sum() / (count - 1)  # by the jackknife
+    return usual + apart * max(0, 1 - (count - 3) * noise / (apart.mean(axis=1) ** 2).sum())
+
+
 def outpredicts(leads: Array) -> bool:
     """Whether a regression on the trial alone predicts held-out rewards better than the model does."""
     return Estimate.mean_of(leads, "the episodes").clearly_positive(_REFUTED)

@@ -39,7 +39,7 @@ class Latent(Method):
         return "dreamer" if settings.preset == "paper" else "planner"
 
     def version_with(self, settings: LatentSettings) -> int:
-        return 1 if settings.preset else 8
+        return 1 if settings.preset else 9
 
     def seconds(self, settings: LatentSettings, horizon: int) -> float:
         return 0.04 if horizon == 1 else {"single": 1.0, "paper": 36.0, None: 6.0}[settings.preset]

@@ -36,7 +36,7 @@ _ASSUMPTION = "The last recorded values, the last action and a few hidden situat
 
 class Sequence(Method):
     settings, refused_learners, takes_series, needs_torch = SequenceSettings, ("none",), False, True
-    version, reports_in_fit = 6, True
+    version, reports_in_fit = 7, True
 
     def __init__(self, meaning: str, view: Callable[[Episodes], Episodes]) -> None:
         self.meaning, self.view = meaning, view
