@@ -23,7 +23,7 @@ def discovered(table: pd.DataFrame, seed: int) -> tuple[float, Edges]:
 
 
 def accuracy() -> Figures:
-    systems = {name: (partial(task_table, name), make_task(name).edges) for name in TASKS if make_task(name).edges}
+    systems = {name: (partial(task_table, name), edges) for name in TASKS.built_in if (edges := make_task(name).edges)}
     systems |= {"nonlinear": (nonlinear, NONLINEAR_EDGES), "pure noise": (pure_noise, set())}
     found = {}
     for name, (table, truth) in systems.items():
