@@ -91,7 +91,7 @@ def over_reference(policy: Value, reference: str, actions: Mapping[str, Value], 
 
 def short_of_reference(gain: Value | None, lead: Effect | None, level: float) -> list[Check]:
     """Return a failed check for a gain that may be none on the control arm: to drop a harmful arm beats any mix."""
-    if advice_on(gain, []) != "adopt" or lead is None or lead.limits in (None, (0, 0)):
+    if advice_on(gain, []) != "adopt" or lead is None or lead.limits is None or lead.is_exactly_zero:
         return []
     if not _beyond_luck(lead, level, _TIMES_SURER):
         return []

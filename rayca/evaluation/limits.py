@@ -102,7 +102,7 @@ class Limits:
     def findings(self, found: Findings) -> Findings:
         policy, today, gain, rule = found.policy, found.status_quo, found.improvement, found.overruling
         parts, lead = len(found.by_benefit or "1"), found.over_reference
-        if lead and policy and found.actions and lead.limits != (0, 0):  # or the policy is that arm, with its losses
+        if lead and policy and found.actions and not lead.is_exactly_zero:  # one arm shares its losses with itself
             lead = self.improvement(lead, policy, found.actions[lead.versus], lead.versus)
         found = self.estimates(found).but(
             possible=Bounds(low=self.least, high=self.most),

@@ -44,8 +44,12 @@ def drawn_in(by_fold: Array) -> Array:
 
     The trial shows little of each of many actions, so the one that looks best is mostly lucky. The folds show how much.
     """
-    (count, folds), usual = by_fold.shape, by_fold.sum(axis=0) / max(len(by_fold), 1)
-    if count <= 3 or not (apart := by_fold - usual).mean(axis=1).any():
+    count, folds = by_fold.shape
+    if count <= 3:
+        return by_fold
+    usual = by_fold.mean(axis=0)
+    apart = by_fold - usual
+    if not apart.mean(axis=1).any():
         return by_fold
     noise = (folds - 1) * apart.var(axis=1).sum() / (count - 1)  # by the jackknife
     return usual + apart * max(0, 1 - (count - 3) * noise / (apart.mean(axis=1) ** 2).sum())

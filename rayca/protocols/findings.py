@@ -35,6 +35,11 @@ class Value(Part):
     def limits(self) -> tuple[float, float] | None:
         return None if self.low is None or self.high is None else (self.low, self.high)
 
+    @property
+    def is_exactly_zero(self) -> bool:
+        """As a policy's gain is over the one action that it always takes."""
+        return self.limits == (0, 0)
+
     def stretched(self, low: float, high: float) -> Self:
         """Return the value with an interval that holds this one too."""
         own = self.limits or (self.estimate, self.estimate)

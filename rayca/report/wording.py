@@ -43,7 +43,7 @@ def advice(found: Findings) -> list[str]:
     if lead := found.over_reference:
         today = f"The trial's mix of arms gives {stated(found.status_quo)} ({unit})."
         itself = f" It always takes {quoted(lead.versus)}, so where that is today's practice, nothing changes."
-        change += itself if lead.limits == (0, 0) else f" On always {quoted(lead.versus)} it gains {stated(lead)}."
+        change += itself if lead.is_exactly_zero else f" On always {quoted(lead.versus)} it gains {stated(lead)}."
     if found.advice == "adopt":
         hidden = [f"It holds unless {_hidden(found.sensitivity.flips_at)}."] if found.sensitivity else []
         return [

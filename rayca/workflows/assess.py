@@ -107,7 +107,7 @@ def _assessed(
     if tried or logged:
         value, today, gain = _within_limits(valuer, policy, tried, logged, (value, today, gain), notes)
     if tried and not logged and (lead := found.over_reference) and found.actions:
-        if named is not None or lead.limits != (0, 0):  # or the policy is the reference
+        if named is not None or not lead.is_exactly_zero:  # or the policy is the reference
             lead = over_reference(value, lead.versus, found.actions, settings.sign)
         checks += short_of_reference(gain, lead, settings.level)
     parts = {"policy": value.but(rests_on=more["rests_on"]), "status_quo": today, "improvement": gain}

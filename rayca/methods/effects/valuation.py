@@ -265,20 +265,23 @@ class Valuation:
             self._verdict(),
         )
 
+    def _always_takes(self, action: int) -> bool:
+        return bool((self.chosen[self.today] == action).all())
+
     def _gain_over(self, action: int) -> Estimate:
         return self.of_policy((action, -1.0), shift=self.shifts.action(action)) * self.cases.settings.sign
 
     def _lead(self) -> Effect | None:
         if (at := self.cases.reference) is None:
             return None
-        gain = self._gain_over(at) if (self.chosen[self.today] != at).any() else Estimate(0.0)
+        gain = Estimate(0.0) if self._always_takes(at) else self._gain_over(at)
         return Effect(action="the policy", versus=self.cases.names[at], **dict(gain.value(self.cases.settings.level)))
 
     def _verdict(self) -> Compared:
         """A fixed action need not be beaten unless it is allowed and affordable everywhere, and the data show it."""
         cases, open_ = self.cases, self.allowed[self.today].all(axis=0) & self.usable
         open_ &= (np.arange(len(open_)) == cases.reference) | ((cases.settings.budget or 1) == 1)
-        others = [at for at in np.flatnonzero(open_).tolist() if (self.chosen[self.today] != at).any()]
+        others = [at for at in np.flatnonzero(open_).tolist() if not self._always_takes(at)]
         return verdict(drawn_together([*map(self._gain_over, others)], cases.seed), cases.net, len(open_))
 
     def _overruling(self, status_quo: Value) -> Overruling | None:

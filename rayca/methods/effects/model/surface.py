@@ -108,8 +108,9 @@ class Surface:
             return np.column_stack([terms, *(extra[:, action] for extra in extras)]) if extras else terms
 
         def shared(one: int, other: int) -> Array:
-            between = sums[one] @ self.covariance @ sums[other].T
-            return np.einsum("nt,nt->n", design(one) @ between, design(other)) * slopes[:, one] * slopes[:, other]
+            between, left = sums[one] @ self.covariance @ sums[other].T, design(one)
+            right = left if one == other else design(other)
+            return np.einsum("nt,nt->n", left @ between, right) * slopes[:, one] * slopes[:, other]
 
         own = np.column_stack([shared(action, action) for action in actions])
         if versus is not None:
